@@ -1,0 +1,74 @@
+rule_files: [../../charts/ansible-watchdog/files/alerts.yaml]
+tests:
+  - name: a kill every minute is frequent, and a few kills or many old ones are not
+    interval: 1m
+    input_series:
+      - series: ansible_watchdog_kills_total{job="any",instance="often:9742"}
+        values: 0+1x70
+      - series: ansible_watchdog_kills_total{job="any",instance="seldom:9742"}
+        values: 0x30 3x40
+      - series: ansible_watchdog_kills_total{job="any",instance="restarted:9742"}
+        values: 500x30 0x40
+    alert_rule_test:
+      - { alertname: AnsibleModulesKilledOften, eval_time: 10m, exp_alerts: [] }
+      - alertname: AnsibleModulesKilledOften
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: any, instance: "often:9742" }
+            exp_annotations:
+              summary: Modules in often:9742 often hang at exit
+              description: The watchdog ended about 60 in the last hour. Each delayed its reconcile by the grace period.
+              runbook_url: docs/runbook.md#ansiblemoduleskilledoften
+
+  - name: a hung module that stays is reported with the resource it holds up
+    interval: 1m
+    input_series:
+      - series: ansible_watchdog_modules{job="awx/monitor",instance="a:9742",pod="operator-1",state="hung"}
+        values: 1x9 0x5
+      - series: ansible_watchdog_reconcile_stalled{job="awx/monitor",instance="a:9742",pod="operator-1",kind="AWX",resource_namespace="prod",resource_name="main",reason="exit_hang"}
+        values: _x5 1x4 stale
+      - series: ansible_watchdog_reconcile_stalled{job="awx/monitor",instance="a:9742",pod="operator-1",kind="AWX",resource_namespace="prod",resource_name="slow",reason="module_busy"}
+        values: 1x15
+    alert_rule_test:
+      - { alertname: AnsibleModuleHangNotCured, eval_time: 4m, exp_alerts: [] }
+      - alertname: AnsibleModuleHangNotCured
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: awx/monitor, instance: "a:9742", pod: operator-1, state: hung }
+            exp_annotations:
+              summary: A module in operator-1 hangs at exit and was not ended
+              description: Dry run is on, the module is excluded, or the signal failed. It holds up AWX prod/main.
+              runbook_url: docs/runbook.md#ansiblemodulehangnotcured
+      - { alertname: AnsibleModuleHangNotCured, eval_time: 10m, exp_alerts: [] }
+
+  - name: modules that work, or are cured after their grace period, raise nothing
+    interval: 1m
+    input_series:
+      - series: ansible_watchdog_modules{job="any",instance="a:9742",state="working"}
+        values: 3x10
+      - series: ansible_watchdog_modules{job="any",instance="a:9742",state="exiting"}
+        values: 1x10
+      - series: ansible_watchdog_modules{job="any",instance="a:9742",state="hung"}
+        values: 1 0 1 0 1 0 1 0 1 0 1
+    alert_rule_test:
+      - { alertname: AnsibleModuleHangNotCured, eval_time: 10m, exp_alerts: [] }
+
+  - name: zombies that pile up fire, and a few or a passing burst do not
+    interval: 1m
+    input_series:
+      - series: ansible_watchdog_zombie_processes{job="any",instance="growing:9742"}
+        values: 60+1x40
+      - series: ansible_watchdog_zombie_processes{job="any",instance="few:9742"}
+        values: 5x40
+      - series: ansible_watchdog_zombie_processes{job="any",instance="burst:9742"}
+        values: 0x20 200x20
+    alert_rule_test:
+      - { alertname: AnsibleZombiesPilingUp, eval_time: 29m, exp_alerts: [] }
+      - alertname: AnsibleZombiesPilingUp
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: any, instance: "growing:9742" }
+            exp_annotations:
+              summary: Zombie processes pile up in growing:9742
+              description: There are 100. At the pod's process limit no reconcile can start.
+              runbook_url: docs/runbook.md#ansiblezombiespilingup
