@@ -10,7 +10,18 @@ tests:
       - alertname: AnsibleReconcileDeadlocked
         eval_time: 5m
         exp_alerts:
-          - exp_labels: { severity: critical, job: awx/monitor, instance: "a:9742", namespace: awx, pod: operator-1, kind: AWX, resource_namespace: prod, resource_name: main, reason: worker_lock }
+          - exp_labels:
+              {
+                severity: critical,
+                job: awx/monitor,
+                instance: "a:9742",
+                namespace: awx,
+                pod: operator-1,
+                kind: AWX,
+                resource_namespace: prod,
+                resource_name: main,
+                reason: worker_lock,
+              }
             exp_annotations:
               summary: AWX prod/main is deadlocked
               description: Its run in operator-1 makes no progress and has no module at work (worker_lock). It is unlikely to end by itself.
@@ -47,7 +58,16 @@ tests:
       - alertname: AnsibleReconcileStalled
         eval_time: 15m
         exp_alerts:
-          - exp_labels: { severity: warning, job: any, instance: "a:9742", group: awx.ansible.com, kind: AWXBackup, resource_namespace: prod, resource_name: nightly }
+          - exp_labels:
+              {
+                severity: warning,
+                job: any,
+                instance: "a:9742",
+                group: awx.ansible.com,
+                kind: AWXBackup,
+                resource_namespace: prod,
+                resource_name: nightly,
+              }
             exp_annotations:
               summary: AWXBackup prod/nightly is stalled
               description: "Its run in a:9742 makes no progress. Reason: module_network."

@@ -1,0 +1,51 @@
+# BUILD_IMAGE supplies Node 24 and npm. Its Node is the one that ships.
+ARG BUILD_IMAGE=node:24-bookworm-slim
+# Any other RUNTIME_IMAGE must supply the C and C++ libraries that this Node needs.
+ARG RUNTIME_IMAGE=scratch
+
+FROM ${BUILD_IMAGE} AS build
+WORKDIR /src
+COPY package.json package-lock.json ./
+# --ignore-scripts: "prepare" would build before the sources are here.
+# Behind a private certificate authority, add --secret id=ca,src=FILE.
+RUN --mount=type=secret,id=ca \
+    if [ -s /run/secrets/ca ]; then export NODE_EXTRA_CA_CERTS=/run/secrets/ca; fi; \
+    npm ci --ignore-scripts --no-audit --no-fund
+COPY LICENSE tsconfig.json ./
+COPY scripts/build.mjs scripts/
+COPY src src
+RUN npm run build
+
+# /out becomes the image: Node, the libraries it links to, the bundle, and a launcher for kubectl exec.
+ARG RUNTIME_IMAGE
+RUN set -eu; \
+    node=$(command -v node); \
+    install -D "$node" /out/usr/local/bin/node; \
+    for library in $(ldd "$node" | grep -o '/[^ ]*'); do \
+      case "$RUNTIME_IMAGE:$library" in \
+        scratch:* | *:/usr/local/*) install -D "$library" "/out$(realpath -s "$library")" ;; \
+      esac; \
+    done; \
+    install -Dm644 -t /out/app package.json LICENSE; \
+    install -Dm644 -t /out/app/dist dist/*; \
+    printf '#!/usr/local/bin/node --lite-mode\nimport("/app/dist/cli.js");\n' >/out/usr/local/bin/ansible-watchdog; \
+    chmod 755 /out/usr/local/bin/ansible-watchdog
+
+FROM ${RUNTIME_IMAGE}
+ARG VERSION=0.1.0
+ARG REVISION=""
+ARG SOURCE=""
+LABEL org.opencontainers.image.title="ansible-watchdog" \
+      org.opencontainers.image.description="Ends Ansible modules that hang at exit and names stuck reconciles" \
+      org.opencontainers.image.licenses="Apache-2.0" \
+      org.opencontainers.image.version="${VERSION}" \
+      org.opencontainers.image.revision="${REVISION}" \
+      org.opencontainers.image.source="${SOURCE}"
+COPY --from=build /out/ /
+ENV PATH=/usr/local/bin:/usr/bin:/bin
+WORKDIR /app
+# The operator's image runs as 1001:0, and only the same uid and gid may inspect its processes.
+USER 1001:0
+EXPOSE 9742
+# --lite-mode saves a quarter of the memory. NODE_OPTIONS does not accept it.
+ENTRYPOINT ["node", "--lite-mode", "/app/dist/cli.js"]

@@ -1,0 +1,33 @@
+{{- define "ansible-watchdog.policyApi" -}}
+{{- $apis := .Capabilities.APIVersions -}}
+{{- if $apis.Has "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy" -}}
+admissionregistration.k8s.io/v1
+{{- else if $apis.Has "admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy" -}}
+admissionregistration.k8s.io/v1beta1
+{{- else -}}
+{{- fail "injection.enabled needs the MutatingAdmissionPolicy API, which this cluster does not serve. On Kubernetes 1.34, start kube-apiserver with --feature-gates=MutatingAdmissionPolicy=true and --runtime-config=admissionregistration.k8s.io/v1beta1=true, or take another route from docs/install.md. With helm template, add --api-versions admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy" -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Policies are cluster-scoped, and two namespaces may each hold a release of one name. */}}
+{{- define "ansible-watchdog.policyName" -}}
+{{ include "ansible-watchdog.fullname" . }}.{{ .Release.Namespace }}
+{{- end -}}
+
+{{/* Data as a CEL literal. CEL wants all values of a map to have one type, hence dyn(). */}}
+{{- define "ansible-watchdog.cel" -}}
+{{- $parts := list -}}
+{{- if kindIs "map" . -}}
+  {{- range $key, $value := . -}}
+    {{- $parts = append $parts (printf "%s: dyn(%s)" (toJson $key) (include "ansible-watchdog.cel" $value)) -}}
+  {{- end -}}
+  {{- printf "{%s}" (join ", " $parts) -}}
+{{- else if kindIs "slice" . -}}
+  {{- range . -}}
+    {{- $parts = append $parts (include "ansible-watchdog.cel" .) -}}
+  {{- end -}}
+  {{- printf "[%s]" (join ", " $parts) -}}
+{{- else -}}
+  {{- toJson . -}}
+{{- end -}}
+{{- end -}}

@@ -1,0 +1,69 @@
+{{/*
+The definition of the sidecar. Injection and parent charts use it, and test/chart holds the examples to it.
+A parent chart passes (index .Subcharts "ansible-watchdog") as the context.
+*/}}
+{{- define "ansible-watchdog.container" -}}
+{{- $sidecar := .Values.sidecar -}}
+name: ansible-watchdog
+image: {{ include "ansible-watchdog.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- if $sidecar.native }}
+restartPolicy: Always
+{{- end }}
+{{- /* Variables rather than arguments, so that "kubectl exec ... ps" has the same thresholds. */}}
+env:
+  - name: ANSIBLE_WATCHDOG_DRY_RUN_FILE
+    value: /etc/ansible-watchdog/dry-run
+  {{- if ne (int $sidecar.port) 9742 }}
+  - name: ANSIBLE_WATCHDOG_LISTEN
+    value: ":{{ int $sidecar.port }}"
+  {{- end }}
+  {{- range $name, $value := $sidecar.settings }}
+  - name: ANSIBLE_WATCHDOG_{{ snakecase $name | upper }}
+    value: {{ join "," $value | quote }}
+  {{- end }}
+ports:
+  - name: watchdog
+    containerPort: {{ int $sidecar.port }}
+{{- /* No readiness probe: an unready sidecar would take the operator out of its Services. */}}
+livenessProbe:
+  httpGet:
+    path: /healthz
+    port: {{ int $sidecar.port }}
+  periodSeconds: 30
+  timeoutSeconds: 10
+  failureThreshold: 10
+resources: {{- toYaml ($sidecar.resources | default dict) | nindent 2 }}
+securityContext:
+  allowPrivilegeEscalation: false
+  capabilities:
+    drop: [ALL]
+  readOnlyRootFilesystem: true
+  runAsNonRoot: {{ ne (toString $sidecar.runAsUser) "0" }}
+  {{- range $field, $id := pick $sidecar "runAsUser" "runAsGroup" }}
+  {{ $field }}: {{ int64 $id }}
+  {{- end }}
+  seccompProfile:
+    type: RuntimeDefault
+terminationMessagePolicy: FallbackToLogsOnError
+volumeMounts:
+  - name: ansible-watchdog
+    mountPath: /etc/ansible-watchdog
+    readOnly: true
+{{- end -}}
+
+{{/* The kubelet keeps this file up to date, so the annotation acts without a restart. */}}
+{{- define "ansible-watchdog.volume" -}}
+name: ansible-watchdog
+downwardAPI:
+  items:
+    - path: dry-run
+      fieldRef:
+        fieldPath: metadata.annotations['ansible-watchdog/dry-run']
+{{- end -}}
+
+{{- define "ansible-watchdog.image" -}}
+{{- $image := .Values.image -}}
+{{- required "image.repository is required to render the ansible-watchdog sidecar: build the Dockerfile and push the image to your registry" $image.repository -}}
+{{- if $image.digest }}@{{ $image.digest }}{{ else }}:{{ $image.tag | default .Chart.AppVersion }}{{ end -}}
+{{- end -}}

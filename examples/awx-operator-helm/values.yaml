@@ -1,0 +1,50 @@
+# Values for awx-operator's Helm chart 3.2. Put your own image below.
+#
+# That chart cannot add an ordinary container: a "containers" list here would replace the operator.
+# So this is a native sidecar, which needs Kubernetes 1.29 or later. Until its image is pulled, the
+# operator does not start. If your own values set initContainers or volumes, merge the lists by hand.
+operator-controller:
+  spec:
+    template:
+      spec:
+        shareProcessNamespace: true
+        initContainers:
+          - name: ansible-watchdog
+            image: ansible-watchdog:0.1.0
+            imagePullPolicy: IfNotPresent
+            restartPolicy: Always
+            env:
+              - name: ANSIBLE_WATCHDOG_DRY_RUN_FILE
+                value: /etc/ansible-watchdog/dry-run
+              # A database dump or restore is one long, silent task.
+              - name: ANSIBLE_WATCHDOG_STALL_AFTER
+                value: 5m,AWXBackup=2h,AWXRestore=2h
+            ports:
+              - name: watchdog
+                containerPort: 9742
+            livenessProbe:
+              httpGet: { path: /healthz, port: 9742 }
+              periodSeconds: 30
+              timeoutSeconds: 10
+              failureThreshold: 10
+            resources:
+              requests: { cpu: 10m, memory: 64Mi }
+              limits: { memory: 128Mi }
+            securityContext:
+              allowPrivilegeEscalation: false
+              capabilities: { drop: [ALL] }
+              readOnlyRootFilesystem: true
+              runAsNonRoot: true
+              seccompProfile: { type: RuntimeDefault }
+            terminationMessagePolicy: FallbackToLogsOnError
+            volumeMounts:
+              - name: ansible-watchdog
+                mountPath: /etc/ansible-watchdog
+                readOnly: true
+        volumes:
+          - name: ansible-watchdog
+            downwardAPI:
+              items:
+                - path: dry-run
+                  fieldRef:
+                    fieldPath: metadata.annotations['ansible-watchdog/dry-run']

@@ -1,0 +1,21 @@
+# For a Prometheus in the cluster that the Prometheus operator does not manage. It must be allowed to list pods.
+rule_files:
+  # Copy it from charts/ansible-watchdog/files.
+  - alerts.yaml
+
+scrape_configs:
+  - job_name: ansible-watchdog
+    scrape_interval: 30s
+    kubernetes_sd_configs:
+      - role: pod
+    relabel_configs:
+      - action: keep
+        source_labels: [__meta_kubernetes_pod_container_name, __meta_kubernetes_pod_container_port_name]
+        regex: ansible-watchdog;watchdog
+      - action: drop
+        source_labels: [__meta_kubernetes_pod_phase]
+        regex: Failed|Succeeded
+      - source_labels: [__meta_kubernetes_namespace]
+        target_label: namespace
+      - source_labels: [__meta_kubernetes_pod_name]
+        target_label: pod

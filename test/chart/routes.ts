@@ -1,0 +1,68 @@
+// Renders each way of installing the sidecar. The cluster tests use these too.
+import { execFileSync } from "node:child_process";
+import { cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { parse, parseAllDocuments, stringify } from "yaml";
+
+export const CHART = "charts/ansible-watchdog";
+export const HELMS = [
+  { name: "Helm 3", helm: "helm" },
+  { name: "Helm 4", helm: process.env.HELM4 ?? "helm4" },
+];
+
+export const readYaml = (path) => parse(readFileSync(path, "utf8"));
+export const operatorDeployment = () => readYaml("test/cluster/operator/deployment.yaml");
+export const byName = (list, name = "ansible-watchdog") => list?.find((item) => item.name === name);
+
+const documents = (text) => parseAllDocuments(text).flatMap((document) => document.toJS() ?? []);
+
+/** Runs a tool with no kube context within its reach. */
+export function offline(program, args, input = "") {
+  const env = { ...process.env, KUBECONFIG: "/dev/null" };
+  try {
+    return execFileSync(program, args, { input, env, encoding: "utf8", stdio: "pipe" });
+  } catch (error) {
+    if (error.code === "ENOENT") throw new Error(`${program} is missing; "npm run test:chart" fetches it`);
+    throw new Error(error.stdout + error.stderr);
+  }
+}
+
+export function inTemporaryDirectory(use) {
+  const directory = mkdtempSync(join(tmpdir(), "watchdog-chart-"));
+  try {
+    return use(directory);
+  } finally {
+    rmSync(directory, { recursive: true });
+  }
+}
+
+export function template(values, { helm = "helm", chart = CHART, apis = [] } = {}) {
+  const args = ["template", "release", chart, "-n", "operators", "-f", "-", ...apis.flatMap((api) => ["-a", api])];
+  return documents(offline(helm, args, stringify(values)));
+}
+
+export function viaParentChart(values, helm = "helm") {
+  return inTemporaryDirectory((chart) => {
+    cpSync("test/cluster/parent-chart", chart, { recursive: true });
+    cpSync(CHART, join(chart, CHART), { recursive: true });
+    return template({ global: { team: "a" }, "ansible-watchdog": values }, { helm, chart })[0];
+  });
+}
+
+export function viaKustomize(resources, kustomization = {}) {
+  return inTemporaryDirectory((directory) => {
+    cpSync("examples/kustomize", join(directory, "ansible-watchdog"), { recursive: true });
+    writeFileSync(join(directory, "base.yaml"), resources.map((resource) => stringify(resource)).join("---\n"));
+    writeFileSync(
+      join(directory, "kustomization.yaml"),
+      stringify({ resources: ["base.yaml"], components: ["ansible-watchdog"], ...kustomization }),
+    );
+    return documents(offline("kustomize", ["build", directory]));
+  });
+}
+
+export function viaPatch(deployment, file) {
+  const args = ["patch", "--local", "-f", "-", "-o", "json", "--patch-file", `examples/patch/${file}`];
+  return JSON.parse(offline("kubectl", args, stringify(deployment)));
+}
