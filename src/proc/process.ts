@@ -1,0 +1,94 @@
+import { readdirSync } from "node:fs";
+import { readLong, readShort } from "./files.ts";
+import { own } from "./text.ts";
+
+// Small readers, one per file of /proc/PID. They throw when the read fails.
+
+/** More than the kernel lets argv and the environment hold together. */
+const MAX_EXEC_BYTES = 8 * 1024 * 1024;
+const MAX_ARGV_BYTES = 256 * 1024;
+
+export function listPids(directory = "/proc"): number[] {
+  return readdirSync(directory)
+    .map(Number)
+    .filter((pid) => pid > 0);
+}
+
+export function readArgv(pid: number): string[] {
+  const argv = readLong(`/proc/${pid}/cmdline`, MAX_ARGV_BYTES).split("\0");
+  if (argv.at(-1) === "") argv.pop();
+  return argv;
+}
+
+/** Only the named variables leave this function, as the rest hold secrets. */
+export function readVariables(pid: number, names: readonly string[]): string[] {
+  return pickVariables(readLong(`/proc/${pid}/environ`, MAX_EXEC_BYTES), names);
+}
+
+export function pickVariables(environ: string, names: readonly string[]): string[] {
+  const text = `\0${environ}\0`;
+  const values: string[] = [];
+  for (const name of names) {
+    const key = `\0${name}=`;
+    for (let at = text.indexOf(key); at >= 0; at = text.indexOf(key, at + 1)) {
+      const value = text.slice(at + key.length, text.indexOf("\0", at + 1));
+      if (value) values.push(own(value));
+    }
+  }
+  return values;
+}
+
+/** The kernel function that the main thread sleeps in; "0" when it runs, or when we may not know. */
+export function readWchan(pid: number): string {
+  return readShort(`/proc/${pid}/wchan`).trim();
+}
+
+/** The symbol differs between kernels. */
+export function isFutex(wchan: string): boolean {
+  return wchan.includes("futex");
+}
+
+export function readChildren(pid: number): number[] {
+  return readShort(`/proc/${pid}/task/${pid}/children`).split(" ").filter(Boolean).map(Number);
+}
+
+export interface Io {
+  /** Bytes and calls summed: it only grows, so any read or write changes it. */
+  total: number;
+  writtenBytes: number;
+}
+
+export function parseIo(text: string): Io {
+  const match = /^rchar: (\d+)\nwchar: (\d+)\nsyscr: (\d+)\nsyscw: (\d+)\n/.exec(text);
+  if (!match) throw new SyntaxError("malformed io");
+  const writtenBytes = Number(match[2]);
+  return { total: Number(match[1]) + writtenBytes + Number(match[3]) + Number(match[4]), writtenBytes };
+}
+
+export function readIo(pid: number): Io {
+  return parseIo(readShort(`/proc/${pid}/io`));
+}
+
+export interface ThreadStatus {
+  state: string;
+  /** How often it has gone to sleep. */
+  sleeps: number;
+}
+
+export function parseThreadStatus(text: string): ThreadStatus {
+  const state = /\nState:\t(\S)/.exec(text)?.[1];
+  const sleeps = /\nvoluntary_ctxt_switches:\t(\d+)\n/.exec(text)?.[1];
+  if (state === undefined || sleeps === undefined) throw new SyntaxError("malformed status");
+  return { state, sleeps: Number(sleeps) };
+}
+
+export function readThreadStatus(pid: number, tid: number): ThreadStatus {
+  return parseThreadStatus(readShort(`/proc/${pid}/task/${tid}/status`));
+}
+
+/** The real user and group. Anyone may read these. */
+export function readOwner(pid: number): { uid: number; gid: number } {
+  const match = /\nUid:\t(\d+).*\nGid:\t(\d+)/.exec(readShort(`/proc/${pid}/status`));
+  if (!match) throw new SyntaxError("malformed status");
+  return { uid: Number(match[1]), gid: Number(match[2]) };
+}

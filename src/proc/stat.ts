@@ -1,0 +1,64 @@
+import { readShort } from "./files.ts";
+
+/** USER_HZ is 100 on every architecture that Node runs on. */
+export const TICK_MS = 10;
+const PF_EXITING = 0x4;
+const PF_FORKNOEXEC = 0x40;
+const SIGINT_BIT = 2;
+
+/** The fields of /proc/PID/stat that we use; see proc_pid_stat(5). */
+export interface Stat {
+  comm: string;
+  state: string;
+  ppid: number;
+  /** Since boot. With the pid, this is the process's identity. */
+  startMs: number;
+  cpuMs: number;
+  /** CPU of the children that it has waited for. */
+  childCpuMs: number;
+  threads: number;
+  /** Forked, and has not called exec since. */
+  forked: boolean;
+  exiting: boolean;
+  catchesSigint: boolean;
+  /** /proc/TID/stat also answers for threads, which are not processes. */
+  isThread: boolean;
+  /** Where argv lies in memory. It moves on exec, even when comm stays the same. */
+  argvAt: string;
+}
+
+export function parseStat(text: string): Stat {
+  // comm can hold spaces, parentheses and newlines; nothing after it holds a parenthesis.
+  const open = text.indexOf("(");
+  const close = text.lastIndexOf(")");
+  const fields = text.slice(close + 2).split(" ");
+  const field = (number: number): number => Number(fields[number - 3]);
+  const flags = field(9);
+  const stat = {
+    comm: text.slice(open + 1, close),
+    state: fields[0] ?? "",
+    ppid: field(4),
+    startMs: field(22) * TICK_MS,
+    cpuMs: (field(14) + field(15)) * TICK_MS,
+    childCpuMs: (field(16) + field(17)) * TICK_MS,
+    threads: field(20),
+    forked: (flags & PF_FORKNOEXEC) !== 0,
+    exiting: (flags & PF_EXITING) !== 0,
+    catchesSigint: (field(34) & SIGINT_BIT) !== 0,
+    isThread: field(38) === -1,
+    argvAt: `${field(48)}-${field(49)}`,
+  };
+  if (open < 0 || close < open || Number.isNaN(stat.ppid + stat.startMs + stat.cpuMs + stat.childCpuMs)) {
+    throw new SyntaxError("malformed stat");
+  }
+  return stat;
+}
+
+export function readStat(pid: number): Stat {
+  return parseStat(readShort(`/proc/${pid}/stat`));
+}
+
+/** A main thread that ended before its other threads also shows as a zombie, but that process lives. */
+export function isZombie(stat: Stat): boolean {
+  return (stat.state === "Z" || stat.state === "X") && stat.threads <= 1;
+}

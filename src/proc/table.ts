@@ -1,0 +1,174 @@
+import { Discovery } from "./discovery.ts";
+import { attempt, isGone, readShort } from "./files.ts";
+import { readArgv, readChildren } from "./process.ts";
+import { isZombie, parseStat, type Stat } from "./stat.ts";
+
+/** Every process is read again within this time, whatever else is known of it. */
+const SWEEP_MS = 60_000;
+const MIN_SWEPT_PER_SECOND = 4;
+const NONE: ReadonlySet<never> = new Set();
+
+/** One object per (pid, start time), so object identity is process identity. */
+export interface Process<Command> {
+  readonly pid: number;
+  stat: Stat;
+  /** What the caller made of argv, which is not kept. */
+  command: Command | undefined;
+  gone: boolean;
+  /** The last read failed, so `stat` and `command` may be out of date. */
+  stale: boolean;
+  /** It had another parent when first seen. */
+  reparented: boolean;
+}
+
+interface Entry<Command> extends Process<Command> {
+  text: string;
+  readAt: number;
+}
+
+export interface TableOptions<Command> {
+  describe(argv: string[]): Command | undefined;
+  /** Called when a process appears, changes its program or parent, becomes a zombie or goes. */
+  onChange(process: Process<Command>): void;
+  onError(error: unknown): void;
+}
+
+/** The visible processes, kept up to date at a cost that follows what changes and what the caller pins. */
+export class ProcessTable<Command> {
+  private readonly entries = new Map<number, Entry<Command>>();
+  private readonly byParent = new Map<number, Set<Entry<Command>>>();
+  private readonly discovery = new Discovery();
+  private readonly retry = new Set<number>();
+  private sweep = this.entries.keys();
+  private sweepOwed = 0;
+  private round = 0;
+
+  constructor(private readonly options: TableOptions<Command>) {}
+
+  get size(): number {
+    return this.entries.size;
+  }
+
+  get(pid: number): Process<Command> | undefined {
+    return this.entries.get(pid);
+  }
+
+  all(): IterableIterator<Process<Command>> {
+    return this.entries.values();
+  }
+
+  parent(process: Process<Command>): Process<Command> | undefined {
+    const parent = this.entries.get(process.stat.ppid);
+    // A younger process only took over the parent's pid.
+    return parent && parent.stat.startMs <= process.stat.startMs ? parent : undefined;
+  }
+
+  children(process: Process<Command>): ReadonlySet<Process<Command>> {
+    return (!process.gone && this.byParent.get(process.pid)) || NONE;
+  }
+
+  /** The process and all below it, parents first. */
+  subtree(process: Process<Command>): Process<Command>[] {
+    // A set, since reads at different moments can make reused pids look like a cycle.
+    const found = new Set([process]);
+    for (const member of found) for (const child of this.children(member)) found.add(child);
+    return [...found];
+  }
+
+  refresh(pinned: Iterable<Process<Command>>, elapsedMs: number): void {
+    this.round++;
+    const pids = [...this.retry, ...this.discovery.next(this.entries, elapsedMs)];
+    this.retry.clear();
+    for (const pid of pids) this.read(pid);
+    const leaves = [...pinned].filter((process) => this.read(process.pid) && this.children(process).size === 0);
+    // Where a child is awaited, ask the kernel too, in case the pids went all the way round between two scans.
+    for (const leaf of leaves) for (const pid of attempt(() => readChildren(leaf.pid)) ?? []) this.read(pid);
+    this.sweepSome(elapsedMs);
+  }
+
+  /** Catches what happens without a new pid: a late exec, an exit. */
+  private sweepSome(elapsedMs: number): void {
+    const perMs = Math.max(this.size / SWEEP_MS, MIN_SWEPT_PER_SECOND / 1000);
+    for (this.sweepOwed = Math.min(this.size, this.sweepOwed + perMs * elapsedMs); this.sweepOwed >= 1; ) {
+      const next = this.sweep.next();
+      if (next.done) {
+        this.sweep = this.entries.keys();
+        if (this.size === 0) return;
+      } else {
+        this.sweepOwed--;
+        this.read(next.value);
+      }
+    }
+  }
+
+  /** Reads a pid, at most once per refresh. True if it is there. */
+  private read(pid: number): boolean {
+    let entry = this.entries.get(pid);
+    if (entry?.readAt === this.round) return true;
+    try {
+      const text = readShort(`/proc/${pid}/stat`);
+      if (entry?.text === text && !entry.stale) {
+        entry.readAt = this.round;
+        return true;
+      }
+      const stat = parseStat(text);
+      if (entry && (stat.isThread || entry.stat.startMs !== stat.startMs)) {
+        this.remove(entry);
+        entry = undefined;
+      }
+      if (stat.isThread) return false;
+      this.update(pid, entry, stat, text);
+      return true;
+    } catch (error) {
+      if (isGone(error)) {
+        if (entry) this.remove(entry);
+        return false;
+      }
+      if (entry) Object.assign(entry, { stale: true, readAt: this.round });
+      this.retry.add(pid);
+      this.options.onError(error);
+      return false;
+    }
+  }
+
+  private update(pid: number, known: Entry<Command> | undefined, stat: Stat, text: string): void {
+    const before = known?.stat;
+    const replaced =
+      !before || before.argvAt !== stat.argvAt || before.comm !== stat.comm || before.forked !== stat.forked;
+    // A dying process has no argv any more; it stays what it was.
+    const dying = stat.exiting || isZombie(stat);
+    const command = replaced && !dying ? this.options.describe(readArgv(pid)) : known?.command;
+    const entry = known ?? { pid, stat, command, gone: false, stale: false, reparented: false, text, readAt: 0 };
+    const moved = before?.ppid !== stat.ppid;
+    if (known && moved) {
+      this.unlink(known);
+      known.reparented = true;
+    }
+    Object.assign(entry, { stat, command, stale: false, text, readAt: this.round });
+    this.entries.set(pid, entry);
+    if (moved) {
+      this.byParent.set(stat.ppid, (this.byParent.get(stat.ppid) ?? new Set()).add(entry));
+      // A parent that forks may have become another program since we last looked.
+      if (stat.ppid > 0) this.read(stat.ppid);
+    }
+    if (replaced || moved || dying) this.options.onChange(entry);
+  }
+
+  private remove(entry: Entry<Command>): void {
+    this.entries.delete(entry.pid);
+    this.unlink(entry);
+    entry.gone = true;
+    this.options.onChange(entry);
+    for (const child of [...(this.byParent.get(entry.pid) ?? NONE)]) this.read(child.pid);
+  }
+
+  private unlink(entry: Entry<Command>): void {
+    const siblings = this.byParent.get(entry.stat.ppid);
+    siblings?.delete(entry);
+    if (siblings?.size === 0) this.byParent.delete(entry.stat.ppid);
+  }
+}
+
+export function isAlive(process: Process<unknown>): boolean {
+  return !process.gone && !isZombie(process.stat);
+}
