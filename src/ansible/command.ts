@@ -1,0 +1,65 @@
+import { basename } from "node:path";
+import type { Process, ProcessTable } from "../proc/table.ts";
+import { own, printableBytes } from "../proc/text.ts";
+import { parseRunnerArgs, type RunnerArgs } from "./runner.ts";
+import { isPython, type Launches, pythonTarget, shellLaunches, shellScript } from "./shell.ts";
+
+/** What argv alone says. Only these few fields are kept of it, since the rest can hold secrets. */
+export type Command =
+  | ({ kind: "runner" } & RunnerArgs)
+  | { kind: "playbook" }
+  | { kind: "shell"; launches: Launches }
+  | { kind: "async_wrapper"; workerPid: number | undefined }
+  /** `script` is set if it has the argv of an AnsiballZ wrapper; WANT_JSON and binary modules take an argument. */
+  | { kind: "module_file"; name: string; script: string | undefined }
+  | { kind: "bare_python" }
+  /** Idle by design, and perhaps shared between runs. */
+  | { kind: "helper" }
+  | { kind: "operator" }
+  | { kind: "watchdog" };
+
+export type Proc = Process<Command>;
+export type Table = ProcessTable<Command>;
+
+export function describeCommand(argv: readonly string[]): Command | undefined {
+  const [path = "", ...args] = argv;
+  const program = basename(path);
+  if (isPython(path)) return describePython(pythonTarget(args));
+  const script = shellScript(argv);
+  if (script !== undefined) return { kind: "shell", launches: shellLaunches(script) };
+  if (/^ssh: .*\[mux\]/.test(path)) return { kind: "helper" };
+  if (program === "ansible-operator") return { kind: "operator" };
+  if (/^node(js)?$/.test(program) && args.some((arg) => /(^|\/)(dist\/cli\.js|ansible-watchdog)$/.test(arg))) {
+    return { kind: "watchdog" };
+  }
+  // A binary module, or a script in another language, followed by its arguments file.
+  const name = moduleName(path) ?? (basename(args[1] ?? "") === "args" ? moduleName(args[0] ?? "") : undefined);
+  return name === undefined ? undefined : { kind: "module_file", name, script: undefined };
+}
+
+function describePython(target: readonly string[]): Command | undefined {
+  const [first, second = ""] = target;
+  if (first === undefined) return { kind: "bare_python" };
+  if (first === "-c") return /^from multiprocessing\.\w+_tracker /.test(second) ? { kind: "helper" } : undefined;
+  const [script = "", ...args] = first === "-m" ? target.slice(1) : target;
+  const program = basename(script);
+  if (/turbo[./]server(\.py)?$/.test(script)) return { kind: "helper" };
+  // Ad-hoc `ansible` and `python -m ansible playbook` have the same workers.
+  if (/^ansible(-playbook|\.cli\.playbook)?$/.test(program)) return { kind: "playbook" };
+  if (program === "ansible-runner" || program === "ansible_runner") {
+    const runner = parseRunnerArgs(args);
+    return runner && { kind: "runner", ...runner };
+  }
+  if (program === "async_wrapper.py") {
+    const workerPid = /\/ansible-tmp-[\d.]+-(\d+)-\d+\/[^/]+$/.exec(script)?.[1];
+    return { kind: "async_wrapper", workerPid: workerPid ? Number(workerPid) : undefined };
+  }
+  const name = moduleName(script);
+  if (name === undefined) return undefined;
+  return { kind: "module_file", name, script: args.length === 0 ? own(script) : undefined };
+}
+
+function moduleName(path: string): string | undefined {
+  const name = /^AnsiballZ_(.+?)(\.py)?$/s.exec(basename(path))?.[1];
+  return name === undefined ? undefined : printableBytes(name, 100);
+}
