@@ -1,0 +1,88 @@
+import type { Proc } from "../ansible/command.ts";
+import { hasKind, leadsRun } from "../ansible/roles.ts";
+import type { Program } from "../detect/stall.ts";
+import { kernelReportsWchan, mountNamespace, procIsOurs, readIsDenied, signalIsDenied } from "../proc/access.ts";
+import { attempt } from "../proc/files.ts";
+import { readOwner } from "../proc/process.ts";
+import { isAlive } from "../proc/table.ts";
+import { isPause } from "./census.ts";
+import type { Inventory } from "./inventory.ts";
+import { toProgram } from "./waits.ts";
+
+const MAX_TRIED = 50;
+const RECHECK_MS = 30_000;
+
+export interface Refusal {
+  problem: "denied";
+  subject: Program;
+  owner: { uid: number; gid: number } | undefined;
+  canRead: boolean;
+  canSignal: boolean;
+}
+
+/** Why the watchdog cannot do its job. */
+export type Blindness = { problem: "foreign_proc" | "no_wchan" | "alone" | "root_gone" } | Refusal;
+
+/** `checkSight` for every scan. It goes through the whole table, so it is repeated only when the answer may differ. */
+export class SightCheck {
+  private blindness: Blindness | undefined;
+  private checkedAt = Number.NEGATIVE_INFINITY;
+  private changes = 0;
+  private readonly checked = new WeakSet<Proc>();
+
+  constructor(private readonly inventory: Inventory) {}
+
+  check(): Blindness | undefined {
+    const { inventory } = this;
+    const newcomers = [...inventory.ansible].filter((process) => leadsRun(process) && !this.checked.has(process));
+    for (const process of newcomers) this.checked.add(process);
+    const suspect =
+      this.blindness || inventory.table.size < MAX_TRIED
+        ? inventory.changes !== this.changes
+        : newcomers.some(({ pid }) => readIsDenied(pid) || signalIsDenied(pid));
+    if (suspect || performance.now() - this.checkedAt >= RECHECK_MS) {
+      this.blindness = checkSight(inventory, true);
+      this.checkedAt = performance.now();
+      this.changes = inventory.changes;
+    }
+    return this.blindness;
+  }
+}
+
+/** With `trySignal` off it makes no kill(2) call at all. */
+export function checkSight(inventory: Inventory, trySignal: boolean): Blindness | undefined {
+  if (!procIsOurs()) return { problem: "foreign_proc" };
+  if (!kernelReportsWchan()) return { problem: "no_wchan" };
+  const refusal = (subject: Proc): Refusal | undefined => {
+    const canRead = !readIsDenied(subject.pid);
+    const canSignal = !trySignal || !signalIsDenied(subject.pid);
+    if (canRead && canSignal) return undefined;
+    const owner = attempt(() => readOwner(subject.pid));
+    return { problem: "denied", subject: toProgram(subject), owner, canRead, canSignal };
+  };
+  const subjects = findSubjects(inventory);
+  if (subjects.length === 0) return { problem: inventory.rootPid === undefined ? "alone" : "root_gone" };
+  // Ansible and the operator must all be within reach. Until they show, any other container will do:
+  // a pod may also have a proxy that runs as another user.
+  const needed = subjects.filter((subject) => leadsRun(subject) || hasKind(subject, "operator"));
+  if (needed.length > 0) return needed.map(refusal).find(Boolean);
+  const tried = subjects.slice(0, MAX_TRIED).concat(subjects.slice(MAX_TRIED).slice(-MAX_TRIED));
+  return tried.every(refusal) && tried[0] ? refusal(tried[0]) : undefined;
+}
+
+/** The processes that could be, or start, Ansible: not we, our own container or the pod's PID 1. */
+function findSubjects(inventory: Inventory): Proc[] {
+  const { table, root } = inventory;
+  if (inventory.rootPid !== undefined) {
+    const candidates = [...(root ? table.subtree(root) : []), ...inventory.ansible];
+    return candidates.filter((other) => other.pid !== process.pid && isAlive(other) && inventory.inScope(other));
+  }
+  const self = table.get(process.pid);
+  const family = new Set(self ? [...inventory.ancestors(self), ...table.subtree(self)] : []);
+  const ownContainer = isPause(table.get(1)) ? mountNamespace(process.pid) : undefined;
+  return [...table.all()].filter((other) => {
+    if (inventory.ansible.has(other)) return true;
+    if (family.has(other) || !isAlive(other) || isPause(other) || hasKind(other, "watchdog")) return false;
+    return ownContainer === undefined || mountNamespace(other.pid) !== ownContainer;
+  });
+}
