@@ -1,0 +1,164 @@
+import { STALL_REASONS } from "../detect/stall.ts";
+import { printable } from "../proc/text.ts";
+import {
+  parseAddress,
+  parseBoolean,
+  parseChoice,
+  parseDurationWithin,
+  parseList,
+  parseModuleName,
+  parsePerKind,
+  parsePid,
+} from "./values.ts";
+
+const PREFIX = "ANSIBLE_WATCHDOG_";
+/** What Kubernetes sets for a Service whose name starts with ours. */
+const SERVICE_VARIABLE = /_(PORT(_\d+_(TCP|UDP|SCTP)(_[A-Z]+)?)?|SERVICE_(HOST|PORT(_\w+)?))$/;
+const LOG_LEVELS = ["trace", "debug", "info", "warn", "error", "fatal", "silent"] as const;
+const PER_KIND = "durations above 0, or off, each with an optional Kind, such as 5m,AWXBackup=2h";
+
+/** A wrong flag or variable: the message is the one line that the user sees. */
+export class UsageError extends Error {}
+
+export interface Setting<T> {
+  flag: string;
+  /** The argument's name in --help. */
+  value: string;
+  help: string;
+  accepts: string;
+  default?: string;
+  /** Repeats of the flag add up. */
+  list?: true;
+  parse(text: string): T | undefined;
+}
+
+export const SETTINGS = {
+  graceMs: {
+    flag: "grace-period",
+    value: "<duration>",
+    help: "how long a finished module may sit idle before it is ended",
+    accepts: "a duration above 0, such as 30s, 1m30s or 250ms",
+    default: "30s",
+    parse: (text: string) => parseDurationWithin(text, 1),
+  },
+  intervalMs: {
+    flag: "interval",
+    value: "<duration>",
+    help: "time between scans",
+    accepts: "a duration from 50ms to 1h, such as 1s",
+    default: "1s",
+    parse: (text: string) => parseDurationWithin(text, 50, 3_600_000),
+  },
+  dryRun: {
+    flag: "dry-run",
+    value: "[boolean]",
+    help: "decide, log and count, but send no signal",
+    accepts: "true/false, yes/no, on/off or 1/0",
+    default: "off",
+    parse: parseBoolean,
+  },
+  dryRunFile: {
+    flag: "dry-run-file",
+    value: "<path>",
+    help: "dry run while this file holds a true value; it is re-read",
+    accepts: "a file's path",
+    parse: (text: string) => text.trim() || undefined,
+  },
+  excludeModules: {
+    flag: "exclude-module",
+    value: "<names>",
+    help: "modules never to end; with any given, pipelined modules, whose name is unknown, are spared too",
+    accepts: "module names separated by commas, such as k8s_exec,helm",
+    default: "",
+    list: true,
+    parse: (text: string) => parseList(text, parseModuleName),
+  },
+  rootPid: {
+    flag: "root-pid",
+    value: "<pid>",
+    help: "watch only this process's descendants, and the async modules that they started",
+    accepts: "the id of a running process",
+    parse: parsePid,
+  },
+  stallAfter: {
+    flag: "stall-after",
+    value: "<durations>",
+    help: "no progress for this long is a stall; Kind=duration overrides it, as in 5m,AWXBackup=2h",
+    accepts: PER_KIND,
+    default: "5m",
+    list: true,
+    parse: (text: string) => parsePerKind(text, 300_000),
+  },
+  abortAfter: {
+    flag: "abort-after",
+    value: "<durations>",
+    help: "end a run that has made no progress for this long; takes Kind=duration too. This acts without proof, and the playbook starts again from the top",
+    accepts: PER_KIND,
+    default: "off",
+    list: true,
+    parse: (text: string) => parsePerKind(text, Number.POSITIVE_INFINITY),
+  },
+  abortReasons: {
+    flag: "abort-reason",
+    value: "<reasons>",
+    help: `the stall reasons that may be aborted, out of ${STALL_REASONS.join(", ")}`,
+    accepts: `any of ${STALL_REASONS.join(", ")}`,
+    default: "worker_lock,no_worker",
+    list: true,
+    parse: (text: string) => parseList(text, (item) => parseChoice(item, STALL_REASONS)),
+  },
+  listen: {
+    flag: "listen",
+    value: "<[host]:port>",
+    help: "where to serve /metrics, /healthz and /status",
+    accepts: "[host]:port, such as :9742, 127.0.0.1:9742 or [::1]:9742",
+    default: ":9742",
+    parse: parseAddress,
+  },
+  logLevel: {
+    flag: "log-level",
+    value: "<level>",
+    help: LOG_LEVELS.join(", "),
+    accepts: `one of ${LOG_LEVELS.join(", ")}`,
+    default: "info",
+    parse: (text: string) => parseChoice(text.replace(/warning/i, "warn"), LOG_LEVELS),
+  },
+} satisfies Record<string, Setting<unknown>>;
+
+type Specs = typeof SETTINGS;
+export type Settings = {
+  [Key in keyof Specs]: Specs[Key] extends { default: string }
+    ? NonNullable<ReturnType<Specs[Key]["parse"]>>
+    : ReturnType<Specs[Key]["parse"]>;
+};
+
+export function variableOf(setting: Setting<unknown>): string {
+  return PREFIX + setting.flag.toUpperCase().replaceAll("-", "_");
+}
+
+/** `flags` holds every value given for each flag. A flag wins over its variable, and an empty variable is unset. */
+export function resolveSettings(flags: ReadonlyMap<string, string[]>, env: NodeJS.ProcessEnv): Settings {
+  const resolve = (setting: Setting<unknown>): unknown => {
+    const given = flags.get(setting.flag);
+    const fromFlag = setting.list ? given?.join(",") : given?.at(-1);
+    const text = fromFlag ?? (env[variableOf(setting)]?.trim() || setting.default);
+    if (text === undefined) return undefined;
+    const value = setting.parse(text);
+    if (value === undefined) throw wrongValue(setting, text, fromFlag === undefined);
+    return value;
+  };
+  return Object.fromEntries(Object.entries(SETTINGS).map(([key, setting]) => [key, resolve(setting)])) as Settings;
+}
+
+export function wrongValue(setting: Setting<unknown>, text: string, fromVariable = false): UsageError {
+  const source = fromVariable ? ` (from ${variableOf(setting)})` : "";
+  return new UsageError(`--${setting.flag}${source}: "${printable(text)}" is not valid; it takes ${setting.accepts}`);
+}
+
+/** Names only, as a value may be a secret. */
+export function unknownVariables(env: NodeJS.ProcessEnv): string[] {
+  const known = Object.values(SETTINGS).map(variableOf);
+  return Object.keys(env)
+    .filter((name) => name.startsWith(PREFIX) && !known.includes(name) && !SERVICE_VARIABLE.test(name))
+    .map((name) => printable(name));
+}
