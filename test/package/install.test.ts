@@ -69,16 +69,18 @@ describe("the packed package", () => {
   it("installs and runs outside the checkout", () => {
     expectToWork(install("from-tarball", tarball));
   });
-
-  it("installs globally", () => {
-    const prefix = join(work, "global");
-    run(work, "npm", "install", "--global", "--prefix", prefix, "--prefer-offline", "--no-audit", tarball);
-    expectToWork(join(prefix, "bin/ansible-watchdog"));
-  });
 });
 
 describe("a git URL", () => {
   it("builds, installs and runs outside the checkout", () => {
     expectToWork(install("from-git", `git+file://${source}`));
+  });
+
+  it("installs globally by way of npm pack", () => {
+    const prefix = join(work, "global");
+    mkdirSync(prefix);
+    const tarball = run(prefix, "npm", "pack", "--silent", "--prefer-offline", `git+file://${source}`).trim();
+    run(prefix, "npm", "install", "--global", "--prefix", prefix, "--prefer-offline", "--no-audit", tarball);
+    expectToWork(join(prefix, "bin/ansible-watchdog"));
   });
 });
