@@ -15,7 +15,7 @@ const PREFIX = "ANSIBLE_WATCHDOG_";
 /** What Kubernetes sets for a Service whose name starts with ours. */
 const SERVICE_VARIABLE = /_(PORT(_\d+_(TCP|UDP|SCTP)(_[A-Z]+)?)?|SERVICE_(HOST|PORT(_\w+)?))$/;
 const LOG_LEVELS = ["trace", "debug", "info", "warn", "error", "fatal", "silent"] as const;
-const PER_KIND = "durations above 0, or off, each with an optional Kind, such as 5m,AWXBackup=2h";
+const PER_KIND = "one duration above 0 (or off) for all, and one per Kind, such as 5m,AWXBackup=1.5h";
 
 /** A wrong flag or variable: the message is the one line that the user sees. */
 export class UsageError extends Error {}

@@ -51,16 +51,16 @@ export function parseList<T>(text: string, parseItem: (item: string) => T | unde
   return items.every((item) => item !== undefined) ? items : undefined;
 }
 
-/** `5m,AWXBackup=2h`. Where an entry repeats, the last wins. */
+/** `5m,AWXBackup=2h`. Two durations for one Kind are refused: `1,5h` may be meant as one and a half hours. */
 export function parsePerKind(text: string, defaultMs: number): PerKind | undefined {
+  if (/=\s*\d+,\d/.test(text)) return undefined;
   const entries = parseList(text, (item): [string, number] | undefined => {
     const [, kind = "", value = ""] = /^(?:([a-z][a-z0-9-]*)\s*=)?\s*([^=]*)$/i.exec(item) ?? [];
     const ms = /^(off|never|false|no)$/i.test(value) ? Number.POSITIVE_INFINITY : parseDurationWithin(value, 1);
     return ms === undefined ? undefined : [kind.toLowerCase(), ms];
   });
-  if (!entries) return undefined;
   const kinds = new Map(entries);
-  return { defaultMs: kinds.get("") ?? defaultMs, kinds };
+  return kinds.size === entries?.length ? { defaultMs: kinds.get("") ?? defaultMs, kinds } : undefined;
 }
 
 /** `k8s`, `kubernetes.core.k8s` and `AnsiballZ_k8s.py` all name the module that runs as k8s. */

@@ -23,9 +23,13 @@ export function mayOwn(module: PossibleOwner, directory: Directory): boolean {
 
 /**
  * Whether the directories that vanished can each have been removed by a different one of their possible removers.
- * A module removes one directory, its own; if more vanished, someone else deleted them. (Bipartite matching.)
+ * A module removes one directory, its own; if more vanished, someone else deleted them.
+ * `rivals` are other directories that have first call on the same removers. (Bipartite matching.)
  */
-export function allAccountedFor<Module>(removersOf: readonly (readonly Module[])[]): boolean {
+export function allAccountedFor<Module>(
+  removersOf: readonly (readonly Module[])[],
+  rivals: readonly (readonly Module[])[] = [],
+): boolean {
   const taken = new Map<Module, readonly Module[]>();
   const assign = (removers: readonly Module[], tried: Set<Module>): boolean =>
     removers.some((module) => {
@@ -36,5 +40,6 @@ export function allAccountedFor<Module>(removersOf: readonly (readonly Module[])
       taken.set(module, removers);
       return true;
     });
+  for (const removers of rivals) assign(removers, new Set());
   return removersOf.every((removers) => assign(removers, new Set()));
 }

@@ -44,7 +44,8 @@ export function describeWait(wait: Wait): Advice {
     case "module_lock":
       return {
         summary: `${module} waits on a lock or for its threads, and is not proven finished`,
-        nextStep: "It may be slow or deadlocked: look at its threads (py-spy dump). Ending it fails the task.",
+        nextStep:
+          "It may be slow, deadlocked, or wait its turn behind a twin: see its verdict in ps. Ending it may fail the task.",
       };
     case "module_network":
       return {

@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { describeCommand, type Proc, type Table } from "../ansible/command.ts";
 import { isRunner, leadsRun, runsModule } from "../ansible/roles.ts";
 import { isAlive, ProcessTable } from "../proc/table.ts";
@@ -32,9 +33,9 @@ export class Inventory {
   refresh(pinned: Proc[], elapsedMs: number): void {
     this.table.refresh([...this.ansible, ...this.lingering, ...pinned], elapsedMs);
     if (this.rootPid === undefined || this.rootSettled) return;
-    // Settled once: a process that takes over the pid later is not the root.
-    this.rootSettled = true;
     this.rootProcess = this.table.get(this.rootPid);
+    // Settled once, unless the read failed: a process that takes over the pid later is not the root.
+    this.rootSettled = this.rootProcess !== undefined || !existsSync(`/proc/${this.rootPid}`);
     if (this.rootProcess) this.adopt(this.rootProcess);
   }
 

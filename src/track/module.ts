@@ -1,5 +1,5 @@
 import type { Proc, Table } from "../ansible/command.ts";
-import { findTempDirs } from "../ansible/payload.ts";
+import { findTempDirs, type TempDir } from "../ansible/payload.ts";
 import { findLaunch } from "../ansible/roles.ts";
 import { isWrapperScript } from "../ansible/wrapper.ts";
 import { type Evidence, judge, type Payload, type Verdict } from "../detect/verdict.ts";
@@ -34,6 +34,7 @@ export class Module implements Owner {
   readonly command: Proc["command"];
   readonly pulse = new Pulse();
   notBeforeMs: number;
+  tempDirs: TempDir[] | undefined;
   candidates: Candidate[] | undefined;
   exitScan: number | undefined;
   evidence = NOTHING_KNOWN;
@@ -86,7 +87,8 @@ export class Module implements Owner {
       // Finding nothing is final only while the main thread stays still: it may yet make its directory.
       if (isSearching(this) && this.pulse.ranScan === moment.scan) this.candidates = undefined;
       if (!this.candidates && this.hasUnpacked()) {
-        this.candidates = ledger.list(this, findTempDirs(pid, stat.ppid), moment);
+        this.tempDirs = findTempDirs(pid, stat.ppid);
+        this.candidates = ledger.list(this, moment);
       }
       ledger.check(this, moment);
     });

@@ -38,7 +38,7 @@ export class ModuleTracker {
     this.watched = all.filter((module) => this.inventory.inScope(module.process));
     for (const module of all) module.takePulse(moment);
     this.ledger.begin(all);
-    for (const module of this.watched) module.lookForPayload(this.ledger, moment);
+    for (const module of all) module.lookForPayload(this.ledger, moment);
     this.ledger.noteRemovers(moment);
     for (const module of this.watched) module.decide(this.ledger, moment, this.graceMs);
   }

@@ -19,11 +19,13 @@ export interface Owner extends PossibleOwner {
   readonly pulse: Pulse;
   /** The scan that found it gone. */
   readonly exitScan: number | undefined;
-  /** The directories that may be its own, once we have looked. */
+  /** Where we have looked for its directory, and which ones there may be its own. */
+  tempDirs: TempDir[] | undefined;
   candidates: Candidate[] | undefined;
 }
 
 interface Known extends Directory {
+  parentId: string;
   owners: Owner[];
   /** Born during the scan that found it, so its owner may be missing from `owners`. */
   newborn: boolean;
@@ -31,6 +33,8 @@ interface Known extends Directory {
   goneScan: number | undefined;
   /** Owners that ran or exited as it vanished. True for one whose wake-up must be backed by a write. */
   removers: Map<Owner, boolean>;
+  /** More directories vanished with it than modules could have removed. */
+  outnumbered: boolean;
 }
 
 export interface Candidate {
@@ -56,9 +60,9 @@ export class PayloadLedger {
     this.known = new Map([...this.known].filter(([, known]) => held.has(known)));
   }
 
-  list(owner: Owner, dirs: TempDir[], moment: Moment): Candidate[] {
+  list(owner: Owner, moment: Moment): Candidate[] {
     const candidates: Candidate[] = [];
-    for (const within of dirs) {
+    for (const within of owner.tempDirs ?? []) {
       for (const entry of this.listing(within)) {
         if (entry.bornByMs < owner.notBeforeMs) continue;
         const known = this.lookUp(within, entry, moment);
@@ -82,13 +86,23 @@ export class PayloadLedger {
   }
 
   noteRemovers({ scan }: Moment): void {
-    for (const known of this.known.values()) {
-      // An owner that ran between its pulse and our look at the directory shows a scan later.
-      if (known.goneScan === undefined || scan > known.goneScan + 1) continue;
+    const goneAt = (...scans: number[]): Known[] =>
+      [...this.known.values()].filter((known) => !known.newborn && scans.includes(known.goneScan ?? Number.NaN));
+    // An owner that ran between its pulse and our look at the directory shows a scan later.
+    const vanished = goneAt(scan, scan - 1);
+    for (const known of vanished) {
       for (const owner of known.owners) {
         const acted = Math.max(owner.pulse.ranScan, owner.exitScan ?? 0) > known.seenScan;
-        if (acted && mayOwn(owner, known) && !known.removers.has(owner)) known.removers.set(owner, owner.pulse.polls);
+        const usesParent = owner.tempDirs?.some(({ id }) => id === known.parentId) ?? true;
+        if (!acted || !usesParent || !mayOwn(owner, known) || known.removers.has(owner)) continue;
+        known.removers.set(owner, owner.pulse.polls);
       }
+    }
+    for (const known of vanished) {
+      const { goneScan = scan } = known;
+      const rivals = goneAt(goneScan, goneScan - 1).filter((other) => other !== known);
+      const removers = (of: Known): Owner[] => [...of.removers.keys()];
+      known.outnumbered = !allAccountedFor([removers(known)], rivals.map(removers));
     }
   }
 
@@ -100,9 +114,8 @@ export class PayloadLedger {
     // Whatever vanished before the module last ran and wrote needs no explaining: that write was its result.
     const activeScan = Math.min(owner.pulse.ranScan, owner.pulse.wroteScan);
     const open = own.filter((known) => !known.newborn && known.seenScan >= activeScan);
-    if (allAccountedFor(open.map(removersOf))) return { state: "gone" };
-    const suspect = open.find((known) => removersOf(known).length === 0) ?? open[0];
-    return { state: "deleted", directory: printableBytes(suspect?.name ?? "") };
+    const suspect = open.find((known) => known.outnumbered) ?? (!allAccountedFor(open.map(removersOf)) && open[0]);
+    return suspect ? { state: "deleted", directory: printableBytes(suspect.name) } : { state: "gone" };
   }
 
   private listing(dir: TempDir): PayloadEntry[] {
@@ -117,12 +130,14 @@ export class PayloadLedger {
     const key = `${within.id}/${entry.name}`;
     const known = this.known.get(key) ?? {
       ...entry,
+      parentId: within.id,
       modules: readPayloadModules(within, entry.name),
       owners: this.owners.filter(isSearching),
       newborn: entry.bornByMs >= moment.wallMs - STAMP_LAG_MS && entry.bornByMs <= Date.now(),
       seenScan: moment.scan,
       goneScan: undefined,
       removers: new Map(),
+      outnumbered: false,
     };
     this.known.set(key, known);
     return known;
