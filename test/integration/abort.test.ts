@@ -1,0 +1,88 @@
+import { describe, expect } from "vitest";
+import { it, release } from "../support/fixtures.ts";
+import { STALLS } from "../support/stalls.ts";
+import { isRunning, sleep, until } from "../support/wait.ts";
+
+const ONLY_DEADLOCKS = ["--abort-reason", "worker_lock"];
+
+describe.concurrent("--abort-after", () => {
+  it("ends a deadlocked run's whole tree, and nothing of the operator or another run", async ({ box, watch }) => {
+    const neighbour = box.scenario("work_lock");
+    const other = await box.reconcile(neighbour.tasks);
+    const neighbourPid = await neighbour.pid();
+    const before = box.processes();
+    const last = box.scenario("ok");
+    const run = await box.reconcile([
+      { shell: "setsid sleep 3600 >/dev/null 2>&1 &" },
+      box.scenario("work_lock", { async: 600, poll: 0 }).task,
+      last.task,
+      { name: "Deadlock", deadlock: {} },
+    ]);
+    // Started late, so that it never saw the daemon or the async job inside the run's tree.
+    await last.pid();
+    const watchdog = await watch(["--abort-after", "2s", ...ONLY_DEADLOCKS]);
+    expect(await run.ended()).toBe("SIGKILL");
+    await watchdog.record("abort_outcome", (record) => record.outcome === "aborted");
+    expect(box.processes()).toEqual(before);
+    expect(isRunning(box.operator.pid)).toBe(true);
+
+    const expected = { job: run.job, reason: "worker_lock", task: { name: "Deadlock" }, dryRun: false };
+    expect(watchdog.events("abort")).toMatchObject([expected]);
+    expect(watchdog.events("abort")[0].time - watchdog.events("started")[0].time).toBeGreaterThanOrEqual(2000);
+    expect((await watchdog.status()).recentAborts).toMatchObject([expected]);
+    expect(await watchdog.value("aborts_total", { reason: "worker_lock" })).toBe(1);
+    expect(await watchdog.value("reconciles_total", { outcome: "aborted" })).toBe(1);
+    expect(await watchdog.value("reconcile_consecutive_failures")).toBe(1);
+    release(neighbourPid);
+    await other.succeeds();
+  });
+
+  it("ends a run with no worker by default, for the Kinds that it is set for", async ({ box, watch }) => {
+    const watchdog = await watch(["--abort-after", "AWX=2s"]);
+    const backup = await STALLS.no_worker(box, { resource: "awx.ansible.com/v1beta1/AWXBackup/prod/nightly" });
+    const run = await STALLS.no_worker(box);
+    expect(await run.ended()).toBe("SIGKILL");
+    await sleep(1000);
+    expect(watchdog.events("abort")).toMatchObject([{ reason: "no_worker", resource: { kind: "AWX" } }]);
+    expect(backup.exit).toBeUndefined();
+  });
+
+  it("obeys dry run, and acts when that is switched off", async ({ box, watch }) => {
+    const watchdog = await watch([
+      "--abort-after",
+      "1s",
+      "--dry-run-file",
+      box.write("switch", "on"),
+      ...ONLY_DEADLOCKS,
+    ]);
+    const run = await STALLS.worker_lock(box);
+    await watchdog.record("abort");
+    await sleep(2000);
+    expect(run.exit).toBeUndefined();
+    expect(watchdog.events("abort")).toMatchObject([{ dryRun: true }]);
+    box.write("switch", "off");
+    await until("nothing to be left", () => box.processes().length === 0);
+    expect(await watchdog.value("aborts_total")).toBe(1);
+  });
+
+  it("counts from when the reason began, not from the last progress", async ({ box, watch }) => {
+    const watchdog = await watch(["--abort-after", "2s", ...ONLY_DEADLOCKS]);
+    await box.reconcile([{ deadlock: { after: 3 } }]);
+    expect((await watchdog.record("abort")).quietSeconds).toBeGreaterThanOrEqual(4.5);
+  });
+
+  it.for([
+    ["a pause", () => ({ pause: { seconds: 3600 } })],
+    ["an until loop", () => ({ command: "false", register: "out", until: "out.rc == 0", retries: 9, delay: 3600 })],
+    ["a silent dump over a connection", (box) => box.scenario("work_socket").task],
+    ["a silent dump by a child", () => ({ command: "sleep 3600" })],
+  ])("never ends %s for the default reasons", async ([, task], { box, watch }) => {
+    const first = box.scenario("ok");
+    const run = await box.reconcile([first.task, task(box)]);
+    await first.pid();
+    const watchdog = await watch(["--abort-after", "2s", "--stall-after", "6s"]);
+    await watchdog.record("stall");
+    expect(watchdog.events("abort")).toEqual([]);
+    expect(run.exit).toBeUndefined();
+  });
+});

@@ -1,0 +1,107 @@
+import { readFileSync } from "node:fs";
+import { describe, expect } from "vitest";
+import { it } from "../support/fixtures.ts";
+import { REPO } from "../support/sandbox.ts";
+import { STALLS } from "../support/stalls.ts";
+import { isRunning, sleep, until } from "../support/wait.ts";
+import { cli } from "../support/watchdog.ts";
+
+describe.concurrent("the command line", () => {
+  it("prints its help and version", async () => {
+    const { version } = JSON.parse(readFileSync(`${REPO}package.json`, "utf8"));
+    expect(await cli(["--version"])).toEqual({ status: 0, stdout: `${version}\n`, stderr: "" });
+    expect(await cli(["ps", "--help"])).toMatchObject({ status: 0, stdout: expect.stringContaining("--grace-period") });
+  });
+
+  it.for([
+    [["--interval", "10ms"], {}, /--interval: "10ms" .* 50ms to 1h/],
+    [[], { ANSIBLE_WATCHDOG_GRACE_PERIOD: "soon" }, /--grace-period \(from ANSIBLE_WATCHDOG_GRACE_PERIOD\): "soon"/],
+    [["--abort-reason", "lock\u001b[2J"], {}, /"lock\\x1b\[2J" .* worker_lock/],
+    [["--root-pid", "9999999"], {}, /--root-pid: "9999999" .* running process/],
+    [["--grace"], {}, /unknown option '--grace'/],
+    [["--listen"], {}, /--listen .*missing/],
+    [["status"], {}, /unknown command "status".* run, ps, doctor/],
+  ])("refuses %j in one line", async ([args, env, message]) => {
+    const result = await cli(args, env);
+    expect(result).toMatchObject({ status: 2, stdout: "", stderr: expect.stringMatching(message) });
+    expect(result.stderr.trimEnd()).not.toContain("\n");
+  });
+
+  it.for(["SIGTERM", "SIGINT"])("exits 0 after %s", async (signal, { watch }) => {
+    expect(await (await watch()).stop(signal)).toBe(0);
+  });
+
+  it("exits 1 if it cannot listen", async ({ box, watch }) => {
+    const taken = new URL((await watch()).url).host;
+    expect(await cli(["--listen", taken, "--root-pid", String(box.operator.pid)])).toMatchObject({
+      status: 1,
+      stderr: expect.stringMatching(/^ansible-watchdog: cannot listen on 127.* in use .*--listen\n$/),
+    });
+  });
+
+  it("warns of an unknown variable, but not of those that Kubernetes sets for a Service", async ({ watch }) => {
+    const names = ["GRACE", "PORT", "PORT_9742_TCP_ADDR", "SERVICE_HOST", "METRICS_SERVICE_PORT_HTTP"];
+    const watchdog = await watch([], {
+      env: Object.fromEntries(names.map((name) => [`ANSIBLE_WATCHDOG_${name}`, "x"])),
+    });
+    await watchdog.get("/healthz");
+    await watchdog.record("unknown_variable");
+    expect(watchdog.events("unknown_variable")).toMatchObject([{ variable: "ANSIBLE_WATCHDOG_GRACE" }]);
+  });
+});
+
+describe.concurrent("ps", () => {
+  const ps = (box, ...args) => cli(["ps", "--root-pid", String(box.operator.pid), ...args]);
+
+  it("says so when there are no reconciles", async ({ box }) => {
+    expect(await ps(box)).toEqual({ status: 0, stdout: "No reconciles are running.\n", stderr: "" });
+  });
+
+  it("shows the resource, task, reason, next step and tree of a stalled run", async ({ box }) => {
+    const run = await STALLS.module_child(box);
+    const text = await until("the stall", async () => {
+      const { stdout } = await ps(box, "--stall-after", "1s");
+      return stdout.includes("module_child") && stdout.includes("task ") && stdout;
+    });
+    const general = text.replace(run.playbook, "PLAYBOOK").replace(/_payload_\w+/, "_payload_X");
+    expect(
+      general.replace(/\d+(\.\d+)?/g, "N").replace(/^.*(helper|python\S*)\n/m, ""),
+    ).toBe(`AWX prod/demo: STALLED, no progress for Ns (module_child)
+  task  Run work_child (scenario)
+        PLAYBOOK:N
+  why   module scenario (pid N) waits for its child sleep (pid N)
+  next  Check what that program waits for. Ending it fails the task.
+  run   job N, running for Ns, N MiB, N cores
+  N runner
+  └ N playbook
+    └ N worker
+      └ N module scenario: not proven finished: ansible_scenario_payload_X may be its payload directory
+        └ N sleep
+
+N reconcile, N stalled.
+`);
+  });
+
+  it("calls a hung module finished and idle now, and leaves it running", async ({ box }) => {
+    const module = box.scenario("hang_del");
+    await box.reconcile(module.tasks);
+    const pid = await module.pid();
+    const view = await until("the verdict", async () => {
+      const [view] = JSON.parse((await ps(box, "--json", "--grace-period", "1ms")).stdout).runs[0].modules;
+      return view.state !== "working" && view;
+    });
+    expect(view).toMatchObject({ pid, state: "exiting", reason: "finished and idle now", phase: "finalization" });
+    await sleep(200);
+    expect(isRunning(pid)).toBe(true);
+  });
+});
+
+describe.concurrent("doctor", () => {
+  it("passes where it can see, read and signal", async ({ box }) => {
+    const result = await cli(["doctor", "--root-pid", String(box.operator.pid)]);
+    expect(result).toMatchObject({
+      status: 0,
+      stdout: expect.stringContaining("ok    their processes can be signalled"),
+    });
+  });
+});

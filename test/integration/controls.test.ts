@@ -1,0 +1,89 @@
+import { execFileSync } from "node:child_process";
+import { rmSync } from "node:fs";
+import { describe, expect } from "vitest";
+import { expectLeftAlone, it, severalGracePeriods } from "../support/fixtures.ts";
+import { isRunning } from "../support/wait.ts";
+
+async function hang(box, keywords = {}) {
+  const module = box.scenario("hang_thread", keywords);
+  const run = await box.reconcile(module.tasks);
+  return { run, pid: await module.pid() };
+}
+
+describe.concurrent("the user's controls", () => {
+  it("decides, logs and counts once in dry run, and sends no signal", async ({ box, watch }) => {
+    const watchdog = await watch([], { env: { ANSIBLE_WATCHDOG_DRY_RUN: "Yes" } });
+    const { run, pid } = await hang(box);
+    await watchdog.record("hang_outcome");
+    await severalGracePeriods();
+    expect(isRunning(pid)).toBe(true);
+    expect(watchdog.records.slice(1)).toMatchObject([
+      { event: "hang", pid, action: "dry_run" },
+      { event: "hang_outcome", outcome: "dry_run" },
+    ]);
+    expect(await watchdog.value("hangs_total")).toBe(1);
+    expect(await watchdog.value("modules", { state: "hung" })).toBe(1);
+    expect(await watchdog.value("dry_run")).toBe(1);
+
+    process.kill(pid, "SIGKILL");
+    await run.succeeds();
+    await watchdog.record("hang_outcome", (record) => record.outcome === "gone");
+    expect(await watchdog.value("kills_total")).toBe(0);
+    expect(await watchdog.value("hang_duration_seconds_count")).toBe(1);
+  });
+
+  it("creates the hang's series at 0 when grace begins", async ({ box, watch }) => {
+    const watchdog = await watch(["--grace-period", "1h"]);
+    await hang(box);
+    await watchdog.reaches("modules", { state: "exiting" }, 1);
+    expect(await watchdog.value("hangs_total", { module: "scenario", phase: "shutdown" })).toBe(0);
+  });
+
+  it("follows --dry-run-file, and takes what it cannot understand as dry run", async ({ box, watch }) => {
+    const file = box.write("switch", "");
+    const watchdog = await watch(["--dry-run-file", file]);
+    await watchdog.reaches("dry_run", {}, 0);
+    box.write("switch", '\uFEFF"True"\r\n');
+    await watchdog.reaches("dry_run", {}, 1);
+    const { run, pid } = await hang(box);
+    await watchdog.record("hang");
+
+    box.write("switch.new", "ture");
+    execFileSync("mv", [`${file}.new`, file]);
+    await watchdog.record("dry_run", (record) => /holds none of/.test(record.msg));
+    execFileSync("sh", ["-c", 'mkfifo "$0.new" && mv "$0.new" "$0"', file]);
+    await watchdog.record("dry_run", (record) => /cannot be read/.test(record.msg));
+    expect(isRunning(pid)).toBe(true);
+
+    rmSync(file);
+    await run.succeeds();
+    await watchdog.reaches("kills_total", {}, 1);
+    expect(await watchdog.value("hangs_total")).toBe(1);
+  });
+
+  it.for([
+    ["an excluded module", "k8s, Acme.Tools.Scenario", {}],
+    ["a pipelined module when any module is excluded", "k8s", { vars: { ansible_pipelining: true } }],
+  ])("spares %s", async ([, names, keywords], { box, watch }) => {
+    const watchdog = await watch(["--exclude-module", names]);
+    const { pid } = await hang(box, keywords);
+    await watchdog.record("hang_outcome", (record) => record.outcome === "excluded");
+    await severalGracePeriods();
+    expect(isRunning(pid)).toBe(true);
+  });
+
+  it("cures a module that is not excluded", async ({ box, watch }) => {
+    const watchdog = await watch(["--exclude-module", "k8s", "--exclude-module", "scenario_two"]);
+    await (await hang(box)).run.succeeds();
+    await watchdog.reaches("kills_total", {}, 1);
+  });
+
+  it("leaves alone what is outside --root-pid, async modules too", async ({ box, watch }) => {
+    const bystander = await box.spawn(["sleep", "3600"]);
+    const watchdog = await watch(["--root-pid", String(bystander.pid)]);
+    const [plain, detached] = await Promise.all([hang(box), hang(box, { async: 120, poll: 5 })]);
+    await expectLeftAlone(watchdog, plain.pid);
+    expect(isRunning(detached.pid)).toBe(true);
+    expect((await watchdog.status()).runs).toEqual([]);
+  });
+});

@@ -1,0 +1,122 @@
+import { describe, expect } from "vitest";
+import { it, release } from "../support/fixtures.ts";
+import { STALLS } from "../support/stalls.ts";
+import { sleep } from "../support/wait.ts";
+
+const STALL = ["--stall-after", "1500ms"];
+const DEMO = {
+  group: "awx.ansible.com",
+  version: "v1beta1",
+  kind: "AWX",
+  resource_namespace: "prod",
+  resource_name: "demo",
+};
+
+const DETAILS = {
+  exit_hang: { module: "scenario" },
+  module_child: { module: "scenario", program: { name: "sleep", pid: expect.any(Number) } },
+  module_network: { peers: expect.arrayContaining([expect.stringMatching(/^127\.0\.0\.1:\d+$/)]) },
+  pipe_held: { program: { name: "sleep", pid: expect.any(Number) } },
+};
+
+describe.concurrent("a stalled reconcile", () => {
+  it.for(Object.keys(STALLS))("is named, with the reason %s", async (reason, { box, watch }) => {
+    const watchdog = await watch([...STALL, "--dry-run"]);
+    const run = await STALLS[reason](box);
+    // The playbook's slow start can be a stall too, so wait for the task itself.
+    const stalled = await watchdog.until(`the stall ${reason}`, async () => {
+      const [view] = (await watchdog.status()).runs;
+      return view?.stalled && view.wait.reason === reason && (view.task || reason === "no_worker") && view;
+    });
+    expect(stalled).toMatchObject({ job: run.job, wait: DETAILS[reason] ?? {}, memoryBytes: expect.any(Number) });
+    if (reason !== "no_worker") expect(stalled.task.path).toContain(run.playbook);
+    await watchdog.reaches("reconcile_stalled", { ...DEMO, reason }, 1);
+    await watchdog.record("stall", (record) => record.reason === reason && record.resource.name === "demo");
+
+    const { length } = watchdog.records;
+    await sleep(2000);
+    expect(await watchdog.series("reconcile_stalled")).toMatchObject([{ labels: { ...DEMO, reason }, value: 1 }]);
+    expect(watchdog.records.slice(length).filter(({ event }) => event === "stall")).toEqual([]);
+  });
+
+  it.for([
+    ["v1/ConfigMap/prod/demo", { group: "", version: "v1", kind: "ConfigMap", resource_namespace: "prod" }],
+    ["acme.io/v1/Fleet/demo", { group: "acme.io", version: "v1", kind: "Fleet", resource_namespace: "" }],
+    ["v1/Namespace/demo", { group: "", version: "v1", kind: "Namespace", resource_namespace: "" }],
+  ])("has the labels of %s", async ([resource, labels], { box, watch }) => {
+    const watchdog = await watch(STALL);
+    const { job } = await box.reconcile(box.scenario("work_lock").tasks, { resource });
+    await watchdog.reaches("reconcile_stalled", { ...labels, resource_name: "demo", reason: "module_lock" }, 1);
+    expect((await watchdog.status()).runs).toMatchObject([{ job, task: { name: "Run work_lock" } }]);
+  });
+
+  it("is watched without labels when no runner is above it", async ({ box, watch }) => {
+    const watchdog = await watch(STALL);
+    await box.playbook(box.scenario("work_lock").tasks);
+    await watchdog.reaches("reconcile_stalled", { kind: "", resource_name: "", reason: "module_lock" }, 1);
+  });
+
+  it("is named at once if it stalled before the watchdog started", async ({ box, watch }) => {
+    const module = box.scenario("work_lock");
+    await box.reconcile(module.tasks);
+    await module.pid();
+    await sleep(4000);
+    const watchdog = await watch(["--stall-after", "4s"]);
+    expect((await watchdog.status()).runs[0].quietSeconds).toBeGreaterThanOrEqual(4);
+    await watchdog.reaches("reconcile_stalled", DEMO, 1);
+  });
+
+  it("follows its Kind's threshold", async ({ box, watch }) => {
+    const watchdog = await watch(["--stall-after", "1s,AWXBackup=2h"]);
+    const backup = box.scenario("work_lock");
+    await box.reconcile(backup.tasks, { resource: "awx.ansible.com/v1beta1/AWXBackup/prod/nightly" });
+    await backup.pid();
+    await box.reconcile(box.scenario("work_lock").tasks);
+    await watchdog.reaches("reconcile_stalled", { kind: "AWX", reason: "module_lock" }, 1);
+    expect(await watchdog.series("reconcile_stalled")).toHaveLength(1);
+    expect(await watchdog.series("reconcile_start_timestamp_seconds")).toHaveLength(2);
+  });
+
+  it("shares its series with a second run of the resource, and they go when the runs do", async ({ box, watch }) => {
+    const watchdog = await watch(STALL);
+    const modules = [box.scenario("work_lock"), box.scenario("work_socket")];
+    const before = Date.now() / 1000;
+    const runs = await Promise.all(modules.map((module) => box.reconcile(module.tasks)));
+    const pids = await Promise.all(modules.map((module) => module.pid()));
+    await watchdog.until(
+      "two stalls",
+      async () => (await watchdog.status()).runs.filter((run) => run.stalled).length === 2,
+    );
+    for (const name of ["stalled", "memory_bytes", "cpu_cores", "last_progress_timestamp_seconds"]) {
+      expect(await watchdog.series(`reconcile_${name}`), name).toMatchObject([{ labels: DEMO }]);
+    }
+    expect(await watchdog.value("reconcile_memory_bytes")).toBeGreaterThan(100e6);
+    expect(await watchdog.value("reconcile_start_timestamp_seconds")).toBeGreaterThan(before - 1);
+    expect(await watchdog.value("reconcile_start_timestamp_seconds")).toBeLessThan(Date.now() / 1000 - 1);
+
+    pids.forEach(release);
+    await Promise.all(runs.map((run) => run.succeeds()));
+    await watchdog.reaches("reconciles_total", { kind: "AWX", outcome: "successful" }, 2);
+    expect(await watchdog.value("reconcile_duration_seconds_count", { kind: "AWX" })).toBe(2);
+    expect(await watchdog.get("/metrics")).not.toContain("resource_name=");
+  });
+
+  it("blames the deadlocked worker, not an async job that the run left behind", async ({ box, watch }) => {
+    const watchdog = await watch(STALL);
+    await box.reconcile([box.scenario("work_child", { async: 120, poll: 0 }).task, { deadlock: {} }]);
+    await watchdog.reaches("reconcile_stalled", { reason: "worker_lock" }, 1);
+  });
+});
+
+describe.concurrent("a long run that keeps making progress", () => {
+  it.for(["reconcile", "playbook"])("is not stalled: %s", async (kind, { box, watch }) => {
+    const first = box.scenario("ok");
+    const { task } = box.scenario("work_lock", { seconds: 1, loop: Array.from({ length: 10 }, (_, item) => item) });
+    const run = await box[kind]([first.task, task]);
+    await first.pid();
+    const watchdog = await watch(["--stall-after", "8s"]);
+    await run.succeeds();
+    await watchdog.reaches("reconciles_total", {}, 1);
+    expect(watchdog.records.map(({ event }) => event)).toEqual(["started"]);
+  });
+});

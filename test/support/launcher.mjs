@@ -1,0 +1,13 @@
+// Stands in for the operator: the one parent of all that a test starts, and so its --root-pid.
+import { spawn } from "node:child_process";
+import { closeSync, openSync } from "node:fs";
+
+process.on("message", ({ id, argv, env, cwd, log }) => {
+  const output = openSync(log, "a");
+  const child = spawn(argv[0], argv.slice(1), { env, cwd, stdio: ["ignore", output, output] });
+  child.on("error", (error) => process.send({ id, error: `${argv[0]}: ${error.code}` }));
+  child.on("spawn", () => process.send({ id, pid: child.pid }));
+  child.on("exit", (code, signal) => process.send({ id, exit: code ?? signal }));
+  closeSync(output);
+});
+process.on("disconnect", () => process.exit());

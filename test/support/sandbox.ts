@@ -1,0 +1,148 @@
+import { fork } from "node:child_process";
+import { chmodSync, cpSync, mkdirSync, mkdtempSync, readdirSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { dirname, join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { stringify } from "yaml";
+import { readIfThere, signal, until } from "./wait.ts";
+
+export const REPO = fileURLToPath(new URL("../..", import.meta.url));
+export const AWX = "awx.ansible.com/v1beta1/AWX/prod/demo";
+
+/** A directory of its own and a stand-in operator, under which real Ansible runs. */
+export class Sandbox {
+  dir;
+  /** The modules' TMPDIR, and the home of the operator's directory layout. */
+  tmp;
+  env;
+  operator;
+  /** Applied to each argv: a pod enters its container here. */
+  enter = (argv) => argv;
+  #count = 0;
+  #listeners = new Map();
+
+  constructor(parent = tmpdir()) {
+    this.dir = realpathSync(mkdtempSync(join(parent, "watchdog-test-")));
+    this.tmp = this.mkdir("tmp");
+    chmodSync(this.dir, 0o777);
+    // Ansible finds these beside the playbook.
+    for (const name of ["library", "action_plugins"]) {
+      cpSync(join(REPO, "test/fixtures", name), this.path(name), { recursive: true });
+    }
+    this.env = {
+      // Not the caller's environment: PYTHONUNBUFFERED would hide the unflushed case.
+      PATH: process.env.PATH,
+      HOME: this.mkdir("home"),
+      LANG: "C.UTF-8",
+      TMPDIR: this.tmp,
+      TEST_SANDBOX: this.dir,
+      ANSIBLE_LOCAL_TEMP: this.path("home/local"),
+      ANSIBLE_REMOTE_TEMP: this.path("home/remote"),
+      ANSIBLE_ASYNC_DIR: this.path("home/async"),
+      ANSIBLE_NOCOLOR: "1",
+    };
+    this.operator = fork(join(REPO, "test/support/launcher.mjs"), { execArgv: [], env: { TEST_SANDBOX: this.dir } });
+    this.operator.on("message", (message) => this.#listeners.get(message.id)(message));
+  }
+
+  path(name) {
+    return join(this.dir, name);
+  }
+
+  mkdir(name) {
+    mkdirSync(this.path(name), { recursive: true });
+    // In a pod, Ansible runs as another user.
+    for (let path = name; path !== "."; path = dirname(path)) chmodSync(this.path(path), 0o777);
+    return this.path(name);
+  }
+
+  write(name, content, mode = 0o644) {
+    this.mkdir(dirname(name));
+    writeFileSync(this.path(name), content, { mode });
+    return this.path(name);
+  }
+
+  /** Starts a child of the operator. */
+  async spawn(argv, env = {}) {
+    const id = ++this.#count;
+    const log = this.path(`output-${id}.log`);
+    const job = { pid: 0, exit: undefined, output: () => readIfThere(log) ?? "" };
+    await new Promise((resolve, reject) => {
+      this.#listeners.set(id, ({ error, pid, exit }) => {
+        if (error) reject(new Error(`cannot start ${error}. \`npm test\` fetches the tools that the tests need.`));
+        else if (pid) resolve(Object.assign(job, { pid }));
+        else job.exit = exit;
+      });
+      this.operator.send({ id, argv: this.enter(argv), env: { ...this.env, ...env }, cwd: this.path("home"), log });
+    });
+    const ended = async (timeoutMs = 90_000) => {
+      await until(`${argv[0]} to end`, () => job.exit !== undefined, { context: job.output, timeoutMs });
+      return job.exit;
+    };
+    const succeeds = async () => {
+      if ((await ended()) !== 0) throw new Error(`${argv[0]} ended with ${job.exit}:\n${job.output()}`);
+    };
+    return Object.assign(job, { ended, succeeds });
+  }
+
+  writePlaybook(tasks, vars = {}, name = `playbook-${++this.#count}.yml`) {
+    const python = process.env.MODULE_PYTHON ?? "{{ ansible_playbook_python }}";
+    const play = {
+      hosts: "localhost",
+      gather_facts: false,
+      vars: { ansible_python_interpreter: python, ...vars },
+      tasks,
+    };
+    const yaml = stringify([play], { version: "1.1", aliasDuplicateObjects: false });
+    // PyYAML takes this control character only as an escape.
+    return this.write(name, yaml.replaceAll("\u009b", "\\x9b"));
+  }
+
+  playbook(tasks, { vars = {}, env = {}, args = [] } = {}) {
+    return this.spawn(["ansible-playbook", this.writePlaybook(tasks, vars), ...args], env);
+  }
+
+  /** Runs the tasks as the operator would, for a resource given as `[group/]version/Kind/[namespace/]name`. */
+  async reconcile(tasks, { resource = AWX, vars = {}, env = {}, args = [] } = {}) {
+    const job = String(4_000_000_000 + ++this.#count);
+    const dir = this.mkdir(`tmp/ansible-operator/runner/${resource}`);
+    const playbook = this.writePlaybook(tasks, vars);
+    const argv = ["ansible-runner", "run", dir, "--rotate-artifacts", "20", "-p", playbook, "-i", job, ...args];
+    return Object.assign(await this.spawn(argv, env), { job, playbook, dir, artifacts: `${dir}/artifacts/${job}` });
+  }
+
+  /** A task that runs the fixture module, with ways to see where it is. */
+  scenario(mode, { seconds = 3600, token = "kept", ...keywords } = {}) {
+    const mark = this.path(`mark-${++this.#count}`);
+    const task = { name: `Run ${mode}`, scenario: { mode, seconds, token, mark }, register: "out", ...keywords };
+    return {
+      task,
+      mark,
+      /** The task, then a check that its own result arrived. */
+      tasks: [task, { name: "Check the result", assert: { that: [`out.token == '${token}'`, "out is changed"] } }],
+      pid: async (timeoutMs) => {
+        const options = { timeoutMs, context: () => this.#output() };
+        return Number(await until(`${mode} to be in position`, () => readIfThere(`${mark}.pid`), options));
+      },
+      done: () => readIfThere(`${mark}.done`) !== undefined,
+    };
+  }
+
+  /** Every live process that was started here, wherever it has gone since. */
+  processes() {
+    const ours = (pid) => readIfThere(`/proc/${pid}/environ`)?.includes(`TEST_SANDBOX=${this.dir}\0`);
+    return readdirSync("/proc")
+      .map(Number)
+      .filter((pid) => pid > 0 && pid !== this.operator.pid && ours(pid));
+  }
+
+  async close() {
+    this.operator.kill("SIGKILL");
+    await until("the sandbox to empty", () => this.processes().map((pid) => signal(pid, "SIGKILL")).length === 0);
+    rmSync(this.dir, { recursive: true, force: true, maxRetries: 3 });
+  }
+
+  #output() {
+    return [...this.#listeners.keys()].map((id) => readIfThere(this.path(`output-${id}.log`))).join("");
+  }
+}

@@ -1,0 +1,112 @@
+import { execFile, spawn } from "node:child_process";
+import { once } from "node:events";
+import { createInterface } from "node:readline";
+import { REPO } from "./sandbox.ts";
+import { until } from "./wait.ts";
+
+export const CLI = `${REPO}dist/cli.js`;
+export const GRACE_MS = 800;
+export const FAST = ["--grace-period", `${GRACE_MS}ms`, "--interval", "100ms"];
+
+/** Runs a command to its end, whatever its exit status. */
+export function execute(argv, env = {}) {
+  return new Promise((resolve) => {
+    const options = { env: { PATH: process.env.PATH, ...env }, timeout: 120_000, maxBuffer: 2 ** 26 };
+    execFile(argv[0], argv.slice(1), options, (error, stdout, stderr) =>
+      resolve({ status: error ? (error.code ?? error.signal) : 0, stdout, stderr }),
+    );
+  });
+}
+
+export function cli(args, env = {}) {
+  return execute([process.execPath, CLI, ...args], env);
+}
+
+export function parseMetrics(text) {
+  return [...text.matchAll(/^(\w+)(?:\{(.*)\})? (\S+)$/gm)].map(([, name, labels = "", value]) => ({
+    name: name.replace("ansible_watchdog_", ""),
+    labels: Object.fromEntries([...labels.matchAll(/(\w+)="((?:[^"\\]|\\.)*)"/g)].map(([, key, text]) => [key, text])),
+    value: Number(value),
+  }));
+}
+
+/** The built command, running on loopback. */
+export class Watchdog {
+  records = [];
+  /** Everything that it printed, on either stream. */
+  output = "";
+  child;
+  url;
+
+  static async start(args, { command = [process.execPath, CLI], env = {} } = {}) {
+    const watchdog = new Watchdog();
+    const [program, ...before] = command;
+    const child = spawn(program, [...before, "--listen", "127.0.0.1:0", ...args], {
+      env: { PATH: process.env.PATH, ...env },
+    });
+    watchdog.child = child;
+    child.stderr.on("data", (data) => {
+      watchdog.output += data;
+    });
+    createInterface(child.stdout).on("line", (line) => {
+      watchdog.output += `${line}\n`;
+      watchdog.records.push(JSON.parse(line));
+    });
+    watchdog.url = `http://${(await watchdog.record("started")).address}`;
+    return watchdog;
+  }
+
+  events(event) {
+    return this.records.filter((record) => record.event === event);
+  }
+
+  record(event, matches = () => true) {
+    return this.until(`a ${event} record`, () => this.events(event).find(matches));
+  }
+
+  until(what, probe) {
+    const status = () => this.get("/status").catch(() => "");
+    return until(what, probe, { everyMs: 100, context: async () => `${this.output}\n${await status()}` });
+  }
+
+  async get(path) {
+    return (await fetch(this.url + path)).text();
+  }
+
+  async status() {
+    return JSON.parse(await this.get("/status"));
+  }
+
+  async series(name, labels = {}) {
+    return parseMetrics(await this.get("/metrics")).filter(
+      (series) => series.name === name && Object.entries(labels).every(([key, value]) => series.labels[key] === value),
+    );
+  }
+
+  /** The sum of the matching series; undefined if there is none. */
+  async value(name, labels = {}) {
+    const series = await this.series(name, labels);
+    return series.length > 0 ? series.reduce((sum, { value }) => sum + value, 0) : undefined;
+  }
+
+  reaches(name, labels, expected) {
+    const what = `${name}${JSON.stringify(labels)} to be ${expected}`;
+    return this.until(what, async () => (await this.value(name, labels)) === expected);
+  }
+
+  /** Waits until some module's verdict gives this reason. */
+  verdict(reason) {
+    return this.until(`the verdict ${reason}`, async () => {
+      const { runs, otherModules } = await this.status();
+      return [...runs.flatMap((run) => run.modules), ...otherModules].find((module) => reason.test(module.reason));
+    });
+  }
+
+  async stop(signal = "SIGKILL") {
+    if (this.child.exitCode === null && this.child.signalCode === null) {
+      this.child.kill(signal);
+      await once(this.child, "exit");
+    }
+    return this.child.exitCode;
+  }
+}
