@@ -1,4 +1,5 @@
 // Bundles the command into dist/cli.js, with the licences of the packages inside it.
+// That is why the libraries are devDependencies: an installed package needs none of them.
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { build } from "esbuild";
 

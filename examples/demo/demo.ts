@@ -1,0 +1,61 @@
+// Three real reconciles under ansible-runner: one hangs at exit, one is slow but healthy, one deadlocks.
+import { Sandbox } from "../../test/support/sandbox.ts";
+import { cli, Watchdog } from "../../test/support/watchdog.ts";
+
+const started = performance.now();
+const say = (topic, text) =>
+  console.log(`${((performance.now() - started) / 1000).toFixed(0).padStart(3)}s  ${topic.padEnd(8)} ${text}`);
+const indent = (text) => console.log(`\n${text.trimEnd().replace(/^(?=.)/gm, "      ")}\n`);
+const recap = (run) =>
+  run
+    .output()
+    .match(/ok=\d+\s+changed=\d+.*?failed=\d+/)[0]
+    .replace(/\s+/g, " ");
+
+const box = new Sandbox();
+const settings = ["--root-pid", String(box.operator.pid), "--stall-after", "8s,AWXBackup=2h"];
+const watchdog = await Watchdog.start([...settings, "--grace-period", "3s", "--interval", "250ms"]);
+const cleanUp = () => Promise.all([watchdog.stop(), box.close()]);
+process.once("SIGINT", () => cleanUp().then(() => process.exit(130)));
+
+try {
+  say("start", "The watchdog runs with a grace period of 3s, and sees only this demo's processes.");
+
+  const resource = (kind, name) => ({ resource: `awx.ansible.com/v1beta1/${kind}/prod/${name}` });
+  const hanging = box.scenario("hang_del", { name: "Apply the deployment" });
+  const slow = box.scenario("work_pool", { name: "Dump the database", environment: { TMPDIR: box.mkdir("backup") } });
+  const [hung, healthy] = await Promise.all([
+    box.reconcile(hanging.tasks, resource("AWX", "demo")),
+    box.reconcile(slow.tasks, resource("AWXBackup", "nightly")),
+    box.reconcile([{ name: "Look up the admin password", deadlock: {} }], resource("AWXRestore", "rollback")),
+  ]);
+
+  say("hang", `AWX prod/demo: module pid ${await hanging.pid()} prints its result, then deadlocks in __del__.`);
+  const hang = await watchdog.record("hang");
+  say(
+    "proof",
+    `Its payload directory is ${hang.payloadDirectory}, it sleeps in ${hang.wchan} (${hang.phase}), idle for ${hang.idleSeconds.toFixed(1)}s.`,
+  );
+  const { outcome } = await watchdog.record("hang_outcome");
+  say("kill", `Pid ${hang.pid} in task "${hang.task?.name}": ${outcome}, and confirmed gone.`);
+  await hung.succeeds();
+  say("success", `The playbook went on with the module's own result: ${recap(hung)}`);
+
+  const stall = await watchdog.record("stall", (record) => record.reason === "worker_lock");
+  say(
+    "stall",
+    `${stall.resource.kind} prod/${stall.resource.name} is stuck, and not safe to end. \`ansible-watchdog ps\`:`,
+  );
+  indent((await cli(["ps", ...settings])).stdout);
+
+  process.kill(await slow.pid(), "SIGUSR1");
+  await healthy.succeeds();
+  say("spared", `AWXBackup prod/nightly also sat on a futex, mid-work, and was left alone: ${recap(healthy)}`);
+
+  await watchdog.reaches("reconciles_total", { outcome: "successful" }, 2);
+  say("metrics", "From /metrics:");
+  const shown = /^ansible_watchdog_(hangs_total|kills_total|reconcile_stalled|reconciles_total).* [1-9]\d*$/gm;
+  indent((await watchdog.get("/metrics")).match(shown).join("\n"));
+} finally {
+  await cleanUp();
+}
