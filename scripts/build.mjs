@@ -3,6 +3,27 @@
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { build } from "esbuild";
 
+/** Parts of fastify for schemas and for fake requests. No route has a schema, and V8 keeps all source in memory. */
+const UNUSED = /^(@fastify\/(ajv|fast-json-stringify)-compiler|light-my-request)$/;
+/** Built-ins that the libraries load for features we do not use. Each costs memory, so they load on first use. */
+const LAZY = /^(node:)?(https|http2|crypto|v8)$/;
+
+const slim = {
+  name: "slim",
+  setup(bundler) {
+    bundler.onResolve({ filter: UNUSED }, ({ path }) => ({ path, namespace: "unused" }));
+    bundler.onLoad({ filter: /./, namespace: "unused" }, ({ path }) => ({
+      contents: `throw new Error("${path} is left out of the bundle")`,
+    }));
+    bundler.onResolve({ filter: LAZY }, ({ path, namespace }) =>
+      namespace === "lazy" ? { path, external: true } : { path, namespace: "lazy" },
+    );
+    bundler.onLoad({ filter: /./, namespace: "lazy" }, ({ path }) => ({
+      contents: `module.exports = new Proxy({}, { get: (_, name) => require("${path}")[name] })`,
+    }));
+  },
+};
+
 const { metafile } = await build({
   entryPoints: ["src/cli.ts"],
   outfile: "dist/cli.js",
@@ -15,6 +36,7 @@ const { metafile } = await build({
   minifySyntax: true,
   legalComments: "none",
   metafile: true,
+  plugins: [slim],
   // The CommonJS packages in the bundle need require() for Node's own modules.
   banner: {
     js: 'import{createRequire as __require_from}from"node:module";const require=__require_from(import.meta.url);',

@@ -27,6 +27,10 @@ export class Aborter {
     private readonly reporter: AbortReporter,
   ) {}
 
+  get idle(): boolean {
+    return this.dying.size === 0;
+  }
+
   /** Call after every scan: it ends what was forked while the run was being ended. */
   observe(): void {
     for (const [run, signalledAt] of this.dying) {

@@ -37,6 +37,10 @@ export class Curer {
     private readonly reporter: CureReporter,
   ) {}
 
+  get idle(): boolean {
+    return this.hangs.size === 0;
+  }
+
   /** A module that was signalled stays hung until it is gone, whatever it looks like while it dies. */
   stateOf(module: Module): Module["verdict"]["state"] {
     return this.hangs.get(module)?.signalledAt === undefined ? module.verdict.state : "hung";

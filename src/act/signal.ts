@@ -16,9 +16,9 @@ export interface Target {
  * Not SIGTERM: Python cleans nothing up on it, and a module's handler could turn a good result into a failure.
  */
 export function kill({ pid, stat }: Target): Sent {
-  // 0 and negative pids mean groups.
-  if (!(pid > 1) || pid === process.pid || !procIsOurs()) return { result: "failed", error: "EINVAL" };
   try {
+    // 0 and negative pids mean groups.
+    if (!(pid > 1) || pid === process.pid || !procIsOurs()) return { result: "failed", error: "EINVAL" };
     const now = readStat(pid);
     if (now.startMs !== stat.startMs || now.isThread || isZombie(now)) return { result: "gone" };
     process.kill(pid, "SIGKILL");

@@ -15,9 +15,13 @@ export class DryRunSwitch {
     this.on = settings.dryRun;
   }
 
-  refresh(): void {
-    const { dryRun, dryRunFile: file } = this.settings;
-    if (dryRun || file === undefined) return;
+  refresh(): boolean {
+    const { dryRun, dryRunFile } = this.settings;
+    if (!dryRun && dryRunFile !== undefined) this.follow(dryRunFile);
+    return this.on;
+  }
+
+  private follow(file: string): void {
     const value = readSwitch(file);
     const wasOn = this.on;
     // Someone wrote something there, and may have meant "stop". Unknown means no kill.

@@ -26,7 +26,7 @@ export async function run(settings: Settings): Promise<number> {
 
   let address: string;
   try {
-    address = await listen(createServer(createRoutes(watchdog, registry)), settings.listen);
+    address = await listen(createServer(createRoutes(watchdog, registry, counters)), settings.listen);
   } catch (error) {
     const { host = "", port } = settings.listen;
     const cause = errorCode(error) === "EADDRINUSE" ? "the address is in use (EADDRINUSE)" : errorCode(error);
@@ -52,7 +52,7 @@ export async function run(settings: Settings): Promise<number> {
   return 0;
 }
 
-function createRoutes(watchdog: Watchdog, registry: MetricRegistry): Routes {
+function createRoutes(watchdog: Watchdog, registry: MetricRegistry, counters: Counters): Routes {
   const { scanner } = watchdog;
   const setGauges = createGauges(registry, VERSION);
   return {
@@ -63,21 +63,22 @@ function createRoutes(watchdog: Watchdog, registry: MetricRegistry): Routes {
       setGauges({
         moduleStates: scanner.modules.watched.map((module) => watchdog.curer.stateOf(module)),
         canInspect: watchdog.blindness === undefined,
-        dryRun: watchdog.dryRun.on,
+        dryRun: watchdog.dryRun.refresh(),
         lastScanWallMs: watchdog.lastScanWallMs,
         census: scanner.census(),
         runs: scanner.runs.all(),
         usageOf: (runs) => scanner.usage.total(runs.flatMap((run) => run.members)),
-        streaks: watchdog.runs.streaks.all(),
+        streaks: watchdog.runs.failing(),
       });
+      counters.flush();
       return registry.render();
     },
     async status() {
       await gatherAllDetails(scanner, ANSWER_WITHIN_MS);
       return {
         ...viewOverview(scanner, watchdog.blindness),
-        dryRun: watchdog.dryRun.on,
-        failing: watchdog.runs.streaks.all().map(({ resource, failures, lastFailure }) => ({
+        dryRun: watchdog.dryRun.refresh(),
+        failing: watchdog.runs.failing().map(({ resource, failures, lastFailure }) => ({
           resource,
           consecutiveFailures: failures,
           ...lastFailure,

@@ -25,11 +25,12 @@ export class Watchdog {
   readonly runs: RunReporter;
   readonly health: HealthReporter;
   blindness: Blindness | undefined;
-  lastScanWallMs = 0;
   private readonly aborter: Aborter;
   private readonly sight: SightCheck;
   private lastScanAt = performance.now();
   private stopped = false;
+  private timer: NodeJS.Timeout | undefined;
+  private delayMs = 0;
 
   constructor(
     private readonly settings: Settings,
@@ -49,20 +50,35 @@ export class Watchdog {
     this.sight = new SightCheck(this.scanner.inventory);
   }
 
+  get lastScanWallMs(): number {
+    return Math.round(Date.now() - (performance.now() - this.lastScanAt));
+  }
+
   get healthy(): boolean {
     return performance.now() - this.lastScanAt < Math.max(MIN_UNHEALTHY_AFTER_MS, 3 * this.settings.intervalMs);
   }
 
   start(): void {
-    void this.tick(0);
+    void this.work(0);
   }
 
   stop(): void {
     this.stopped = true;
   }
 
-  private async tick(plannedMs: number): Promise<void> {
+  /** An idle operator's whole cost is this path, and after a sleep all code is cold: it touches as little as it can. */
+  private readonly tick = (): void => {
     if (this.stopped) return;
+    const startedAt = performance.now();
+    if (this.curer.idle && this.aborter.idle && !this.scanner.needsScan()) {
+      this.completed(startedAt);
+      this.sleep(this.settings.intervalMs);
+    } else {
+      void this.work(this.delayMs);
+    }
+  };
+
+  private async work(plannedMs: number): Promise<void> {
     const startedAt = performance.now();
     try {
       this.scan(plannedMs);
@@ -73,8 +89,12 @@ export class Watchdog {
     const wantedMs = Math.min(this.settings.intervalMs, this.curer.nextScanInMs(), this.aborter.nextScanInMs());
     const spentMs = performance.now() - startedAt;
     // A slow scan still leaves the CPU alone for as long again.
-    const delayMs = Math.ceil(Math.max(wantedMs - spentMs, Math.min(spentMs, wantedMs), MIN_DELAY_MS));
-    setTimeout(() => void this.tick(delayMs), delayMs);
+    this.sleep(Math.ceil(Math.max(wantedMs - spentMs, Math.min(spentMs, wantedMs), MIN_DELAY_MS)));
+  }
+
+  private sleep(delayMs: number): void {
+    this.timer = this.timer && delayMs === this.delayMs ? this.timer.refresh() : setTimeout(this.tick, delayMs);
+    this.delayMs = delayMs;
   }
 
   private scan(plannedMs: number): void {
@@ -86,9 +106,12 @@ export class Watchdog {
     this.curer.observe();
     this.aborter.observe();
     this.runs.observe(this.scanner.runs.all());
+    this.completed(startedAt);
+  }
+
+  private completed(startedAt: number): void {
     this.lastScanAt = performance.now();
-    this.lastScanWallMs = Date.now();
-    this.counters.scanDuration.observe((this.lastScanAt - startedAt) / 1000);
+    this.counters.scanned(this.lastScanAt - startedAt);
   }
 
   private async act(): Promise<void> {

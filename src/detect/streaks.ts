@@ -17,36 +17,37 @@ export class Streaks<Detail> {
   /** Least recently failed first. */
   private readonly streaks = new Map<string, Streak<Detail>>();
 
-  all(): Streak<Detail>[] {
+  /** Resources that have had no run for an hour are forgotten: they were probably deleted. */
+  all(now: number): Streak<Detail>[] {
+    for (const key of this.streaks.keys()) this.get(key, now);
     return [...this.streaks.values()];
+  }
+
+  /** Notes that the resource has a run. */
+  touch(key: string, now: number): Streak<Detail> | undefined {
+    const streak = this.get(key, now);
+    if (streak) streak.lastRunAt = now;
+    return streak;
   }
 
   /** Returns the resource's failures in a row. An unknown outcome neither adds to them nor ends them. */
   record(resource: Resource, outcome: Outcome, detail: Detail, now: number): number {
     const key = resourceKey(resource);
-    const before = this.streaks.get(key);
-    if (outcome === "unknown") {
-      if (before) before.lastRunAt = now;
-      return before?.failures ?? 0;
-    }
+    const before = this.touch(key, now)?.failures ?? 0;
+    if (outcome === "unknown") return before;
     this.streaks.delete(key);
     if (outcome === "successful") return 0;
-    if (this.streaks.size >= MAX_FAILING_RESOURCES) this.dropShortest();
-    const failures = (before?.failures ?? 0) + 1;
-    this.streaks.set(key, { resource, failures, lastRunAt: now, lastFailure: detail });
-    return failures;
-  }
-
-  /** Forgets resources that have had no run for an hour: they were probably deleted. */
-  expire(now: number, isRunning: (key: string) => boolean): void {
-    for (const [key, streak] of this.streaks) {
-      if (now - streak.lastRunAt >= FORGET_AFTER_MS && !isRunning(key)) this.streaks.delete(key);
+    const others = this.all(now);
+    if (others.length >= MAX_FAILING_RESOURCES) {
+      // A crowd of single failures must not push out a real loop.
+      this.streaks.delete(resourceKey(others.reduce((a, b) => (b.failures < a.failures ? b : a)).resource));
     }
+    this.streaks.set(key, { resource, failures: before + 1, lastRunAt: now, lastFailure: detail });
+    return before + 1;
   }
 
-  /** A crowd of single failures must not push out a real loop. */
-  private dropShortest(): void {
-    const shortest = this.all().reduce((a, b) => (b.failures < a.failures ? b : a));
-    this.streaks.delete(resourceKey(shortest.resource));
+  private get(key: string, now: number): Streak<Detail> | undefined {
+    if (now - (this.streaks.get(key)?.lastRunAt ?? now) >= FORGET_AFTER_MS) this.streaks.delete(key);
+    return this.streaks.get(key);
   }
 }

@@ -1,18 +1,29 @@
 import { readlinkSync } from "node:fs";
-import { attempt, isDenied } from "./files.ts";
+import { attempt, isDenied, isGone } from "./files.ts";
 import { listPids, readIo, readWchan } from "./process.ts";
 import { readStat } from "./stat.ts";
 
-/** Whether /proc is that of our own PID namespace. If not, its pids mean other processes to kill(2). */
-export function procIsOurs(): boolean {
-  return attempt(() => readlinkSync("/proc/self")) === String(process.pid);
+/** A fact about the system holds once it was seen. A missing file says no; a failed read says nothing, and throws. */
+function onceTrue(check: () => boolean): () => boolean {
+  let holds = false;
+  return () => {
+    try {
+      holds ||= check();
+    } catch (error) {
+      if (!isGone(error)) throw error;
+    }
+    return holds;
+  };
 }
 
+/** Whether /proc is that of our own PID namespace. If not, its pids mean other processes to kill(2). */
+export const procIsOurs: () => boolean = onceTrue(() => readlinkSync("/proc/self") === String(process.pid));
+
 /** Node's helper threads sleep nearly always, so a kernel that reports wchan reports theirs. */
-export function kernelReportsWchan(): boolean {
-  const reports = (tid: number): boolean => !["", "0"].includes(readWchan(tid));
-  return attempt(() => readIo(process.pid) && listPids("/proc/self/task").some(reports)) ?? false;
-}
+export const kernelReportsWchan: () => boolean = onceTrue(() => {
+  readIo(process.pid);
+  return listPids("/proc/self/task").some((tid) => !["", "0"].includes(readWchan(tid)));
+});
 
 /** True only for a refusal: wchan reads 0 without an error, but io does not. */
 export function readIsDenied(pid: number): boolean {

@@ -1,9 +1,9 @@
-import { existsSync } from "node:fs";
-import { attempt, readShort } from "./files.ts";
+import { existsSync, openSync } from "node:fs";
+import { readFromStart } from "./files.ts";
 import { listPids } from "./process.ts";
 
 /** A full listing backs up the allocator's cursor this often. */
-const LIST_EVERY_MS = 20_000;
+const LIST_EVERY_MS = 30_000;
 const MIN_PROBES = 64;
 
 /**
@@ -15,10 +15,16 @@ export class Discovery {
   private older: number | undefined;
   private last: number | undefined;
   private sinceListMs = 0;
+  private fd: number | undefined;
+
+  /** Whether no process has started since two scans ago. */
+  isStill(): boolean {
+    return this.last !== undefined && this.older === this.last && this.readCursor() === this.last;
+  }
 
   /** Pids that are new, that may now be another process, or that are gone. */
   next(known: ReadonlyMap<number, unknown>, elapsedMs: number): Iterable<number> {
-    const cursor = attempt(() => Number.parseInt(readShort("/proc/sys/kernel/ns_last_pid"), 10)) || undefined;
+    const cursor = this.readCursor();
     const { older, last } = this;
     this.sinceListMs += elapsedMs;
     let pids: Iterable<number>;
@@ -35,6 +41,15 @@ export class Discovery {
     this.older = last ?? cursor;
     this.last = cursor;
     return pids;
+  }
+
+  private readCursor(): number | undefined {
+    try {
+      this.fd ??= openSync("/proc/sys/kernel/ns_last_pid", "r");
+      return Number(readFromStart(this.fd)) || undefined;
+    } catch {
+      return undefined;
+    }
   }
 
   private list(known: ReadonlyMap<number, unknown>, mayBeReused: (pid: number) => boolean): number[] {

@@ -38,10 +38,15 @@ export function rawPath(path: string): string | Buffer {
 export function readShort(path: string): string {
   const fd = openSync(path, constants.O_RDONLY);
   try {
-    return scratch.toString("latin1", 0, readSync(fd, scratch, 0, scratch.length, null));
+    return readFromStart(fd);
   } finally {
     closeSync(fd);
   }
+}
+
+/** The kernel makes the content afresh for each such read. */
+export function readFromStart(fd: number): string {
+  return scratch.toString("latin1", 0, readSync(fd, scratch, 0, scratch.length, 0));
 }
 
 /** Reads a /proc file of any length, stopping once it has `maxBytes`. */

@@ -5,7 +5,9 @@ import { isZombie, parseStat, type Stat } from "./stat.ts";
 
 /** Every process is read again within this time, whatever else is known of it. */
 const SWEEP_MS = 60_000;
-const MIN_SWEPT_PER_SECOND = 4;
+/** In batches, since the first read after a sleep costs as much as ten more. */
+const SWEEP_EVERY_MS = 5000;
+const MIN_SWEPT = 20;
 const NONE: ReadonlySet<never> = new Set();
 
 /** One object per (pid, start time), so object identity is process identity. */
@@ -40,7 +42,7 @@ export class ProcessTable<Command> {
   private readonly discovery = new Discovery();
   private readonly retry = new Set<number>();
   private sweep = this.entries.keys();
-  private sweepOwed = 0;
+  private sinceSweepMs = 0;
   private round = 0;
 
   constructor(private readonly options: TableOptions<Command>) {}
@@ -75,6 +77,11 @@ export class ProcessTable<Command> {
     return [...found];
   }
 
+  /** Whether a refresh with nothing pinned would have nothing to read. It takes one system call. */
+  isCurrent(elapsedMs: number): boolean {
+    return this.sinceSweepMs + elapsedMs < SWEEP_EVERY_MS && this.retry.size === 0 && this.discovery.isStill();
+  }
+
   refresh(pinned: Iterable<Process<Command>>, elapsedMs: number): void {
     this.round++;
     const pids = [...this.retry, ...this.discovery.next(this.entries, elapsedMs)];
@@ -88,14 +95,16 @@ export class ProcessTable<Command> {
 
   /** Catches what happens without a new pid: a late exec, an exit. */
   private sweepSome(elapsedMs: number): void {
-    const perMs = Math.max(this.size / SWEEP_MS, MIN_SWEPT_PER_SECOND / 1000);
-    for (this.sweepOwed = Math.min(this.size, this.sweepOwed + perMs * elapsedMs); this.sweepOwed >= 1; ) {
+    this.sinceSweepMs += elapsedMs;
+    if (this.sinceSweepMs < SWEEP_EVERY_MS) return;
+    const share = Math.max(MIN_SWEPT, Math.ceil((this.size * this.sinceSweepMs) / SWEEP_MS));
+    this.sinceSweepMs = 0;
+    for (let left = Math.min(this.size, share); left > 0 && this.size > 0; ) {
       const next = this.sweep.next();
       if (next.done) {
         this.sweep = this.entries.keys();
-        if (this.size === 0) return;
       } else {
-        this.sweepOwed--;
+        left--;
         this.read(next.value);
       }
     }

@@ -16,12 +16,13 @@ export class Counters {
   readonly scanErrors: Counter;
   readonly droppedLines: Counter;
   readonly hangDuration: Histogram;
-  readonly scanDuration: Histogram;
+  private readonly scanDuration: Histogram;
   private readonly hangs: Counter;
   private readonly reconciles: Counter;
   private readonly reconcileDuration: Histogram;
   private readonly moduleNames = new Admission(MAX_MODULE_NAMES);
   private readonly kinds = new Admission(MAX_KINDS);
+  private readonly scansMs: number[] = [];
   private readonly zeroed = new Set<string>();
 
   constructor(registry: MetricRegistry) {
@@ -52,6 +53,16 @@ export class Counters {
     );
     this.scanErrors = registry.counter("scan_errors_total", "Reads and scans that failed.");
     this.droppedLines = registry.counter("log_lines_dropped_total", "Log lines dropped because nobody read stdout.");
+  }
+
+  /** Scans are observed in batches, as one observation costs more than an idle scan. */
+  scanned(durationMs: number): void {
+    if (this.scansMs.push(durationMs) >= 100) this.flush();
+  }
+
+  /** Call before a scrape. */
+  flush(): void {
+    for (const ms of this.scansMs.splice(0)) this.scanDuration.observe(ms / 1000);
   }
 
   addHangs(name: string, phase: string, count: 0 | 1): void {

@@ -8,6 +8,7 @@ export async function gatherDetails(
   { tasksOf = [], usageOf = [] }: { tasksOf?: readonly Run[]; usageOf?: readonly Proc[] },
   withinMs: number,
 ): Promise<void> {
+  if (tasksOf.length + usageOf.length === 0) return;
   let timer: NodeJS.Timeout | undefined;
   await Promise.race([
     Promise.all([scanner.usage.measure(usageOf), ...tasksOf.map((run) => run.findTask())]),

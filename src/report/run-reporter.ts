@@ -2,7 +2,7 @@ import type { Logger } from "pino";
 import type { AbortReporter } from "../act/abort.ts";
 import type { Task } from "../ansible/events.ts";
 import type { StallReason, Wait } from "../detect/stall.ts";
-import { type Outcome, Streaks } from "../detect/streaks.ts";
+import { type Outcome, type Streak, Streaks } from "../detect/streaks.ts";
 import type { Run } from "../track/run.ts";
 import type { Counters } from "./counters.ts";
 import { Recent } from "./recent.ts";
@@ -20,7 +20,7 @@ export interface LastRun {
 
 /** Logs and counts what happens to runs: stalls, aborts and outcomes. */
 export class RunReporter implements AbortReporter {
-  readonly streaks = new Streaks<LastRun>();
+  private readonly streaks = new Streaks<LastRun>();
   readonly recentAborts = new Recent();
   /** The reasons logged for each present stall, so that one which flips between two is not logged at each flip. */
   private readonly stalls = new WeakMap<Run, Set<StallReason>>();
@@ -39,13 +39,17 @@ export class RunReporter implements AbortReporter {
         this.counters.runStarted(run.resource);
         this.log.debug({ event: "run_started", ...identify(run), pid: run.root.pid }, "a reconcile started");
       }
+      this.streaks.touch(run.key, performance.now());
       if (run.stalled && run.wait) {
         this.stall(run, run.wait);
       } else if (this.stalls.delete(run)) {
         this.log.info({ event: "stall_over", ...identify(run) }, "the stalled reconcile makes progress again");
       }
     }
-    this.streaks.expire(performance.now(), (key) => runs.some((run) => run.key === key));
+  }
+
+  failing(): Streak<LastRun>[] {
+    return this.streaks.all(performance.now());
   }
 
   async ended(run: Run): Promise<void> {

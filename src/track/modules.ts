@@ -17,6 +17,10 @@ export class ModuleTracker {
     private readonly onError: (error: unknown) => void,
   ) {}
 
+  get size(): number {
+    return this.modules.size;
+  }
+
   get(process: Proc): Module | undefined {
     return this.modules.get(process);
   }

@@ -20,6 +20,10 @@ export class RunTracker {
     private readonly onEnd: (run: Run) => void,
   ) {}
 
+  get size(): number {
+    return this.runs.size;
+  }
+
   all(): Run[] {
     return [...this.runs.values()];
   }

@@ -1,3 +1,4 @@
+import type { Proc } from "../ansible/command.ts";
 import { observedMs } from "../detect/observed-time.ts";
 import { type PerKind, thresholdMs, type Wait } from "../detect/stall.ts";
 import { isDenied, isGone } from "../proc/files.ts";
@@ -53,6 +54,16 @@ export class Scanner {
     return this.moment.now;
   }
 
+  /** Nothing of Ansible's runs, which is how an operator spends most of its life. */
+  private get idle(): boolean {
+    return this.inventory.ansible.size + this.runs.size + this.modules.size === 0;
+  }
+
+  /** False when a scan is sure to find nothing. */
+  needsScan(): boolean {
+    return !this.idle || !this.inventory.table.isCurrent(performance.now() - this.moment.startedAt);
+  }
+
   /** `plannedMs` is how long the caller meant to wait since the last scan. */
   scan(plannedMs: number): void {
     const last = this.moment;
@@ -61,14 +72,8 @@ export class Scanner {
     const moment = new Moment(last.scan + 1, last.now + sinceLastMs, sinceLastMs);
     this.moment = moment;
     try {
-      const { table } = this.inventory;
-      const members = this.runs.all().flatMap((run) => run.members);
-      const loose = this.modules.watched.filter(({ process }) => !this.runs.runOf(process)?.members.includes(process));
-      const families = loose.flatMap(({ process }) => [
-        ...this.inventory.ancestors(process),
-        ...table.subtree(process),
-      ]);
-      this.inventory.refresh([...members, ...families], elapsedMs);
+      this.inventory.refresh(this.followed(), elapsedMs);
+      if (this.idle) return;
       this.runs.update(moment);
       this.modules.update(moment);
       for (const run of this.runs.all()) this.trackStall(run);
@@ -86,6 +91,17 @@ export class Scanner {
 
   census(): Census {
     return takeCensus(this.inventory, this.runs);
+  }
+
+  /** The processes to read at every scan: the runs, and the families of modules outside them. */
+  private followed(): Proc[] {
+    const { inventory } = this;
+    const members = new Set(this.runs.all().flatMap((run) => run.members));
+    const loose = this.modules.watched.map(({ process }) => process).filter((process) => !members.has(process));
+    return [
+      ...members,
+      ...loose.flatMap((process) => [...inventory.ancestors(process), ...inventory.table.subtree(process)]),
+    ];
   }
 
   private trackStall(run: Run): void {

@@ -10,7 +10,7 @@ import type { Inventory } from "./inventory.ts";
 import { toProgram } from "./waits.ts";
 
 const MAX_TRIED = 50;
-const RECHECK_MS = 30_000;
+const RECHECK_MS = 60_000;
 
 export interface Refusal {
   problem: "denied";
@@ -34,18 +34,21 @@ export class SightCheck {
 
   check(): Blindness | undefined {
     const { inventory } = this;
-    const newcomers = [...inventory.ansible].filter((process) => leadsRun(process) && !this.checked.has(process));
-    for (const process of newcomers) this.checked.add(process);
-    const suspect =
-      this.blindness || inventory.table.size < MAX_TRIED
-        ? inventory.changes !== this.changes
-        : newcomers.some(({ pid }) => readIsDenied(pid) || signalIsDenied(pid));
-    if (suspect || performance.now() - this.checkedAt >= RECHECK_MS) {
+    const changed = inventory.changes !== this.changes;
+    this.changes = inventory.changes;
+    if ((changed && this.mayDiffer()) || performance.now() - this.checkedAt >= RECHECK_MS) {
       this.blindness = checkSight(inventory, true);
       this.checkedAt = performance.now();
-      this.changes = inventory.changes;
     }
     return this.blindness;
+  }
+
+  private mayDiffer(): boolean {
+    const { ansible, table } = this.inventory;
+    const newcomers = [...ansible].filter((process) => leadsRun(process) && !this.checked.has(process));
+    for (const process of newcomers) this.checked.add(process);
+    if (this.blindness || table.size < MAX_TRIED) return true;
+    return newcomers.some(({ pid }) => readIsDenied(pid) || signalIsDenied(pid));
   }
 }
 

@@ -36,7 +36,8 @@ async function startExporter(box) {
 async function measureCost(load, box) {
   await load.start(box);
   const exporter = await startExporter(box);
-  const watchdog = await startShipped();
+  // The manifests always set this.
+  const watchdog = await startShipped(["--dry-run-file", box.write("dry-run", "")]);
   const drive = async (seconds) => {
     const start = performance.now();
     for (let second = 0; second < seconds; second++) {

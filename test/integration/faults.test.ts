@@ -142,11 +142,11 @@ describe.concurrent("when reads fail", () => {
     limit(512);
     await hung.run.succeeds();
     expect(await watchdog.value("scan_errors_total")).toBeGreaterThan(0);
+    expect(watchdog.events("blind")).toEqual([]);
   });
 
   it("answers 503 while no scan completes", async ({ box, watch }) => {
-    const { watchdog, cause } = await watchWithFaults(box, watch);
-    cause({ read: { code: "EIO" } });
+    const { watchdog, cause } = await watchWithFaults(box, watch, { read: { code: "EIO" } });
     await watchdog.until("a 503", async () => (await fetch(`${watchdog.url}/healthz`)).status === 503);
     cause({});
     await watchdog.until("a 200", async () => (await watchdog.get("/healthz")) === "ok");

@@ -20,10 +20,8 @@ describe("consecutive failures", () => {
   it("are forgotten after an hour with no run", () => {
     const streaks = new Streaks();
     for (const name of ["deleted", "running"]) streaks.record(resource(name), "failed", {}, 0);
-    const left = (now) => {
-      streaks.expire(now, (key) => key.endsWith("/running"));
-      return streaks.all().map((streak) => streak.resource.name);
-    };
+    streaks.touch("g/v1/AWX/ns/running", HOUR - 1);
+    const left = (now) => streaks.all(now).map((streak) => streak.resource.name);
     expect([left(HOUR - 1), left(HOUR)]).toEqual([["deleted", "running"], ["running"]]);
   });
 });
@@ -62,7 +60,7 @@ it("stays under the documented cap with 10,000 resources, Kinds and module names
     census: { visible: 0, zombies: 0, orphans: 0 },
     runs,
     usageOf: () => ({ cpuCores: 0, memoryBytes: 0 }),
-    streaks: streaks.all(),
+    streaks: streaks.all(10_000),
   });
   const series = parseMetrics(await registry.render());
   const named = (wanted) => series.filter(({ name }) => name === wanted);
