@@ -10,6 +10,8 @@ import { listZip } from "./zip.ts";
 // code has ended. Everything here throws rather than let a directory that it could not see pass for absent.
 
 const PAYLOAD = /^(ansible_.*_payload)_[^/]+$/s;
+/** async_wrapper.py is packed like a module. Its directory is no module's, and a passing fork removes it. */
+const ASYNC_WRAPPER_PAYLOAD = /^ansible_(ansible\.(legacy|builtin)\.)?async_wrapper_payload_/;
 /** File systems that stamp files with this machine's clock: ext, xfs, btrfs, tmpfs, overlay, zfs, f2fs. */
 const LOCAL_FILE_SYSTEMS = new Set([0xef53, 0x58465342, 0x9123683e, 0x01021994, 0x794c7630, 0x2fc12fc1, 0xf2f52010]);
 
@@ -52,7 +54,7 @@ export function listPayloads(dir: TempDir, notBeforeMs: number): PayloadEntry[] 
   const found: PayloadEntry[] = [];
   let local: boolean | undefined;
   for (const name of entries(dir.path)) {
-    if (!name.startsWith("ansible_") || !PAYLOAD.test(name)) continue;
+    if (!name.startsWith("ansible_") || !PAYLOAD.test(name) || ASYNC_WRAPPER_PAYLOAD.test(name)) continue;
     const stats = lstatSync(rawPath(`${dir.path}/${name}`), { throwIfNoEntry: false });
     if (!stats?.isDirectory()) continue;
     local ??= LOCAL_FILE_SYSTEMS.has(statfsSync(rawPath(dir.path)).type >>> 0);

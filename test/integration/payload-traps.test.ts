@@ -180,6 +180,14 @@ describe.concurrent("beside a hung module", () => {
     await hung.run.succeeds();
   });
 
+  it("the directory of an async wrapper does not hold up a pipelined one", async ({ box, watch }) => {
+    const hung = await startWorking(box, "hang_del", { vars: { ansible_pipelining: true } });
+    box.mkdir("tmp/ansible_ansible.legacy.async_wrapper_payload_x1");
+    const watchdog = await watch();
+    await hung.run.succeeds();
+    await watchdog.reaches("kills_total", {}, 1);
+  });
+
   it("a working module of another name does not delay the cure", async ({ box, watch }) => {
     const hung = await startWorking(box, "hang_del");
     const other = await box.playbook([{ command: "sleep 3600" }]);
