@@ -1,9 +1,9 @@
+import { closeSync, readdirSync, readlinkSync } from "node:fs";
 import pidusage from "pidusage";
+import { attempt } from "./files.ts";
 import { isAlive, type Process } from "./table.ts";
 
-/** pidusage holds a descriptor per pid for this long, and fails on a pid that was reused meanwhile. */
-const MAX_AGE_MS = 5000;
-const BATCH = 32;
+const BATCH = 128;
 const MIN_SPAN_MS = 200;
 
 export interface Usage {
@@ -19,7 +19,7 @@ interface Reading extends Usage {
 /** CPU and memory figures for people. The kill rule never depends on them. */
 export class UsageMeter {
   private readonly readings = new WeakMap<Process<unknown>, Reading>();
-  /** Overlapping calls to pidusage leak descriptors. */
+  /** One call at a time, since each ends by closing all that pidusage has open. */
   private queue: Promise<void> = Promise.resolve();
 
   constructor() {
@@ -49,7 +49,8 @@ export class UsageMeter {
   private async measureBatch(processes: Process<unknown>[]): Promise<void> {
     if (processes.length === 0) return;
     const pids = processes.map((process) => process.pid);
-    const results = await pidusage(pids, { maxage: MAX_AGE_MS }).catch(() => undefined);
+    const results = await pidusage(pids, { maxage: 60_000 }).catch(() => undefined);
+    releasePidusage();
     for (const process of processes) {
       const result = results?.[process.pid];
       if (!result || !Number.isFinite(result.ctime + result.memory)) continue;
@@ -64,5 +65,17 @@ export class UsageMeter {
         memoryBytes: result.memory,
       });
     }
+  }
+}
+
+/**
+ * pidusage keeps /proc/PID/stat open for a minute, fails on a pid that is reused meanwhile, and leaks the descriptor
+ * when a process dies between open and read. So we make it forget them, and close them ourselves.
+ * Our own reads of such files are synchronous, so none of them is open now.
+ */
+function releasePidusage(): void {
+  pidusage.clear();
+  for (const fd of attempt(() => readdirSync("/proc/self/fd")) ?? []) {
+    attempt(() => /^\/proc\/\d+\/stat\b/.test(readlinkSync(`/proc/self/fd/${fd}`)) && closeSync(Number(fd)));
   }
 }

@@ -152,10 +152,16 @@ describe.concurrent("when reads fail", () => {
     await watchdog.until("a 200", async () => (await watchdog.get("/healthz")) === "ok");
   });
 
-  it("counts no error for processes that come and go", async ({ box, watch }) => {
+  it("counts no error and leaks no descriptor for processes that come and go", async ({ box, watch }) => {
     const watchdog = await watch(["--interval", "50ms"]);
-    const churn = { shell: "for i in $(seq 2000); do sleep 0.01 & (true); done; wait" };
-    await (await box.reconcile([churn, ...box.scenario("hang_del").tasks])).succeeds();
+    const churn = { shell: "for i in $(seq 2000); do sleep 0.05 & (true); done; wait" };
+    const run = await box.reconcile([churn, ...box.scenario("hang_del").tasks]);
+    await watchdog.until("the run to end", async () => (await watchdog.get("/metrics")) && run.exit !== undefined);
+    await run.succeeds();
+    await watchdog.reaches("reconciles_total", {}, 1);
+    const open = execFileSync("find", [`/proc/${watchdog.child.pid}/fd`, "-printf", "%l\n"], { encoding: "utf8" });
+    expect(open).toContain("socket:");
+    expect(open).not.toMatch(/\/stat|ansible-operator/);
     expect(await watchdog.value("scan_errors_total")).toBe(0);
   });
 });

@@ -84,8 +84,7 @@ async function during(work, step) {
 }
 
 async function atRest() {
-  // Until pidusage has let go of its descriptors.
-  await sleep(12_000);
+  await sleep(2000);
   const series = parseMetrics(await watchdog.get("/metrics"));
   const fds = series.find(({ name }) => name === "process_open_fds").value;
   // Which modules and phases have hung so far is chance, and capped.
