@@ -7,7 +7,7 @@ import type { Settings } from "./settings.ts";
 /** In order: a check means nothing once an earlier one has failed, but for the last two. */
 const CHECKS: [name: string, fails: (blindness: Blindness) => boolean][] = [
   ["the kernel shows what processes wait for", ({ problem }) => problem === "foreign_proc" || problem === "no_wchan"],
-  ["other containers are visible", ({ problem }) => problem === "alone" || problem === "root_gone"],
+  ["other containers are visible", ({ problem }) => problem === "alone"],
   ["their processes can be read", (blindness) => blindness.problem === "denied" && !blindness.canRead],
   ["their processes can be signalled", (blindness) => blindness.problem === "denied" && !blindness.canSignal],
 ];

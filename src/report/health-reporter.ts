@@ -10,7 +10,7 @@ const ERROR_QUIET_MS = 600_000;
 /** Says what is wrong with the watchdog itself, once and not at every scan. */
 export class HealthReporter {
   private readonly lastErrorAt = new Map<string, number>();
-  private problem: string | undefined;
+  private announcedBlind = false;
   private readonly explained = new Set<string>();
 
   constructor(
@@ -34,15 +34,15 @@ export class HealthReporter {
 
   sight(blindness: Blindness | undefined): void {
     if (!blindness) {
-      if (this.problem) this.log.info({ event: "sighted" }, "can inspect processes now");
-      this.problem = undefined;
+      if (this.announcedBlind) this.log.info({ event: "sighted" }, "can inspect processes now");
+      this.announcedBlind = false;
       return;
     }
-    // Without the pid, so that each new run of an unreadable operator does not say it again.
     const { summary, nextStep } = describeBlindness(blindness);
+    // Once per fix, and not for each new run of an operator that we cannot read.
     if (this.explained.has(nextStep)) return;
     this.explained.add(nextStep);
-    this.problem = blindness.problem;
+    this.announcedBlind = true;
     this.log.warn({ event: "blind", problem: blindness.problem, fix: nextStep }, `${summary}. ${nextStep}`);
   }
 }

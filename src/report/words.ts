@@ -92,8 +92,6 @@ export function describeBlindness(blindness: Blindness): Advice {
         summary: "no process of another container is visible",
         nextStep: "Set shareProcessNamespace: true in the pod's spec, and check that the operator's container runs.",
       };
-    case "root_gone":
-      return { summary: "the process named by --root-pid has exited", nextStep: "Start again with a live --root-pid." };
     case "denied":
       return describeRefusal(blindness);
   }

@@ -21,7 +21,7 @@ export interface Refusal {
 }
 
 /** Why the watchdog cannot do its job. */
-export type Blindness = { problem: "foreign_proc" | "no_wchan" | "alone" | "root_gone" } | Refusal;
+export type Blindness = { problem: "foreign_proc" | "no_wchan" | "alone" } | Refusal;
 
 /** `checkSight` for every scan. It goes through the whole table, so it is repeated only when the answer may differ. */
 export class SightCheck {
@@ -64,7 +64,7 @@ export function checkSight(inventory: Inventory, trySignal: boolean): Blindness 
     return { problem: "denied", subject: toProgram(subject), owner, canRead, canSignal };
   };
   const subjects = findSubjects(inventory);
-  if (subjects.length === 0) return { problem: inventory.rootPid === undefined ? "alone" : "root_gone" };
+  if (subjects.length === 0) return inventory.rootPid === undefined ? { problem: "alone" } : undefined;
   // Ansible and the operator must all be within reach. Until they show, any other container will do:
   // a pod may also have a proxy that runs as another user.
   const needed = subjects.filter((subject) => leadsRun(subject) || hasKind(subject, "operator"));
@@ -80,12 +80,13 @@ function findSubjects(inventory: Inventory): Proc[] {
     const candidates = [...(root ? table.subtree(root) : []), ...inventory.ansible];
     return candidates.filter((other) => other.pid !== process.pid && isAlive(other) && inventory.inScope(other));
   }
-  const self = table.get(process.pid);
-  const family = new Set(self ? [...inventory.ancestors(self), ...table.subtree(self)] : []);
-  const ownContainer = isPause(table.get(1)) ? mountNamespace(process.pid) : undefined;
+  const [self, init] = [table.get(process.pid), table.get(1)];
+  const ours = new Set(self && [...table.subtree(self), ...inventory.ancestors(self).filter(({ pid }) => pid === 1)]);
+  // In a container, whatever shares our mounts is a shell or a probe of our own.
+  const ownContainer = isPause(init) || hasKind(init, "watchdog") ? mountNamespace(process.pid) : undefined;
   return [...table.all()].filter((other) => {
     if (inventory.ansible.has(other)) return true;
-    if (family.has(other) || !isAlive(other) || isPause(other) || hasKind(other, "watchdog")) return false;
+    if (ours.has(other) || !isAlive(other) || isPause(other) || hasKind(other, "watchdog")) return false;
     return ownContainer === undefined || mountNamespace(other.pid) !== ownContainer;
   });
 }
