@@ -1,4 +1,5 @@
 // What the shipped command costs beside process-exporter, and how promptly it cures. Exits 1 if a target is missed.
+import { deepEqual } from "node:assert/strict";
 import { statSync } from "node:fs";
 import { parseArgs } from "node:util";
 import { freePort } from "../support/ports.ts";
@@ -37,7 +38,7 @@ async function measureCost(load, box) {
   await load.start(box);
   const exporter = await startExporter(box);
   // The manifests always set this.
-  const watchdog = await startShipped(["--dry-run-file", box.write("dry-run", "")]);
+  const watchdog = await startShipped(["--dry-run-file", box.write("dry-run", ""), ...(load.args ?? [])]);
   const drive = async (seconds) => {
     const start = performance.now();
     for (let second = 0; second < seconds; second++) {
@@ -53,10 +54,15 @@ async function measureCost(load, box) {
   const [ours, theirs] = pids.map((pid, index) => (cpuMs(pid) - before[index]) / seconds);
   const [ourPeak, theirPeak] = pids.map((pid) => memoryMiB(pid, "VmHWM"));
   // A watchdog that saw nothing would be cheap too.
-  const seen = [(await watchdog.series("reconcile_memory_bytes")).length, await watchdog.value("can_inspect")];
-  if (String(seen) !== String([load.runs ?? 0, 1])) throw new Error(`${load.name}: saw [runs, can_inspect] = ${seen}`);
+  const runs = (await watchdog.series("reconcile_memory_bytes")).length;
+  deepEqual(
+    [await watchdog.value("can_inspect"), runs, watchdog.events("stall")[0]?.task?.name],
+    [1, load.runs ?? 0, load.stalledTask],
+  );
+  const scans = await watchdog.series("scan_duration_seconds_bucket");
+  const slowScans = scans.at(-1).value - scans.find(({ labels }) => labels.le === "0.1").value;
   await watchdog.stop();
-  const met = load.meets(ours, theirs) && (load.anyMemory || ourPeak <= MAX_RSS_MIB);
+  const met = load.meets(ours, theirs, slowScans) && (load.anyMemory || ourPeak <= MAX_RSS_MIB);
   const cpu = [`${ours.toFixed(2)} m`, `${theirs.toFixed(1)} m`, `1/${(theirs / ours).toFixed(1)}`, load.target];
   return [load.name, ...cpu, `${ourPeak.toFixed(1)} MiB`, `${theirPeak.toFixed(1)} MiB`, met ? "yes" : "NO"];
 }

@@ -1,4 +1,5 @@
-import { readdirSync } from "node:fs";
+import { randomUUID } from "node:crypto";
+import { readdirSync, writeFileSync } from "node:fs";
 import { until } from "../support/wait.ts";
 
 const processCount = () => readdirSync("/proc").filter((name) => /^\d/.test(name)).length;
@@ -28,9 +29,20 @@ async function reconciles(box) {
   for (const { pid } of first) await pid(300_000);
 }
 
+/** The task's own event lies under 50,000 others and one of 400 MB, so naming the task means going through them all. */
+async function hugeArtifacts(box) {
+  const module = box.scenario("work_lock");
+  const { artifacts } = await box.reconcile(module.tasks);
+  await module.pid();
+  for (let counter = 100; counter <= 50_100; counter++) {
+    writeFileSync(`${artifacts}/job_events/${counter}-${randomUUID()}.json`, '{"event": "verbose"}');
+  }
+  writeFileSync(`${artifacts}/job_events/60000-${randomUUID()}.json`, Buffer.alloc(400e6, "x"));
+}
+
 export const MAX_RSS_MIB = 64;
 
-/** `meets` takes the millicores of the watchdog and of process-exporter. */
+/** `meets` takes the millicores of the watchdog and of process-exporter, and how many scans took over 0.1 s. */
 export const LOADS = [
   { name: "an idle operator", start: async () => {}, target: "at most 1 m", meets: (ours) => ours <= 1 },
   { name: "300 idle processes", start: idle(300), target: "at most 1/4", meets: (ours, theirs) => ours <= theirs / 4 },
@@ -42,4 +54,13 @@ export const LOADS = [
     anyMemory: true,
   },
   { name: "30 real reconciles", start: reconciles, runs: 30, target: "less", meets: (ours, theirs) => ours < theirs },
+  {
+    name: "a stall with 50,000 events",
+    start: hugeArtifacts,
+    args: ["--stall-after", "20s"],
+    runs: 1,
+    stalledTask: "Run work_lock",
+    target: "no scan over 0.1 s",
+    meets: (_ours, _theirs, slowScans) => slowScans === 0,
+  },
 ];
