@@ -63,7 +63,7 @@ describe("the settings", () => {
     });
     const page = readFileSync(new URL("../../docs/settings.md", import.meta.url), "utf8");
     for (const { flag, default: value } of Object.values(SETTINGS)) {
-      expect(page).toContain(`| \`--${flag}\` | ${value ? `\`${value}\`` : ""}`);
+      expect(page.replace(/ +/g, " ")).toContain(`| \`--${flag}\` | ${value ? `\`${value}\`` : ""}`);
     }
   });
 
