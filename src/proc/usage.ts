@@ -19,6 +19,7 @@ interface Reading extends Usage {
 /** CPU and memory figures for people. The kill rule never depends on them. */
 export class UsageMeter {
   private readonly readings = new WeakMap<Process<unknown>, Reading>();
+  private readonly wanted = new Set<Process<unknown>>();
   /** One call at a time, since each ends by closing all that pidusage has open. */
   private queue: Promise<void> = Promise.resolve();
 
@@ -28,9 +29,13 @@ export class UsageMeter {
   }
 
   measure(processes: readonly Process<unknown>[]): Promise<void> {
+    for (const process of processes) this.wanted.add(process);
     this.queue = this.queue.then(async () => {
-      for (let from = 0; from < processes.length; from += BATCH) {
-        await this.measureBatch(processes.slice(from, from + BATCH).filter(isAlive));
+      // All that was asked for meanwhile goes into one pass, so that a backlog cannot build up.
+      const all = [...this.wanted];
+      this.wanted.clear();
+      for (let from = 0; from < all.length; from += BATCH) {
+        await this.measureBatch(all.slice(from, from + BATCH).filter(isAlive));
       }
     });
     return this.queue;
