@@ -63,7 +63,12 @@ async function measureCost(load, box) {
   const slowScans = scans.at(-1).value - scans.find(({ labels }) => labels.le === "0.1").value;
   await watchdog.stop();
   const met = load.meets(ours, theirs, slowScans) && (load.anyMemory || ourPeak <= MAX_RSS_MIB);
-  const cpu = [`${ours.toFixed(2)} m`, `${theirs.toFixed(1)} m`, `1/${(theirs / ours).toFixed(1)}`, load.target];
+  const cpu = [
+    `${ours.toFixed(2)} m`,
+    `${theirs.toFixed(1)} m`,
+    ours < theirs ? `1/${(theirs / ours).toFixed(1)}` : "",
+    load.target,
+  ];
   return [load.name, ...cpu, `${ourPeak.toFixed(1)} MiB`, `${theirPeak.toFixed(1)} MiB`, met ? "yes" : "NO"];
 }
 
