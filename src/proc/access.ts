@@ -25,25 +25,24 @@ export const kernelReportsWchan: () => boolean = onceTrue(() => {
   return listPids("/proc/self/task").some((tid) => !["", "0"].includes(readWchan(tid)));
 });
 
-/** True only for a refusal: wchan reads 0 without an error, but io does not. */
-export function readIsDenied(pid: number): boolean {
+/** Without access wchan reads 0 with no error, so we ask for io. Undefined if the answer says nothing of our access. */
+export function canRead(pid: number): boolean | undefined {
   try {
     readIo(pid);
     readlinkSync(`/proc/${pid}/root`);
-    return false;
+    return true;
   } catch (error) {
     // The files of an exiting process pass to root.
-    return isDenied(error) && attempt(() => readStat(pid).exiting) === false;
+    return isDenied(error) && attempt(() => readStat(pid).exiting) === false ? false : undefined;
   }
 }
 
 /** Signal 0 asks for permission and sends nothing. */
-export function signalIsDenied(pid: number): boolean {
+export function canSignal(pid: number): boolean {
   try {
-    process.kill(pid, 0);
-    return false;
+    return process.kill(pid, 0);
   } catch (error) {
-    return isDenied(error);
+    return !isDenied(error);
   }
 }
 

@@ -35,7 +35,10 @@ export class RunTracker {
 
   update(moment: Moment): void {
     const roots = new Set(this.inventory.runRoots());
-    for (const root of roots) if (!this.runs.has(root)) this.runs.set(root, new Run(root, moment));
+    for (const root of roots) {
+      // An aborted run's playbook can outlive its runner for a moment, and is no new run.
+      if (!this.runs.has(root) && !this.membership.get(root)?.aborted) this.runs.set(root, new Run(root, moment));
+    }
     for (const run of this.runs.values()) this.gather(run, [run.root, ...run.members], moment);
     this.attachAsyncJobs(moment);
     for (const [root, run] of this.runs) {

@@ -1,7 +1,7 @@
 import type { Proc } from "../ansible/command.ts";
 import { hasKind, leadsRun } from "../ansible/roles.ts";
 import type { Program } from "../detect/stall.ts";
-import { kernelReportsWchan, mountNamespace, procIsOurs, readIsDenied, signalIsDenied } from "../proc/access.ts";
+import { canRead, canSignal, kernelReportsWchan, mountNamespace, procIsOurs } from "../proc/access.ts";
 import { attempt } from "../proc/files.ts";
 import { readOwner } from "../proc/process.ts";
 import { isAlive } from "../proc/table.ts";
@@ -48,7 +48,7 @@ export class SightCheck {
     const newcomers = [...ansible].filter((process) => leadsRun(process) && !this.checked.has(process));
     for (const process of newcomers) this.checked.add(process);
     if (this.blindness || table.size < MAX_TRIED) return true;
-    return newcomers.some(({ pid }) => readIsDenied(pid) || signalIsDenied(pid));
+    return newcomers.some(({ pid }) => canRead(pid) === false || !canSignal(pid));
   }
 }
 
@@ -56,21 +56,25 @@ export class SightCheck {
 export function checkSight(inventory: Inventory, trySignal: boolean): Blindness | undefined {
   if (!procIsOurs()) return { problem: "foreign_proc" };
   if (!kernelReportsWchan()) return { problem: "no_wchan" };
-  const refusal = (subject: Proc): Refusal | undefined => {
-    const canRead = !readIsDenied(subject.pid);
-    const canSignal = !trySignal || !signalIsDenied(subject.pid);
-    if (canRead && canSignal) return undefined;
-    const owner = attempt(() => readOwner(subject.pid));
-    return { problem: "denied", subject: toProgram(subject), owner, canRead, canSignal };
-  };
+  const tryEach = (subjects: Proc[]): (Refusal | undefined)[] =>
+    subjects.flatMap((subject) => {
+      const readable = canRead(subject.pid);
+      // One that has just gone shows neither access nor the lack of it.
+      if (readable === undefined) return [];
+      const access = { canRead: readable, canSignal: !trySignal || canSignal(subject.pid) };
+      if (access.canRead && access.canSignal) return [undefined];
+      const owner = attempt(() => readOwner(subject.pid));
+      return [{ problem: "denied", subject: toProgram(subject), owner, ...access }];
+    });
   const subjects = findSubjects(inventory);
   if (subjects.length === 0) return inventory.rootPid === undefined ? { problem: "alone" } : undefined;
   // Ansible and the operator must all be within reach. Until they show, any other container will do:
   // a pod may also have a proxy that runs as another user.
-  const needed = subjects.filter((subject) => leadsRun(subject) || hasKind(subject, "operator"));
-  if (needed.length > 0) return needed.map(refusal).find(Boolean);
-  const tried = subjects.slice(0, MAX_TRIED).concat(subjects.slice(MAX_TRIED).slice(-MAX_TRIED));
-  return tried.every(refusal) && tried[0] ? refusal(tried[0]) : undefined;
+  const needed = tryEach(subjects.filter((subject) => leadsRun(subject) || hasKind(subject, "operator")));
+  if (needed.length > 0) return needed.find(Boolean);
+  // The newest: on a host, the oldest are the kernel's.
+  const others = tryEach(subjects.slice(-MAX_TRIED));
+  return others.every(Boolean) ? others[0] : undefined;
 }
 
 /** The processes that could be, or start, Ansible: not we, our own container or the pod's PID 1. */
@@ -87,6 +91,8 @@ function findSubjects(inventory: Inventory): Proc[] {
   return [...table.all()].filter((other) => {
     if (inventory.ansible.has(other)) return true;
     if (ours.has(other) || !isAlive(other) || isPause(other) || hasKind(other, "watchdog")) return false;
+    // runc, still as root, on its way to a probe or a kubectl exec.
+    if (other.stat.comm.startsWith("runc:[")) return false;
     return ownContainer === undefined || mountNamespace(other.pid) !== ownContainer;
   });
 }

@@ -32,6 +32,7 @@ describe.concurrent("--abort-after", () => {
     expect((await watchdog.status()).recentAborts).toMatchObject([expected]);
     expect(await watchdog.value("aborts_total", { reason: "worker_lock" })).toBe(1);
     expect(await watchdog.value("reconciles_total", { outcome: "aborted" })).toBe(1);
+    expect(await watchdog.value("reconciles_total")).toBe(1);
     expect(await watchdog.value("reconcile_consecutive_failures")).toBe(1);
     release(neighbourPid);
     await other.succeeds();
@@ -80,7 +81,7 @@ describe.concurrent("--abort-after", () => {
     const first = box.scenario("ok");
     const run = await box.reconcile([first.task, task(box)]);
     await first.pid();
-    const watchdog = await watch(["--abort-after", "2s", "--stall-after", "6s"]);
+    const watchdog = await watch(["--abort-after", "3s", "--stall-after", "8s"]);
     await watchdog.record("stall");
     expect(watchdog.events("abort")).toEqual([]);
     expect(run.exit).toBeUndefined();

@@ -69,6 +69,16 @@ describe.concurrent("when it cannot see or signal", () => {
     expect(await pod.exec(user, ["ps"])).toMatchObject({ status: 0, stdout: expect.stringContaining(fix) });
   });
 
+  it("does not take a process that has gone for one that it can read", async ({ pod }) => {
+    await pod.box.spawn(["sh", "-c", "while :; do sleep 0.3; done"]);
+    const watchdog = await pod.watch("1001:1001");
+    await watchdog.record("blind", (record) => record.problem === "denied");
+    const { length } = watchdog.records;
+    await severalGracePeriods();
+    expect(watchdog.records.slice(length)).toEqual([]);
+    expect(await watchdog.value("can_inspect")).toBe(0);
+  });
+
   it("alone in its namespace, it names shareProcessNamespace until the operator shows", async ({ pod }) => {
     const watchdog = await pod.watch();
     expect((await watchdog.record("blind")).fix).toContain("shareProcessNamespace: true");
