@@ -33,10 +33,11 @@ describe.concurrent("a stalled reconcile", () => {
     await watchdog.reaches("reconcile_stalled", { ...DEMO, reason }, 1);
     await watchdog.record("stall", (record) => record.reason === reason && record.resource.name === "demo");
 
-    const { length } = watchdog.records;
     await sleep(2000);
-    expect(await watchdog.series("reconcile_stalled")).toMatchObject([{ labels: { ...DEMO, reason }, value: 1 }]);
-    expect(watchdog.records.slice(length).filter(({ event }) => event === "stall")).toEqual([]);
+    await watchdog.reaches("reconcile_stalled", { ...DEMO, reason }, 1);
+    expect(await watchdog.series("reconcile_stalled")).toHaveLength(1);
+    const thisStall = watchdog.records.slice(watchdog.records.findLastIndex(({ event }) => event === "stall_over") + 1);
+    expect(thisStall.filter((record) => record.reason === reason)).toHaveLength(1);
   });
 
   it.for([
