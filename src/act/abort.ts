@@ -4,6 +4,9 @@ import type { Run } from "../track/run.ts";
 import type { Scanner } from "../track/scanner.ts";
 import { CONFIRM_WITHIN_MS, confirmDelayMs, kill } from "./signal.ts";
 
+/** How soon to look again while a task is being looked up. */
+const LOOKUP_POLL_MS = 100;
+
 export interface AbortReporter {
   abort(run: Run, wait: Wait, dryRun: boolean, repeated: boolean): void;
   abortOutcome(run: Run, survivors: number[]): void;
@@ -20,6 +23,8 @@ export class Aborter {
   private readonly attempted = new WeakSet<Run>();
   /** When each was first signalled. */
   private readonly dying = new Map<Run, number>();
+  /** The runs that are past their threshold, and whether the search for their task has ended. */
+  private overdue = new Map<Run, { named: boolean }>();
 
   constructor(
     private readonly scanner: Scanner,
@@ -33,6 +38,7 @@ export class Aborter {
 
   /** Call after every scan: it ends what was forked while the run was being ended. */
   observe(): void {
+    this.findOverdue();
     for (const [run, signalledAt] of this.dying) {
       const survivors = this.killAll(run);
       if (survivors.length > 0 && this.scanner.now - signalledAt < CONFIRM_WITHIN_MS) continue;
@@ -44,11 +50,9 @@ export class Aborter {
   }
 
   due(dryRun: boolean): Run[] {
-    return this.scanner.runs.all().filter((run) => {
-      if (!run.wait || !this.settings.abortReasons.includes(run.wait.reason)) return false;
-      if (this.attempted.has(run) || (dryRun && this.announced.has(run))) return false;
-      return this.scanner.now - run.waitSince >= thresholdMs(this.settings.abortAfter, run.resource?.kind);
-    });
+    return [...this.overdue]
+      .filter(([run, { named }]) => named && !this.attempted.has(run) && !(dryRun && this.announced.has(run)))
+      .map(([run]) => run);
   }
 
   /** Call straight after a scan. */
@@ -65,7 +69,24 @@ export class Aborter {
   }
 
   nextScanInMs(): number {
-    return Math.min(...[...this.dying.values()].map((signalledAt) => confirmDelayMs(this.scanner.now - signalledAt)));
+    return Math.min(
+      ...[...this.dying.values()].map((signalledAt) => confirmDelayMs(this.scanner.now - signalledAt)),
+      ...[...this.overdue.values()].filter(({ named }) => !named).map(() => LOOKUP_POLL_MS),
+    );
+  }
+
+  /** An abort is not urgent, and its record is all that tells of it, so it waits for the task's name. */
+  private findOverdue(): void {
+    const before = this.overdue;
+    this.overdue = new Map();
+    for (const run of this.scanner.runs.all()) {
+      if (!run.wait || !this.settings.abortReasons.includes(run.wait.reason)) continue;
+      if (this.scanner.now - run.waitSince < thresholdMs(this.settings.abortAfter, run.resource?.kind)) continue;
+      const known = before.get(run);
+      const lookup = known ?? { named: false };
+      this.overdue.set(run, lookup);
+      if (!known) void run.findTask().then(() => Object.assign(lookup, { named: true }));
+    }
   }
 
   /**

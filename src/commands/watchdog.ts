@@ -82,7 +82,7 @@ export class Watchdog {
     const startedAt = performance.now();
     try {
       this.scan(plannedMs);
-      if (this.curer.due(this.dryRun.on).length > 0 || this.abortsDue().length > 0) await this.act();
+      if (this.curer.due(this.dryRun.on).length > 0 || this.abortIsDue()) await this.act();
     } catch (error) {
       this.health.error(error);
     }
@@ -116,7 +116,7 @@ export class Watchdog {
 
   private async act(): Promise<void> {
     const usageOf = this.curer.due(this.dryRun.on).map((module) => module.process);
-    const tasksOf = [...usageOf.flatMap((process) => this.scanner.runs.runOf(process) ?? []), ...this.abortsDue()];
+    const tasksOf = usageOf.flatMap((process) => this.scanner.runs.runOf(process) ?? []);
     await gatherDetails(this.scanner, { tasksOf, usageOf }, Math.min(DETAILS_WITHIN_MS, this.settings.intervalMs / 2));
     if (this.stopped) return;
     // All the evidence once more, with nothing awaited between it and the signal.
@@ -126,7 +126,7 @@ export class Watchdog {
   }
 
   /** `no_worker` shows even without access, but a watchdog that cannot see ends nothing. */
-  private abortsDue(): ReturnType<Aborter["due"]> {
-    return this.blindness ? [] : this.aborter.due(this.dryRun.on);
+  private abortIsDue(): boolean {
+    return !this.blindness && this.aborter.due(this.dryRun.on).length > 0;
   }
 }

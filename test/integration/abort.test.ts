@@ -1,4 +1,5 @@
 import { describe, expect } from "vitest";
+import { writeMany } from "../support/files.ts";
 import { it, release } from "../support/fixtures.ts";
 import { STALLS } from "../support/stalls.ts";
 import { isRunning, sleep, until } from "../support/wait.ts";
@@ -36,6 +37,16 @@ describe.concurrent("--abort-after", () => {
     expect(await watchdog.value("reconcile_consecutive_failures")).toBe(1);
     release(neighbourPid);
     await other.succeeds();
+  });
+
+  it("names the task, however long that takes to find", async ({ box, watch }) => {
+    const run = await box.reconcile([{ name: "Deadlock", deadlock: {} }]);
+    const first = await watch(["--stall-after", "1s"]);
+    await first.record("stall", (record) => record.reason === "worker_lock");
+    await writeMany(50_000, (index) => `${run.artifacts}/job_events/${1000 + index}-verbose.json`, "{}");
+    const watchdog = await watch(["--abort-after", "1s", ...ONLY_DEADLOCKS]);
+    expect((await watchdog.record("abort")).task).toMatchObject({ name: "Deadlock" });
+    expect((await watchdog.record("run_failed")).task).toMatchObject({ name: "Deadlock" });
   });
 
   it("ends a run with no worker by default, for the Kinds that it is set for", async ({ box, watch }) => {
