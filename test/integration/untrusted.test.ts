@@ -1,6 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { closeSync, mkdirSync, openSync, readdirSync, rmSync, symlinkSync, writeFileSync, writeSync } from "node:fs";
 import { describe, expect } from "vitest";
+import { writeMany } from "../support/files.ts";
 import { it, release } from "../support/fixtures.ts";
 import { until } from "../support/wait.ts";
 import { cli } from "../support/watchdog.ts";
@@ -63,9 +64,6 @@ describe.concurrent("what other processes hold", () => {
 describe.concurrent("odd files", () => {
   const mkfifo = (path) => execFileSync("mkfifo", [path]);
   const startEvent = (task) => JSON.stringify({ event: "playbook_on_task_start", event_data: { task } });
-  const touchMany = (count, path, content = "") => {
-    for (let index = 0; index < count; index++) writeFileSync(path(index), content);
-  };
 
   const ARTIFACTS = {
     "an event of 400 MB": (events) => {
@@ -82,9 +80,9 @@ describe.concurrent("odd files", () => {
       writeFileSync(`${events}/903-next-partial.json`, startEvent("Not there yet"));
       return "Run hang_after_work";
     },
-    "50,000 events": (events) => {
+    "50,000 events": async (events) => {
       writeFileSync(`${events}/900-start.json`, startEvent("Buried"));
-      touchMany(50_000, (index) => `${events}/${1000 + index}-verbose.json`, '{"event": "verbose"}');
+      await writeMany(50_000, (index) => `${events}/${1000 + index}-verbose.json`, '{"event": "verbose"}');
       return "Buried";
     },
     "a FIFO, a directory and a symlink loop as events": (events) => {
@@ -108,7 +106,7 @@ describe.concurrent("odd files", () => {
     await until("the task's event", () =>
       readdirSync(events).some((file) => /^([3-9]|\d\d)-.*(?<!partial)\.json$/.test(file)),
     );
-    const task = ARTIFACTS[name](events);
+    const task = await ARTIFACTS[name](events);
     const watchdog = await watch(["--stall-after", "1s"]);
     const stall = await watchdog.record("stall");
     expect([stall.resource.name, stall.reason, stall.task?.name]).toEqual(["demo", "module_lock", task]);
@@ -118,7 +116,7 @@ describe.concurrent("odd files", () => {
   });
 
   const TEMP_DIRS = {
-    "100,000 entries in TMPDIR": (box) => touchMany(100_000, (index) => `${box.tmp}/ansible_${index}_payload_file`),
+    "100,000 entries in TMPDIR": (box) => writeMany(100_000, (index) => `${box.tmp}/ansible_${index}_payload_file`),
     "a symlink loop as TMPDIR": (box) => {
       symlinkSync("loop", box.path("loop"));
       return { TMPDIR: box.path("loop"), TEMP: box.tmp };
@@ -130,7 +128,7 @@ describe.concurrent("odd files", () => {
   };
 
   it.for(Object.keys(TEMP_DIRS))("cures with %s", async (name, { box, watch }) => {
-    const environment = TEMP_DIRS[name](box) ?? {};
+    const environment = (await TEMP_DIRS[name](box)) ?? {};
     const watchdog = await watch();
     await (await box.playbook(box.scenario("hang_del", { environment }).tasks)).succeeds();
     await watchdog.reaches("kills_total", {}, 1);

@@ -1,5 +1,6 @@
 import { fork } from "node:child_process";
-import { chmodSync, cpSync, mkdirSync, mkdtempSync, readdirSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { chmodSync, cpSync, mkdirSync, mkdtempSync, readdirSync, realpathSync, writeFileSync } from "node:fs";
+import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -139,7 +140,7 @@ export class Sandbox {
   async close() {
     this.operator.kill("SIGKILL");
     await until("the sandbox to empty", () => this.processes().map((pid) => signal(pid, "SIGKILL")).length === 0);
-    rmSync(this.dir, { recursive: true, force: true, maxRetries: 3 });
+    await rm(this.dir, { recursive: true, force: true, maxRetries: 3 });
   }
 
   #output() {
