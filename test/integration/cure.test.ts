@@ -60,18 +60,25 @@ describe.concurrent("a module that hangs at exit", () => {
       { vars: { ansible_pipelining: true }, environment: { NOTE: `it's "a; b" | $c\n` } },
       { launch: "pipelined" },
     ],
-    ["with interpreter options", { vars: { ansible_python_interpreter: `${PYTHON} -u -W ignore` } }, {}],
-    [
-      "pipelined, with interpreter options",
-      { vars: { ansible_pipelining: true, ansible_python_interpreter: `${PYTHON} -u -Wignore` } },
-      { launch: "pipelined" },
-    ],
     ["under bash, which leaves one shell", { vars: { ansible_shell_executable: "/bin/bash" } }, {}],
     ["async", { async: 120, poll: 1 }, { module: "scenario", launch: "async" }],
   ])("is cured %s", async ([, keywords, expected], { box, watch }) => {
     const watchdog = await watch();
     const module = box.scenario("hang_del", keywords);
     await expectCured(watchdog, await box.playbook(module.tasks), module, expected);
+  });
+
+  it.for(["plain", "pipelined"])("is cured %s, with interpreter options", async (launch, { box, watch }) => {
+    const command = `${PYTHON} -u -W ignore`;
+    // Newer versions of Ansible take the interpreter as one word, so its options need a script.
+    const script = box.write("bin/python3", '#!/bin/sh\nexec $COMMAND "$@"\n', 0o755);
+    const interpreter = `{% if ansible_version.minor <= 14 %}{{ command }}{% else %}${script}{% endif %}`;
+    const module = box.scenario("hang_del", {
+      vars: { command, ansible_python_interpreter: interpreter, ansible_pipelining: launch === "pipelined" },
+      environment: { COMMAND: command },
+    });
+    const watchdog = await watch();
+    await expectCured(watchdog, await box.playbook(module.tasks), module, { launch });
   });
 
   it("is cured async when its worker was never seen, and is tied to its reconcile", async ({ box, watch }) => {
