@@ -17,14 +17,27 @@ export interface AbortSettings {
   abortReasons: readonly StallReason[];
 }
 
+interface Lookup {
+  /** Whether the search for the run's task has ended. */
+  named: boolean;
+}
+
+function startLookup(run: Run): Lookup {
+  const lookup = { named: false };
+  void run.findTask().then(() => {
+    lookup.named = true;
+  });
+  return lookup;
+}
+
 /** Ends whole runs that have been stuck for too long. Unlike a cure, this acts without proof. */
 export class Aborter {
   private readonly announced = new WeakSet<Run>();
   private readonly attempted = new WeakSet<Run>();
   /** When each was first signalled. */
   private readonly dying = new Map<Run, number>();
-  /** The runs that are past their threshold, and whether the search for their task has ended. */
-  private overdue = new Map<Run, { named: boolean }>();
+  /** The runs that are past their threshold. */
+  private overdue = new Map<Run, Lookup>();
 
   constructor(
     private readonly scanner: Scanner,
@@ -82,10 +95,7 @@ export class Aborter {
     for (const run of this.scanner.runs.all()) {
       if (!run.wait || !this.settings.abortReasons.includes(run.wait.reason)) continue;
       if (this.scanner.now - run.waitSince < thresholdMs(this.settings.abortAfter, run.resource?.kind)) continue;
-      const known = before.get(run);
-      const lookup = known ?? { named: false };
-      this.overdue.set(run, lookup);
-      if (!known) void run.findTask().then(() => Object.assign(lookup, { named: true }));
+      this.overdue.set(run, before.get(run) ?? startLookup(run));
     }
   }
 

@@ -59,7 +59,7 @@ export class Watchdog {
   }
 
   start(): void {
-    void this.work(0);
+    void this.work();
   }
 
   stop(): void {
@@ -74,14 +74,14 @@ export class Watchdog {
       this.completed(startedAt);
       this.sleep(this.settings.intervalMs);
     } else {
-      void this.work(this.delayMs);
+      void this.work();
     }
   };
 
-  private async work(plannedMs: number): Promise<void> {
+  private async work(): Promise<void> {
     const startedAt = performance.now();
     try {
-      this.scan(plannedMs);
+      this.scan(this.delayMs);
       if (this.curer.due(this.dryRun.on).length > 0 || this.abortIsDue()) await this.act();
     } catch (error) {
       this.health.error(error);

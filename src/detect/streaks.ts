@@ -17,15 +17,15 @@ export class Streaks<Detail> {
   /** Least recently failed first. */
   private readonly streaks = new Map<string, Streak<Detail>>();
 
-  /** Resources that have had no run for an hour are forgotten: they were probably deleted. */
   all(now: number): Streak<Detail>[] {
-    for (const key of this.streaks.keys()) this.get(key, now);
+    for (const key of this.streaks.keys()) this.expire(key, now);
     return [...this.streaks.values()];
   }
 
   /** Notes that the resource has a run. */
   touch(key: string, now: number): Streak<Detail> | undefined {
-    const streak = this.get(key, now);
+    this.expire(key, now);
+    const streak = this.streaks.get(key);
     if (streak) streak.lastRunAt = now;
     return streak;
   }
@@ -46,8 +46,9 @@ export class Streaks<Detail> {
     return before + 1;
   }
 
-  private get(key: string, now: number): Streak<Detail> | undefined {
-    if (now - (this.streaks.get(key)?.lastRunAt ?? now) >= FORGET_AFTER_MS) this.streaks.delete(key);
-    return this.streaks.get(key);
+  /** Forgets a resource that has had no run for an hour: it was probably deleted. */
+  private expire(key: string, now: number): void {
+    const streak = this.streaks.get(key);
+    if (streak && now - streak.lastRunAt >= FORGET_AFTER_MS) this.streaks.delete(key);
   }
 }
