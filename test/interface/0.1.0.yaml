@@ -1,0 +1,182 @@
+# The public names of release 0.1.0. A name is never taken out of this file; a new release gets a file of its own.
+# `name:type` is a field, and `name=word` one value that it takes. A nested key is a prefix, and `.` is none.
+commands: [run, ps, ps --json, doctor, help, --help, --version]
+# Each flag with its variable, a value that it takes and one that it refuses.
+settings:
+  - [--grace-period, ANSIBLE_WATCHDOG_GRACE_PERIOD, 1m30s, soon]
+  - [--interval, ANSIBLE_WATCHDOG_INTERVAL, 250ms, 1ms]
+  - [--dry-run, ANSIBLE_WATCHDOG_DRY_RUN, "yes", perhaps]
+  - [--dry-run-file, ANSIBLE_WATCHDOG_DRY_RUN_FILE, /etc/podinfo/dry-run]
+  - [--exclude-module, ANSIBLE_WATCHDOG_EXCLUDE_MODULE, "k8s_exec,kubernetes.core.helm", a/b]
+  - [--root-pid, ANSIBLE_WATCHDOG_ROOT_PID, "1", first]
+  - [--stall-after, ANSIBLE_WATCHDOG_STALL_AFTER, "5m,AWXBackup=2h", "5m,AWXBackup"]
+  - [--abort-after, ANSIBLE_WATCHDOG_ABORT_AFTER, "15m,AWXRestore=off", soon]
+  - - --abort-reason
+    - ANSIBLE_WATCHDOG_ABORT_REASON
+    - exit_hang,module_child,module_busy,module_lock,module_network,pipe_held,worker_lock,no_worker,other
+    - deadlock
+  - [--listen, ANSIBLE_WATCHDOG_LISTEN, "[::1]:9742", nowhere]
+  - [--log-level, ANSIBLE_WATCHDOG_LOG_LEVEL, silent, loud]
+names:
+  routes: /metrics:200:text/plain /healthz:200:text/plain /status:200:application/json
+  metric ansible_watchdog_aborts_total:
+    counter reason=exit_hang reason=module_child reason=module_busy reason=module_lock reason=module_network
+    reason=pipe_held reason=worker_lock reason=no_worker reason=other
+  metric ansible_watchdog_build_info: gauge version
+  metric ansible_watchdog_can_inspect: gauge
+  metric ansible_watchdog_dry_run: gauge
+  metric ansible_watchdog_hang_duration_seconds: histogram le=1 le=5 le=15 le=35 le=65 le=125 le=300 le=900 le=3600 le=+Inf
+  metric ansible_watchdog_hangs_total: counter module phase=shutdown phase=finalization
+  metric ansible_watchdog_kill_failures_total: counter
+  metric ansible_watchdog_kills_total: counter
+  metric ansible_watchdog_last_scan_timestamp_seconds: gauge
+  metric ansible_watchdog_log_lines_dropped_total: counter
+  metric ansible_watchdog_modules: gauge state=working state=exiting state=hung
+  metric ansible_watchdog_orphan_processes: gauge
+  metric ansible_watchdog_reconcile_consecutive_failures: gauge group kind resource_name resource_namespace version
+  metric ansible_watchdog_reconcile_cpu_cores: gauge group kind resource_name resource_namespace version
+  metric ansible_watchdog_reconcile_duration_seconds: histogram group kind le=5 le=15 le=30 le=60 le=120 le=300 le=600 le=1800 le=3600 le=7200 le=+Inf version
+  metric ansible_watchdog_reconcile_last_progress_timestamp_seconds: gauge group kind resource_name resource_namespace version
+  metric ansible_watchdog_reconcile_memory_bytes: gauge group kind resource_name resource_namespace version
+  metric ansible_watchdog_reconcile_stalled:
+    gauge group kind reason=worker_lock reason=exit_hang reason=module_network reason=module_child resource_name
+    resource_namespace version
+  metric ansible_watchdog_reconcile_start_timestamp_seconds: gauge group kind resource_name resource_namespace version
+  metric ansible_watchdog_reconciles_total: counter group kind outcome=successful outcome=failed outcome=aborted outcome=unknown version
+  metric ansible_watchdog_scan_duration_seconds: histogram le=0.001 le=0.005 le=0.025 le=0.1 le=0.5 le=2.5 le=+Inf
+  metric ansible_watchdog_scan_errors_total: counter
+  metric ansible_watchdog_visible_processes: gauge
+  metric ansible_watchdog_zombie_processes: gauge
+  metric process_cpu_seconds_total: counter
+  metric process_open_fds: gauge
+  metric process_resident_memory_bytes: gauge
+  metric process_start_time_seconds: gauge
+  log abort:
+    .: dryRun:boolean job:string level=40 module:string msg:string pid:number quietSeconds:number reason=worker_lock
+      reason=exit_hang runPid:number time:number
+    resource: &resource group:string version:string kind:string namespace:string name:string
+    task: &task name:string action:string path:string
+  log abort_outcome:
+    .: job:string level=30 level=50 msg:string outcome=aborted outcome=failed survivors:array survivors[]:number
+      time:number
+    resource: *resource
+    task: *task
+  log blind: fix:string level=40 msg:string problem=denied time:number
+  log dry_run: dryRun:boolean file:string level=30 msg:string time:number
+  log hang:
+    .: action=dry_run action=kill cpuCores:number idleSeconds:number job:string launch=plain launch=async level=40
+      memoryBytes:number module:string msg:string payloadDirectory=gone phase=shutdown phase=finalization pid:number
+      threads:number time:number wchan:string
+    resource: *resource
+    task: *task
+  log hang_outcome:
+    .: error:string job:string level=30 level=50 module:string msg:string outcome=dry_run outcome=killed outcome=failed
+      phase=shutdown phase=finalization pid:number time:number
+    resource: *resource
+    task: *task
+  log run_ended:
+    .: job:string level=20 msg:string outcome=successful runSeconds:number time:number
+    resource: *resource
+  log run_failed:
+    .: consecutiveFailures:number job:string level=40 msg:string outcome=aborted outcome=failed runSeconds:number
+      taskSeconds:number time:number
+    resource: *resource
+    task: *task
+  log run_started:
+    .: job:string level=20 msg:string pid:number time:number
+    resource: *resource
+  log scan_error: at[]:string error:string level=50 msg:string time:number
+  log sighted: level=30 msg:string time:number
+  log stall:
+    .: job:string level=40 module:string msg:string nextStep:string peers[]:string pid:number quietSeconds:number
+      reason=worker_lock reason=exit_hang reason=module_child reason=module_network time:number
+    program: name:string pid:number
+    resource: *resource
+    task: *task
+  log stall_over:
+    .: job:string level=30 msg:string outcome=aborted time:number
+    resource: *resource
+    task: *task
+  log started:
+    address:string dryRun:boolean excludeModules[]:string graceMs:number intervalMs:number level=30 msg:string
+    rootPid:number time:number version:string
+  log stopped: level=30 msg:string signal:string time:number
+  log unknown_variable: level=40 msg:string time:number variable:string
+  ps --json:
+    .: canInspect:boolean otherModules:array
+    problem: summary:string nextStep:string
+    processes: visible:number zombies:number orphans:number
+    runs[]:
+      .: job:string pid:number ageSeconds:number quietSeconds:number stalled:boolean cpuCores:number memoryBytes:number
+      resource: *resource
+      task: *task
+      wait:
+        .: reason=worker_lock pid:number summary:string nextStep:string reason=exit_hang module:string
+          reason=module_network peers[]:string reason=module_child
+        program: pid:number name:string
+      processes[]:
+        pid:number name:string parentPid:number role=runner state:string role=playbook role=worker role=shell role=module
+        role=other
+      modules[]: pid:number module:string state=exiting reason:string phase=shutdown idleSeconds:number state=working
+  /status:
+    .: canInspect:boolean dryRun:boolean
+    problem: summary:string nextStep:string
+    processes: visible:number zombies:number orphans:number
+    runs[]:
+      .: job:string pid:number ageSeconds:number quietSeconds:number stalled:boolean cpuCores:number memoryBytes:number
+      resource: *resource
+      task: *task
+      wait:
+        .: reason=worker_lock pid:number summary:string nextStep:string reason=exit_hang module:string
+          reason=module_network peers[]:string reason=module_child
+        program: pid:number name:string
+      processes[]:
+        pid:number name:string parentPid:number role=runner state:string role=playbook role=worker role=shell role=module
+        role=other
+      modules[]: pid:number module:string state=hung reason:string phase=shutdown idleSeconds:number state=working
+        phase=finalization
+    otherModules[]: pid:number module:string state=hung reason:string phase=finalization idleSeconds:number
+    recentKills[]:
+      .:
+        time:string module:string pid:number phase=finalization job:string outcome=dry_run phase=shutdown outcome=killed
+        outcome=failed error:string
+      resource: *resource
+      task: *task
+    recentAborts[]:
+      .: time:string job:string reason=worker_lock pid:number runPid:number quietSeconds:number dryRun:boolean
+        reason=exit_hang module:string
+      resource: *resource
+      task: *task
+    failing[]:
+      .: consecutiveFailures:number job:string outcome=aborted runSeconds:number taskSeconds:number outcome=failed
+      resource: *resource
+      task: *task
+  chart values:
+    .: global enabled
+    image: repository tag digest pullPolicy=Always pullPolicy=IfNotPresent pullPolicy=Never
+    sidecar:
+      .: native port runAsUser runAsGroup
+      settings:
+        dryRun gracePeriod interval excludeModule stallAfter abortAfter abortReason=exit_hang abortReason=module_child
+        abortReason=module_busy abortReason=module_lock abortReason=module_network abortReason=pipe_held
+        abortReason=worker_lock abortReason=no_worker abortReason=other logLevel=trace logLevel=debug logLevel=info
+        logLevel=warn logLevel=error logLevel=fatal logLevel=silent
+      resources: requests limits
+    injection: enabled namespaces imagePullSecrets
+    podMonitor: enabled labels namespaces interval
+    prometheusRule:
+      .: enabled labels alertLabels runbookBaseUrl
+      alerts:
+        AnsibleReconcileDeadlocked: enabled labels for
+        AnsibleReconcileStalled: enabled labels for
+        AnsibleReconcileFailing: enabled labels for threshold
+        AnsibleModulesKilledOften: enabled labels for threshold
+        AnsibleModuleHangNotCured: enabled labels for threshold
+        AnsibleZombiesPilingUp: enabled labels for threshold
+        AnsibleWatchdogBlind: enabled labels for
+        AnsibleWatchdogNotScanning: enabled labels for threshold
+        AnsibleWatchdogDown: enabled labels for
+    dashboard: enabled namespace labels annotations
+  alerts: AnsibleReconcileDeadlocked:critical AnsibleReconcileStalled:warning AnsibleReconcileFailing:warning
+    AnsibleModulesKilledOften:warning AnsibleModuleHangNotCured:warning AnsibleZombiesPilingUp:warning
+    AnsibleWatchdogBlind:warning AnsibleWatchdogNotScanning:warning AnsibleWatchdogDown:warning

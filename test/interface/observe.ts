@@ -1,0 +1,180 @@
+// Drives the built command from outside, and lists every public name that it shows.
+import { readFileSync, rmSync } from "node:fs";
+import { parse } from "yaml";
+import { REPO, Sandbox } from "../support/sandbox.ts";
+import { STALLS } from "../support/stalls.ts";
+import { until } from "../support/wait.ts";
+import { CLI, cli, execute, FAST, parseMetrics, Watchdog } from "../support/watchdog.ts";
+
+/** Labels and fields that take one of a few documented words, which queries depend on. */
+const WORDS = /^action$|(^|\.)(state|phase|outcome|reason|role|launch|payloadDirectory|proof|problem)$/;
+const WITH_FAULTS = [process.execPath, "--import", `${REPO}test/fixtures/faults.mjs`, CLI];
+
+/** `{ a: [{ b: 1 }] }` gives `a:array`, `a[]:object` and `a[].b:number`. A word gives `reason=other` too. */
+function namesIn(value, path) {
+  if (value === null) return [];
+  if (Array.isArray(value)) return [`${path}:array`, ...value.flatMap((item) => namesIn(item, `${path}[]`))];
+  if (typeof value === "object") {
+    return Object.entries(value).flatMap(([key, item]) => namesIn(item, path ? `${path}.${key}` : key));
+  }
+  if (path === "level") return [`level=${value}`];
+  const isWord = WORDS.test(path) && /^[a-z_]+$/.test(value);
+  return [`${path}:${typeof value}`, ...(isWord ? [`${path}=${value}`] : [])];
+}
+
+function metricNames(text) {
+  const types = new Map([...text.matchAll(/^# TYPE (\w+) (\w+)$/gm)].map(([, name, type]) => [name, type]));
+  return text.split("\n").flatMap((line) => {
+    const [series] = parseMetrics(line);
+    if (!series) return [];
+    const [written] = /^\w+/.exec(line);
+    const name = types.has(written) ? written : written.replace(/_(bucket|sum|count)$/, "");
+    const labels = Object.entries(series.labels).map(([label, value]) =>
+      label === "le" || WORDS.test(label) ? `${label}=${value}` : label,
+    );
+    return [types.get(name), ...labels].map((fact) => [name, fact]);
+  });
+}
+
+class Names {
+  groups = {};
+
+  add(group, names) {
+    this.groups[group] = [...new Set([...(this.groups[group] ?? []), ...names])];
+  }
+
+  async look(watchdog) {
+    for (const [name, fact] of metricNames(await watchdog.get("/metrics"))) this.add(`metric ${name}`, [fact]);
+    return this.#json("/status", await watchdog.status());
+  }
+
+  ps({ stdout }) {
+    return this.#json("ps --json", JSON.parse(stdout));
+  }
+
+  log(watchdog) {
+    for (const { event, ...fields } of watchdog.records) this.#json(`log ${event}`, fields);
+  }
+
+  #json(group, value) {
+    this.add(group, namesIn(value, ""));
+    return value;
+  }
+}
+
+const psOptions = (box) => ["--json", "--root-pid", String(box.operator.pid)];
+const resource = (kind) => ({ resource: `example.com/v1/${kind}/prod/demo` });
+
+/** A cure, a failure, a success, stalls, an abort and a dry run. */
+async function observeRuns(names, box, watch) {
+  const file = box.write("dry-run", "true");
+  const args = ["--log-level", "debug", "--stall-after", "1s", "--dry-run-file", file, "--exclude-module", "k8s"];
+  const watchdog = await watch([...args, "--abort-after", "Locked=1s", "--abort-reason", "worker_lock"], {
+    env: { ANSIBLE_WATCHDOG_TYPO: "1" },
+  });
+  // A directory each, so that no module waits for its twin.
+  const start = async (mode, kind, keywords = {}) => {
+    const module = box.scenario(mode, { environment: { TMPDIR: box.mkdir(kind) }, ...keywords });
+    return { run: await box.reconcile([module.task], resource(kind)), pid: await module.pid() };
+  };
+  const [failing, , , detached] = await Promise.all([
+    start("hang_failed", "Failing"),
+    start("work_child", "Child"),
+    start("work_socket", "Socket"),
+    start("hang_del", "Detached", { async: 600, poll: 0 }),
+    STALLS.worker_lock(box, resource("Locked")),
+  ]);
+  for (const reason of ["exit_hang", "module_child", "module_network", "worker_lock"]) {
+    await watchdog.record("stall", (record) => record.reason === reason && record.task);
+  }
+  await watchdog.record("hang_outcome", ({ pid }) => pid === detached.pid);
+  await watchdog.record("run_ended");
+  await watchdog.record("abort");
+  // Neither waits long for tasks and usage, so on a busy machine one answer can lack them.
+  const isComplete = ({ runs }) => runs.every((run) => run.task && run.cpuCores !== undefined);
+  await until("a complete /status", async () => isComplete(await names.look(watchdog)));
+  await until("a complete ps", async () => isComplete(names.ps(await cli(["ps", ...psOptions(box)]))));
+
+  rmSync(file);
+  await watchdog.record("hang_outcome", ({ pid, outcome }) => pid === failing.pid && outcome === "killed");
+  await watchdog.record("abort_outcome");
+  for (const kind of ["Failing", "Locked"]) {
+    await watchdog.record("run_failed", (record) => record.resource.kind === kind);
+  }
+  await names.look(watchdog);
+  for (const route of ["/metrics", "/healthz", "/status"]) {
+    const { status, headers } = await fetch(watchdog.url + route);
+    names.add("routes", [`${route}:${status}:${headers.get("content-type").split(";")[0]}`]);
+  }
+  watchdog.child.kill("SIGTERM");
+  await watchdog.record("stopped");
+  names.log(watchdog);
+}
+
+/** What it says when it cannot see, read or signal. */
+async function observeFaults(names, box, watch) {
+  const cause = (faults) => box.write("faults.json", JSON.stringify(faults));
+  const env = { FAULTS: cause({ read: { code: "EACCES", path: "^/proc/\\d+/root" } }) };
+  const watchdog = await watch(["--abort-after", "1s", "--abort-reason", "exit_hang"], { command: WITH_FAULTS, env });
+  await watchdog.record("blind");
+  await names.look(watchdog);
+  names.ps(await execute([...WITH_FAULTS, "ps", ...psOptions(box)], env));
+
+  cause({ kill: "EPERM" });
+  await box.reconcile(box.scenario("hang_del").tasks);
+  await watchdog.record("sighted");
+  await watchdog.record("hang_outcome");
+  await watchdog.record("abort_outcome");
+  await names.look(watchdog);
+  cause({ read: { code: "EIO" } });
+  await watchdog.record("scan_error", ({ error }) => error === "EIO");
+  await watchdog.stop();
+  names.log(watchdog);
+}
+
+/** The paths that the schema accepts, with each word that an enum allows. */
+function valuesIn(schema, node, path) {
+  if (node.$ref) return valuesIn(schema, schema.definitions[node.$ref.split("/").at(-1)], path);
+  if (node.items) return valuesIn(schema, node.items, path);
+  if (node.enum) return node.enum.map((word) => `${path}=${word}`);
+  if (!node.properties) return [path];
+  return Object.entries(node.properties).flatMap(([key, child]) =>
+    valuesIn(schema, child, path ? `${path}.${key}` : key),
+  );
+}
+
+function observeChart(names) {
+  const read = (file) => parse(readFileSync(`${REPO}charts/ansible-watchdog/${file}`, "utf8"));
+  const schema = read("values.schema.json");
+  names.add("chart values", valuesIn(schema, schema, ""));
+  const rules = read("files/alerts.yaml").groups.flatMap((group) => group.rules);
+  names.add(
+    "alerts",
+    rules.filter(({ alert }) => alert).map(({ alert, labels }) => `${alert}:${labels.severity}`),
+  );
+}
+
+/** Gives a function a sandbox, and watchdogs that can signal nothing outside it. */
+async function inSandbox(observe, names) {
+  const box = new Sandbox();
+  const started = [];
+  const watch = async (args, options) => {
+    started.push(await Watchdog.start([...FAST, "--root-pid", String(box.operator.pid), ...args], options));
+    return started.at(-1);
+  };
+  try {
+    await observe(names, box, watch);
+  } finally {
+    await Promise.all(started.map((watchdog) => watchdog.stop()));
+    await box.close();
+  }
+}
+
+/** Lists of names, by where they show. */
+export async function observeInterface() {
+  const names = new Names();
+  observeChart(names);
+  const results = await Promise.allSettled([observeRuns, observeFaults].map((observe) => inSandbox(observe, names)));
+  for (const { reason } of results) if (reason) throw reason;
+  return names.groups;
+}
