@@ -42,7 +42,9 @@ export class Sandbox {
       ANSIBLE_ASYNC_DIR: this.path("home/async"),
       ANSIBLE_NOCOLOR: "1",
     };
-    this.operator = fork(join(REPO, "test/support/launcher.mjs"), { execArgv: [], env: { TEST_SANDBOX: this.dir } });
+    // An operator keeps its runs' directories under its own TMPDIR.
+    const env = { TEST_SANDBOX: this.dir, TMPDIR: this.tmp };
+    this.operator = fork(join(REPO, "test/support/launcher.mjs"), { execArgv: [], env });
     this.operator.on("message", (message) => this.#listeners.get(message.id)(message));
   }
 
