@@ -2,6 +2,20 @@
 ARG BUILD_IMAGE=node:24-bookworm-slim
 # Any other RUNTIME_IMAGE must supply the C and C++ libraries that this Node needs.
 ARG RUNTIME_IMAGE=scratch
+# HELPERS_IMAGE is Debian. It supplies ss, and the libraries of ss and py-spy.
+ARG HELPERS_IMAGE=debian:bookworm-slim
+
+FROM ${HELPERS_IMAGE} AS helpers
+RUN apt-get update && apt-get install -y --no-install-recommends \
+    ca-certificates curl iproute2 libunwind8 patchelf unzip zstd
+COPY scripts/image /scripts
+# A mirror of that conda channel, for a build with no way to the public one.
+ARG CONDA_FORGE=""
+RUN --mount=type=secret,id=ca \
+    if [ -s /run/secrets/ca ]; then \
+      export CURL_CA_BUNDLE=/tmp/ca.crt; cat /etc/ssl/certs/ca-certificates.crt /run/secrets/ca >$CURL_CA_BUNDLE; \
+    fi; \
+    /scripts/helpers
 
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /src
@@ -18,21 +32,17 @@ RUN npm run build
 
 # /out becomes the image: Node, the libraries it links to, the bundle, and a launcher for kubectl exec.
 ARG RUNTIME_IMAGE
+COPY scripts/image scripts/image
 RUN set -eu; \
-    node=$(command -v node); \
-    install -D "$node" /out/usr/local/bin/node; \
-    for library in $(ldd "$node" | grep -o '/[^ ]*'); do \
-      case "$RUNTIME_IMAGE:$library" in \
-        scratch:* | *:/usr/local/*) install -D "$library" "/out$(realpath -s "$library")" ;; \
-      esac; \
-    done; \
+    scripts/image/node "$RUNTIME_IMAGE"; \
     install -Dm644 -t /out/app package.json LICENSE; \
     install -Dm644 -t /out/app/dist dist/*; \
+    npm sbom --omit=dev --sbom-format=cyclonedx >/out/app/sbom.cdx.json; \
     printf '#!/usr/local/bin/node --lite-mode\nimport("/app/dist/cli.js");\n' >/out/usr/local/bin/ansible-watchdog; \
     chmod 755 /out/usr/local/bin/ansible-watchdog
 
 FROM ${RUNTIME_IMAGE}
-ARG VERSION=0.1.0
+ARG VERSION=0.2.0
 ARG REVISION=""
 ARG SOURCE=""
 LABEL org.opencontainers.image.title="ansible-watchdog" \
@@ -41,6 +51,7 @@ LABEL org.opencontainers.image.title="ansible-watchdog" \
       org.opencontainers.image.version="${VERSION}" \
       org.opencontainers.image.revision="${REVISION}" \
       org.opencontainers.image.source="${SOURCE}"
+COPY --from=helpers /out/ /
 COPY --from=build /out/ /
 ENV PATH=/usr/local/bin:/usr/bin:/bin
 WORKDIR /app

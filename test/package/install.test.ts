@@ -66,6 +66,30 @@ describe("the packed package", () => {
     );
   });
 
+  describe("names each bundled library", () => {
+    const notices = () =>
+      readFileSync(join(source, "dist/THIRD-PARTY-LICENSES.txt"), "utf8")
+        .split(/^-{80}\n/m)
+        .map((text) => ({ library: text.split(" ", 2).join("@"), text }));
+
+    it("with the text of its licence", () => {
+      for (const { library, text } of notices()) expect(text, library).toMatch(/permission|licensed under/i);
+    });
+
+    it("to npm sbom --omit=dev", () => {
+      const { components } = JSON.parse(run(source, "npm", "sbom", "--omit=dev", "--sbom-format=cyclonedx"));
+      const listed = components.map((component) => component["bom-ref"]);
+      for (const { library } of notices()) expect(listed).toContain(library);
+    });
+
+    it("as a production package in the lock file, which npm audit --omit=dev reads", () => {
+      const listed = Object.entries(JSON.parse(readFileSync("package-lock.json", "utf8")).packages)
+        .filter(([, { dev }]) => !dev)
+        .map(([path, { version }]) => `${path.split("node_modules/").at(-1)}@${version}`);
+      for (const { library } of notices()) expect(listed).toContain(library);
+    });
+  });
+
   it("installs and runs outside the checkout", () => {
     expectToWork(install("from-tarball", tarball));
   });
