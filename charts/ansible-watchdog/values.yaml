@@ -15,7 +15,10 @@ sidecar:
   # Each becomes an ANSIBLE_WATCHDOG_* variable. One that is left out has the watchdog's own default.
   settings: {}
     # dryRun: true
-    # gracePeriod: 30s
+    # gracePeriod: 30s,k8s=2s
+    # restlessGracePeriod: 5m
+    # stacks: false
+    # kubeEvents: true
     # interval: 1s
     # excludeModule: [my_module]
     # stallAfter: 5m,AWXBackup=2h
@@ -34,6 +37,8 @@ sidecar:
   # and OpenShift rejects a fixed user, so neither is set by default.
   # runAsUser: 1001
   # runAsGroup: 0
+  # The default drops all. With runAsUser 0 it adds SYS_PTRACE, without which a root operator cannot be inspected.
+  # capabilities: {drop: []}
 # Adds the sidecar to new pods that have the label or annotation ansible-watchdog/inject: "true".
 # Needs the MutatingAdmissionPolicy API.
 injection:
@@ -42,6 +47,17 @@ injection:
   namespaces: []
   # Names of secrets in the pod's namespace, added to its imagePullSecrets.
   imagePullSecrets: []
+
+# Lets the operator's service account create and patch Events, for sidecar.settings.kubeEvents.
+eventsRole:
+  enabled: false
+  # Each is NAME in the release's namespace, or NAMESPACE/NAME.
+  serviceAccounts: []
+  # Where the custom resources are. The default is the release's namespace.
+  # Events of cluster-scoped resources go to the namespace "default".
+  namespaces: []
+  # true: one ClusterRole in place of a Role in each namespace.
+  allNamespaces: false
 
 # Needs the Prometheus operator.
 podMonitor:

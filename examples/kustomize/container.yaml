@@ -3,7 +3,7 @@
   path: /spec/template/spec/containers/-
   value:
     name: ansible-watchdog
-    image: ansible-watchdog:0.1.0
+    image: ansible-watchdog:0.2.0
     imagePullPolicy: IfNotPresent
     env:
       - name: ANSIBLE_WATCHDOG_DRY_RUN_FILE

@@ -1,7 +1,17 @@
 import { writeFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import { stringify } from "yaml";
-import { byName, CHART, HELMS, inTemporaryDirectory, offline, readYaml, template, viaParentChart } from "./routes.ts";
+import {
+  byName,
+  CHART,
+  HELMS,
+  inTemporaryDirectory,
+  offline,
+  RELEASED,
+  readYaml,
+  template,
+  viaParentChart,
+} from "./routes.ts";
 
 const POLICY = "admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy";
 const APIS = [POLICY, "monitoring.coreos.com/v1/PodMonitor", "monitoring.coreos.com/v1/PrometheusRule"];
@@ -29,7 +39,7 @@ describe.each(HELMS)("the chart under $name", ({ name, helm }) => {
     expect(render({}, [])).toEqual([]);
   });
 
-  it("holds no RBAC, webhook or workload with everything on", () => {
+  it("holds no RBAC, webhook or workload with injection and all monitoring on", () => {
     const parts = ["injection", "podMonitor", "prometheusRule", "dashboard"].map((part) => [part, { enabled }]);
     const kinds = render({ image, ...Object.fromEntries(parts) }).map(({ kind }) => kind);
     expect(kinds.sort()).toEqual([
@@ -64,6 +74,10 @@ describe.each(HELMS)("the chart under $name", ({ name, helm }) => {
     ["grace", { sidecar: { settings: { grace: "30s" } } }],
     ["gracePeriod", { sidecar: { settings: { gracePeriod: "soon" } } }],
     ["gracePeriod", { sidecar: { settings: { gracePeriod: "0s" } } }],
+    ["gracePeriod", { sidecar: { settings: { gracePeriod: "30s,k8s" } } }],
+    ["restlessGracePeriod", { sidecar: { settings: { restlessGracePeriod: true } } }],
+    ["stacks", { sidecar: { settings: { stacks: "maybe" } } }],
+    ["serviceAccounts", { eventsRole: { serviceAccounts: ["a/b/c"] } }],
     ["interval", { sidecar: { settings: { interval: "10ms" } } }],
     ["stallAfter", { sidecar: { settings: { stallAfter: "5m,AWXBackup" } } }],
     ["abortReason", { sidecar: { settings: { abortReason: ["deadlock"] } } }],
@@ -73,6 +87,36 @@ describe.each(HELMS)("the chart under $name", ({ name, helm }) => {
     ["threshold", { prometheusRule: { alerts: { AnsibleWatchdogBlind: { threshold: 1 } } } }],
   ])("refuses a wrong %s", (key, values) => {
     expect(() => render(values)).toThrow(new RegExp(`schema[^]*${key}`));
+  });
+
+  it("takes every value of release 0.1.0", () => {
+    expect(render(readYaml(`${RELEASED}/values.yaml`))).toHaveLength(5);
+  });
+
+  it("grants Events and nothing else, to the accounts and in the namespaces that it is given", () => {
+    const grant = (values) => render({ eventsRole: { enabled, serviceAccounts: ["ours", "other/theirs"], ...values } });
+    const places = (values) =>
+      grant(values)
+        .map(({ kind, metadata }) => `${kind} ${metadata.namespace ?? "-"}`)
+        .sort();
+    expect(places({})).toEqual(["Role operators", "RoleBinding operators"]);
+    expect(places({ namespaces: ["a", "default"] })).toEqual([
+      "Role a",
+      "Role default",
+      "RoleBinding a",
+      "RoleBinding default",
+    ]);
+    expect(places({ allNamespaces: true })).toEqual(["ClusterRole -", "ClusterRoleBinding -"]);
+
+    for (const [role, binding] of [grant({}), grant({ allNamespaces: true })]) {
+      expect(role.rules).toEqual([{ apiGroups: [""], resources: ["events"], verbs: ["create", "patch"] }]);
+      expect(binding.roleRef).toMatchObject({ kind: role.kind, name: role.metadata.name });
+      expect(binding.subjects).toEqual([
+        { kind: "ServiceAccount", name: "ours", namespace: "operators" },
+        { kind: "ServiceAccount", name: "theirs", namespace: "other" },
+      ]);
+    }
+    expect(() => render({ eventsRole: { enabled } })).toThrow("needs eventsRole.serviceAccounts");
   });
 
   it("monitors the sidecar's port, wherever it injects", () => {

@@ -8,7 +8,10 @@ import {
   inTemporaryDirectory,
   offline,
   operatorDeployment,
+  RELEASED,
   readYaml,
+  SHAPES,
+  viaCsvPatch,
   viaKustomize,
   viaParentChart,
   viaPatch,
@@ -19,17 +22,7 @@ const podOf = (deployment) => deployment.spec.template.spec;
 const names = (list) => list.map(({ name }) => name);
 const defined = podOf(viaParentChart({ image }));
 
-/** As awx-operator is: a proxy first, the operator under another name. And a volume of its own. */
-function crowdedDeployment() {
-  const deployment = operatorDeployment();
-  const pod = podOf(deployment);
-  pod.containers = [
-    { name: "kube-rbac-proxy", image: "proxy" },
-    { ...pod.containers[0], name: "awx-manager" },
-  ];
-  pod.volumes = [{ name: "scratch", emptyDir: {} }];
-  return deployment;
-}
+const [plain, crowded] = SHAPES.map(({ deployment }) => deployment);
 
 describe("the sidecar's definition", () => {
   const sidecar = byName(defined.containers);
@@ -59,15 +52,17 @@ describe("the sidecar's definition", () => {
 describe.each([
   { route: "the kustomize component", add: (deployment) => viaKustomize([deployment])[0] },
   { route: "the patch", add: (deployment) => viaPatch(deployment, "add.yaml") },
+  { route: "the ClusterServiceVersion patch", add: (deployment) => viaCsvPatch(deployment, "add.tpl") },
 ])("$route", ({ add }) => {
   it("gives the same pod as the chart's templates", () => {
     expect(podOf(add(operatorDeployment()))).toEqual(defined);
   });
 
-  it("appends the sidecar last and keeps the pod's own containers and volumes", () => {
-    const pod = podOf(add(crowdedDeployment()));
-    expect(pod.containers).toEqual([...podOf(crowdedDeployment()).containers, byName(defined.containers)]);
-    expect(names(pod.volumes).sort()).toEqual(["ansible-watchdog", "scratch"]);
+  it.each(SHAPES)("puts the sidecar last beside $shape, and keeps all else", ({ deployment }) => {
+    const { containers, volumes = [] } = podOf(deployment);
+    const pod = podOf(add(deployment));
+    expect(pod.containers).toEqual([...containers, byName(defined.containers)]);
+    expect(names(pod.volumes).sort()).toEqual(["ansible-watchdog", ...names(volumes)]);
   });
 });
 
@@ -78,14 +73,50 @@ describe("the kustomize component", () => {
   });
 });
 
-describe("the patch", () => {
+describe.each([
+  { route: "the patch", via: viaPatch, type: "yaml" },
+  { route: "the ClusterServiceVersion patch", via: viaCsvPatch, type: "tpl" },
+])("$route", ({ via, type }) => {
   it("changes nothing when applied again", () => {
-    const once = viaPatch(crowdedDeployment(), "add.yaml");
-    expect(viaPatch(once, "add.yaml")).toEqual(once);
+    const once = via(crowded, `add.${type}`);
+    expect(via(once, `add.${type}`)).toEqual(once);
   });
 
-  it("is undone by remove.yaml", () => {
-    expect(viaPatch(viaPatch(crowdedDeployment(), "add.yaml"), "remove.yaml")).toEqual(crowdedDeployment());
+  it("can be undone", () => {
+    for (const deployment of [plain, crowded]) {
+      const undone = via(via(deployment, `add.${type}`), `remove.${type}`);
+      // The API server drops an empty list.
+      expect({ volumes: [], ...podOf(undone) }).toEqual({ volumes: [], ...podOf(deployment) });
+    }
+  });
+});
+
+describe("the patch for a root operator", () => {
+  it("gives the same pod as the chart's templates", () => {
+    const root = viaParentChart({ image, sidecar: { runAsUser: 0 } });
+    expect(podOf(viaPatch(viaPatch(operatorDeployment(), "add.yaml"), "root.yaml"))).toEqual(podOf(root));
+  });
+});
+
+describe("the patches of release 0.1.0", () => {
+  it("made a sidecar that differs from today's only in its image", () => {
+    const { containers, volumes } = podOf(viaPatch(plain, "add.yaml", RELEASED));
+    expect(byName(containers)).toEqual({ ...byName(defined.containers), image: "ansible-watchdog:0.1.0" });
+    expect(volumes).toEqual(defined.volumes);
+  });
+
+  it("remove today's sidecar", () => {
+    expect(podOf(viaPatch(viaPatch(crowded, "add.yaml"), "remove.yaml", RELEASED))).toEqual(podOf(crowded));
+  });
+});
+
+describe("the pod spec for AWX jobs", () => {
+  it("keeps the worker first and alone, beside the chart's native sidecar with the worker's uid", () => {
+    const { spec } = readYaml("examples/awx-job-pod/pod-spec.yaml");
+    const sidecar = { native: true, runAsUser: 1000, runAsGroup: 0 };
+    expect(names(spec.containers)).toEqual(["worker"]);
+    expect(spec.initContainers).toEqual([byName(podOf(viaParentChart({ image, sidecar })).containers)]);
+    expect(spec).toMatchObject({ shareProcessNamespace: true, volumes: defined.volumes });
   });
 });
 
@@ -156,7 +187,27 @@ describe.each(HELMS)("a parent chart under $name", ({ helm }) => {
   it("can set a large uid, group 0, or root", () => {
     const ids = { runAsUser: 1000680000, runAsGroup: 0 };
     expect(sidecarWith({ sidecar: ids }).securityContext).toMatchObject({ ...ids, runAsNonRoot: true });
-    expect(sidecarWith({ sidecar: { runAsUser: 0 } }).securityContext.runAsNonRoot).toBe(false);
+    expect(sidecarWith({ sidecar: { runAsUser: 0 } }).securityContext).toMatchObject({
+      runAsNonRoot: false,
+      capabilities: { drop: ["ALL"], add: ["SYS_PTRACE"] },
+    });
+  });
+
+  it("can choose the capabilities", () => {
+    const capabilities = { drop: [] };
+    expect(sidecarWith({ sidecar: { runAsUser: 0, capabilities } }).securityContext.capabilities).toEqual(capabilities);
+  });
+
+  it.each([
+    ["gracePeriod", "30s,k8s=2s,kubernetes.core.k8s_info=1m30s", "GRACE_PERIOD"],
+    ["restlessGracePeriod", "5m", "RESTLESS_GRACE_PERIOD"],
+    ["restlessGracePeriod", "off", "RESTLESS_GRACE_PERIOD"],
+    ["stacks", "off", "STACKS"],
+    ["kubeEvents", "on", "KUBE_EVENTS"],
+  ])("passes on %s: %s, which Helm may read as a boolean", (name, value, variable) => {
+    const { env } = sidecarWith({ sidecar: { settings: { [name]: value } } });
+    const asBoolean = name === "restlessGracePeriod" ? value : { on: "true", off: "false" }[value];
+    expect([value, asBoolean]).toContain(byName(env, `ANSIBLE_WATCHDOG_${variable}`).value);
   });
 
   it("moves the listener and the probe with the port", () => {

@@ -6,6 +6,8 @@ import { join } from "node:path";
 import { parse, parseAllDocuments, stringify } from "yaml";
 
 export const CHART = "charts/ansible-watchdog";
+/** Files of release 0.1.0, which users still hold. */
+export const RELEASED = "test/chart/released";
 export const HELMS = [
   { name: "Helm 3", helm: "helm" },
   { name: "Helm 4", helm: process.env.HELM4 ?? "helm4" },
@@ -62,7 +64,44 @@ export function viaKustomize(resources, kustomization = {}) {
   });
 }
 
-export function viaPatch(deployment, file) {
-  const args = ["patch", "--local", "-f", "-", "-o", "json", "--patch-file", `examples/patch/${file}`];
-  return JSON.parse(offline("kubectl", args, stringify(deployment)));
+const patchLocally = (resource, ...args) =>
+  offline("kubectl", ["patch", "--local", "-f", "-", ...args], stringify(resource));
+
+export function viaPatch(deployment, file, directory = "examples/patch") {
+  return JSON.parse(patchLocally(deployment, "-o", "json", "--patch-file", `${directory}/${file}`));
 }
+
+export function viaCsvPatch(deployment, file) {
+  const csv = {
+    apiVersion: "operators.coreos.com/v1alpha1",
+    kind: "ClusterServiceVersion",
+    metadata: { name: "operator.v1" },
+    spec: { install: { spec: { deployments: [{ name: "operator", spec: deployment.spec }] } } },
+  };
+  // An empty patch stands in for "kubectl get".
+  const patch = patchLocally(csv, "--type=merge", "-p", "{}", "-o", `go-template-file=examples/olm/${file}`);
+  const patched = JSON.parse(patchLocally(csv, "--type=json", "-p", patch, "-o", "json"));
+  return { ...deployment, spec: patched.spec.install.spec.deployments[0].spec };
+}
+
+/** Deployments with the container names of real operators, alone and behind a proxy, with and without volumes. */
+export const SHAPES = [
+  "manager",
+  "awx-manager",
+  "eda-manager",
+  "awx-resource-manager",
+  "galaxy-operator",
+  "tackle-operator",
+  "operator",
+].flatMap((name) =>
+  [false, true].map((crowded) => {
+    const deployment = operatorDeployment();
+    const pod = deployment.spec.template.spec;
+    pod.containers[0].name = name;
+    if (crowded) {
+      pod.containers.unshift({ name: "kube-rbac-proxy", image: "proxy" });
+      pod.volumes = [{ name: "scratch", emptyDir: {} }];
+    }
+    return { shape: crowded ? `${name} with a proxy and a volume` : `${name} alone`, deployment };
+  }),
+);

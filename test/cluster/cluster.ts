@@ -1,6 +1,7 @@
 // The cluster that test/cluster/run names, and no other.
 import { execFile } from "node:child_process";
 import { randomBytes } from "node:crypto";
+import { readFileSync } from "node:fs";
 import { vi } from "vitest";
 import { stringify } from "yaml";
 import { CHART } from "../chart/routes.ts";
@@ -11,7 +12,11 @@ if (!KUBECONFIG) throw new Error('no test cluster is named; run "npm run test:cl
 export const image = { repository: "localhost/ansible-watchdog", tag: "test" };
 export const IMAGE = `${image.repository}:${image.tag}`;
 
-export const eventually = (check, timeout = 120_000) => vi.waitFor(check, { timeout, interval: 1000 });
+/** What the docs do with sed. */
+export const withImage = (text) => text.replaceAll(/image: .*/g, `image: ${IMAGE}`);
+export const addPatch = () => withImage(readFileSync("examples/patch/add.yaml", "utf8"));
+
+export const eventually = (check, timeout = 180_000) => vi.waitFor(check, { timeout, interval: 1000 });
 
 /** Rejects with an error that has the exit status as `code`, and `stdout`. */
 export function run(program, args, input = "") {
@@ -32,6 +37,13 @@ export class Namespace {
     const namespace = new Namespace();
     const labels = { "pod-security.kubernetes.io/enforce": level };
     await namespace.apply({ apiVersion: "v1", kind: "Namespace", metadata: { name: namespace.name, labels } });
+    await namespace.kubectl(
+      "create",
+      "clusterrolebinding",
+      namespace.name,
+      "--clusterrole=watchdog-test-operator",
+      `--serviceaccount=${namespace.name}:default`,
+    );
     await eventually(() => namespace.get("serviceaccount/default"));
     return namespace;
   }
@@ -70,12 +82,15 @@ export class Namespace {
 
   async describe() {
     const logs = this.kubectl("logs", "-l", "control-plane", "--all-containers", "--prefix", "--tail=30").catch(String);
-    return (await this.kubectl("get", "pods,events")) + (await logs);
+    return (await this.kubectl("get", "pods,events,widgets")) + (await logs);
   }
 
   async delete() {
     // The policy is cluster-scoped, and would outlive the namespace.
     await this.uninstall();
-    await this.kubectl("delete", "namespace", this.name, "--wait=false");
+    await this.kubectl("delete", "gadgets", "-l", `operator=${this.name}`);
+    // The namespace's own clean-up starts late, and the pod's runs would slow the next test.
+    await this.kubectl("delete", "deployments", "--all", "--wait=false");
+    await this.kubectl("delete", "clusterrolebinding,namespace", this.name, "--wait=false");
   }
 }

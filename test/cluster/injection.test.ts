@@ -33,7 +33,7 @@ describe("injection", () => {
   it("gives the same pod as the chart's templates", async () => {
     const injected = await admit(operatorDeployment().spec.template.spec);
     const included = await admit(viaParentChart({ image, sidecar }).spec.template.spec, { labels: {} });
-    // The service account's token is mounted before the policy runs, and under a random name.
+    // The service account's token is mounted under a random name.
     const comparable = ({ shareProcessNamespace, containers, volumes }) => ({
       shareProcessNamespace,
       order: names(containers),
@@ -41,6 +41,13 @@ describe("injection", () => {
       volume: byName(volumes),
     });
     expect(comparable(injected)).toEqual(comparable(included));
+  });
+
+  it("gives the sidecar the service account's token, if the pod has it", async () => {
+    const mounts = async (spec) =>
+      byName((await admit(spec)).containers).volumeMounts.map(({ mountPath }) => mountPath);
+    expect(await mounts({})).toEqual(["/etc/ansible-watchdog", "/var/run/secrets/kubernetes.io/serviceaccount"]);
+    expect(await mounts({ automountServiceAccountToken: false })).toEqual(["/etc/ansible-watchdog"]);
   });
 
   it("takes an annotation as it takes a label", async () => {
@@ -103,6 +110,16 @@ describe("injection", () => {
     ["the pod", { securityContext: { runAsUser: 0 } }],
   ])("lets the sidecar start beside an operator that %s makes root", async (_, spec) => {
     expect((await securityContext(spec)).runAsNonRoot).toBe(false);
+  });
+
+  it.each([
+    ["the runtime's defaults", { runAsUser: 0 }, {}],
+    ["its own", { runAsUser: 0, capabilities: { drop: ["ALL"], add: ["CHOWN"] } }, { drop: ["ALL"], add: ["CHOWN"] }],
+    ["all, being privileged", { runAsUser: 0, privileged: true }, { drop: ["ALL"], add: ["SYS_PTRACE"] }],
+    ["more, but is not root", { runAsUser: 1001, capabilities: { add: ["CHOWN"] } }, { drop: ["ALL"] }],
+  ])("gives the capabilities needed beside an operator that has %s", async (_, operator, capabilities) => {
+    const containers = [container("manager", { securityContext: operator })];
+    expect((await securityContext({ containers })).capabilities).toEqual(capabilities);
   });
 });
 

@@ -1,7 +1,9 @@
 // Drives the test operator's pod from outside, as a user would.
 import { expect } from "vitest";
 import { byName } from "../chart/routes.ts";
-import { eventually } from "./cluster.ts";
+import { eventually, Namespace } from "./cluster.ts";
+
+export const CONTAINER = "widget-operator";
 
 export class Operator {
   constructor(namespace, pod) {
@@ -12,40 +14,66 @@ export class Operator {
 
   /** Waits until the deployment's current pod is ready. */
   static async in(namespace) {
-    await namespace.kubectl("rollout", "status", "deployment/operator", "--timeout=120s");
-    const { items } = await namespace.get("pods");
-    const operator = new Operator(
-      namespace,
-      items.find((pod) => !pod.metadata.deletionTimestamp),
-    );
+    await namespace.kubectl("rollout", "status", "deployment/operator", "--timeout=180s");
+    // An earlier pod would reconcile the same resources.
+    const pod = await eventually(async () => {
+      const { items } = await namespace.get("pods");
+      expect(items).toHaveLength(1);
+      return items[0];
+    });
+    const operator = new Operator(namespace, pod);
     if (byName(operator.spec.volumes)) await eventually(() => operator.metric("build_info"));
     return operator;
   }
 
-  /** The API server passes these requests on to the pod's address. */
-  #url = (port, path) => `/api/v1/namespaces/${this.namespace.name}/pods/${this.name}:${port}/proxy${path}`;
-  fetch = (port, path) => this.namespace.kubectl("get", "--raw", this.#url(port, path));
-  widget = async (name) => JSON.parse(await this.fetch(6789, `/widgets/${name}`));
-  exec = (container, ...command) => this.namespace.kubectl("exec", this.name, "-c", container, "--", ...command);
-  watchdog = (...args) => this.exec("ansible-watchdog", "ansible-watchdog", ...args);
-  signal = (signal, pid) => this.exec("manager", "sh", "-c", `kill -${signal} ${pid}`);
-
-  /** Starts a run, and returns its module's pid once that hangs or works. */
-  async reconcile(name, mode) {
-    await this.namespace.kubectl("create", "--raw", this.#url(6789, `/widgets/${name}/${mode}`), "-f", "/dev/null");
-    return eventually(async () => {
-      const { module } = await this.widget(name);
-      expect(module, `the pid of ${name}'s module`).toBeTruthy();
-      return Number(module);
-    });
+  /** Deploys it in a namespace that goes when the test ends. */
+  static async for(context, deployment, level = "restricted") {
+    const namespace = await Namespace.for(context, level);
+    await namespace.apply(deployment);
+    return Operator.in(namespace);
   }
 
-  async outcome(name) {
-    return eventually(async () => {
-      const { status } = await this.widget(name);
-      expect(status).not.toBe("running");
-      return status;
-    });
+  /** The API server passes these requests on to the pod's address. */
+  fetch = (port, path) =>
+    this.namespace.kubectl(
+      "get",
+      "--raw",
+      `/api/v1/namespaces/${this.namespace.name}/pods/${this.name}:${port}/proxy${path}`,
+    );
+  exec = (container, ...command) => this.namespace.kubectl("exec", this.name, "-c", container, "--", ...command);
+  watchdog = (...args) => this.exec("ansible-watchdog", "ansible-watchdog", ...args);
+  signal = (signal, pid) => this.exec(CONTAINER, "sh", "-c", `kill -${signal} ${pid}`);
+
+  /** The one process that has this argument, or with `file` "comm" this name. */
+  async pidOf(argument, file = "cmdline") {
+    // The pattern goes by the environment, or this shell and its forks would match it.
+    const script = `for pid in $(ls /proc | grep '^[0-9]'); do
+      tr '\\0' '\\n' </proc/$pid/${file} | grep -qxF "$WANTED" && echo $pid; done 2>/dev/null; true`;
+    const found = await this.exec(CONTAINER, "env", `WANTED=${argument}`, "sh", "-c", script);
+    expect(found).toMatch(/^\d+\n$/);
+    return Number(found);
+  }
+
+  /** Creates or changes a Widget, or a cluster-scoped Gadget. */
+  apply(name, mode, kind = "Widget") {
+    const metadata = { name, labels: { operator: this.namespace.name } };
+    return this.namespace.apply({ apiVersion: "test.example.com/v1", kind, metadata, spec: { mode } });
+  }
+
+  /** Starts a run of the scenario module, and returns the module's pid once that hangs or works. */
+  async reconcile(name, mode, kind = "Widget") {
+    await this.apply(name, mode, kind);
+    const script = 'until [ -e "$0" ]; do sleep 0.2; done; cat "$0"';
+    return Number(await this.exec(CONTAINER, "timeout", "180", "sh", "-c", script, `/tmp/${name}.pid`));
+  }
+
+  state = async (name, kind = "Widget") => (await this.namespace.get(kind, name)).status?.conditions[0].reason;
+
+  /** Waits for the run to succeed. Its last task made a ConfigMap, with kubernetes.core and through the proxy. */
+  async expectSuccess(name, kind = "Widget") {
+    const condition = "--for=jsonpath={.status.conditions[0].reason}=Successful";
+    await this.namespace.kubectl("wait", kind, name, condition, "--timeout=240s");
+    expect((await this.namespace.get("configmap", name)).data).toHaveProperty("mode");
   }
 
   /** The value of the series that has these labels. */
@@ -63,16 +91,34 @@ export class Operator {
   expectMetric = (name, labels, value) =>
     eventually(async () => expect(await this.metric(name, labels), name).toBe(value));
 
-  async expectCure(name = "hung", mode = "hang_del") {
-    await this.reconcile(name, mode);
-    expect(await this.outcome(name)).toBe("successful");
-    await this.expectMetric("kills_total", {}, 1);
+  async expectCure(name = "hung", kind = "Widget") {
+    const before = await this.metric("kills_total");
+    await this.reconcile(name, "hang_del", kind);
+    await this.expectSuccess(name, kind);
+    await this.expectMetric("kills_total", {}, before + 1);
   }
 
-  async records() {
-    const lines = (await this.namespace.kubectl("logs", this.name, "-c", "ansible-watchdog")).trim().split("\n");
+  async records(container = "ansible-watchdog") {
+    const lines = (await this.namespace.kubectl("logs", this.name, "-c", container)).trim().split("\n");
     return lines.map((line) => JSON.parse(line));
   }
+
+  /** Waits for the first record of this event. */
+  record = (event, container = "ansible-watchdog") =>
+    eventually(async () => {
+      const found = (await this.records(container)).find((record) => record.event === event);
+      expect(found, `a record of ${event}`).toBeDefined();
+      return found;
+    });
+
+  /** Waits until kubectl describe shows an Event of ours with this reason, and returns its line. */
+  event = (kind, name, reason) =>
+    eventually(async () => {
+      const described = await this.namespace.kubectl("describe", kind, name);
+      const line = new RegExp(`^ +(Normal|Warning) +${reason} .* ansible-watchdog.*`, "m");
+      expect(described).toMatch(line);
+      return line.exec(described)[0];
+    });
 
   async health() {
     const { status } = await this.namespace.get("pod", this.name);
@@ -91,7 +137,7 @@ export class Operator {
   }
 }
 
-export const UNDISTURBED = { ready: true, restarts: { manager: 0, "ansible-watchdog": 0 } };
+export const UNDISTURBED = { ready: true, restarts: { [CONTAINER]: 0, "ansible-watchdog": 0 } };
 
 /** The kubelet gives a container that ignores SIGTERM thirty seconds. */
 export const PROMPTLY_MS = 10_000;

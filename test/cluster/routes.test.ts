@@ -1,11 +1,43 @@
 // Each route as the docs give it. The chart's named templates are the route of sidecar.test.ts.
-import { readFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
-import { byName, operatorDeployment, readYaml, viaKustomize } from "../chart/routes.ts";
-import { eventually, IMAGE, image, Namespace } from "./cluster.ts";
+import { byName, operatorDeployment, RELEASED, readYaml, SHAPES, viaKustomize, viaPatch } from "../chart/routes.ts";
+import { addPatch, eventually, IMAGE, image, Namespace } from "./cluster.ts";
 import { Operator, PROMPTLY_MS, UNDISTURBED } from "./operator.ts";
 
 const names = (list) => list.map(({ name }) => name);
+
+/** With the runtime's default capabilities. */
+function runAsRoot(pod) {
+  delete pod.securityContext;
+  pod.containers[0].securityContext = { runAsUser: 0 };
+}
+
+async function wouldInject(namespace, { metadata, spec }) {
+  const admitted = await namespace.admit({ metadata: { ...metadata, name: "probe" }, spec });
+  return admitted.spec.shareProcessNamespace === true;
+}
+
+async function inject(namespace, deployment) {
+  deployment.spec.template.metadata.annotations = { "ansible-watchdog/inject": "true" };
+  // The API server takes a moment to load a policy.
+  await eventually(async () => expect(await wouldInject(namespace, deployment.spec.template)).toBe(true));
+  await namespace.apply(deployment);
+  return Operator.in(namespace);
+}
+
+describe("the patch", () => {
+  it("puts the sidecar last whatever the operator's container is called, as the API server merges it", async (context) => {
+    const namespace = await Namespace.for(context);
+    for (const [index, { shape, deployment }] of SHAPES.entries()) {
+      const name = `shape-${index}`;
+      await namespace.apply({ ...deployment, metadata: { name }, spec: { ...deployment.spec, replicas: 0 } });
+      const patched = await namespace.kubectl("patch", "deployment", name, "-o", "json", "-p", addPatch());
+      const [before, after] = [deployment, JSON.parse(patched)].map(({ spec }) => spec.template.spec);
+      expect(names(after.containers), shape).toEqual([...names(before.containers), "ansible-watchdog"]);
+      expect(names(after.volumes).sort(), shape).toEqual(["ansible-watchdog", ...names(before.volumes ?? [])]);
+    }
+  });
+});
 
 describe.concurrent("a hang is cured by a sidecar that came", () => {
   it("from the kustomize component, with the default settings", async (context) => {
@@ -17,20 +49,45 @@ describe.concurrent("a hang is cured by a sidecar that came", () => {
     expect(await operator.health()).toEqual(UNDISTURBED);
   });
 
-  it("from the patch, which can be undone", async (context) => {
+  it("from the patch of release 0.1.0 with only a new image, and that release's file removes it", async (context) => {
     const namespace = await Namespace.for(context);
     const template = async () => (await namespace.get("deployment/operator")).spec.template;
+    const patch = (file) => namespace.kubectl("patch", "deployment/operator", "--patch-file", `${RELEASED}/${file}`);
     await namespace.apply(operatorDeployment());
     const before = await template();
 
-    const patch = readFileSync("examples/patch/add.yaml", "utf8").replaceAll(/image: .*/g, `image: ${IMAGE}`);
-    await namespace.kubectl("patch", "deployment/operator", "-p", patch);
+    // No pod is made with the old image, which is not here.
+    await namespace.kubectl("rollout", "pause", "deployment/operator");
+    await patch("add.yaml");
+    await namespace.kubectl("set", "image", "deployment/operator", `ansible-watchdog=${IMAGE}`);
+    await namespace.kubectl("rollout", "resume", "deployment/operator");
     const operator = await Operator.in(namespace);
-    expect(names(operator.spec.containers)).toEqual(["manager", "ansible-watchdog"]);
     await operator.expectCure();
+    expect(await operator.watchdog("--version")).toContain(readYaml("package.json").version);
 
-    await namespace.kubectl("patch", "deployment/operator", "--patch-file", "examples/patch/remove.yaml");
+    await patch("remove.yaml");
     expect(await template()).toEqual(before);
+  });
+
+  it("from the patches for a root operator", async (context) => {
+    const deployment = viaPatch(viaPatch(operatorDeployment(), "add.yaml"), "root.yaml");
+    const pod = deployment.spec.template.spec;
+    runAsRoot(pod);
+    byName(pod.containers).image = IMAGE;
+    byName(pod.containers).env.push({ name: "ANSIBLE_WATCHDOG_GRACE_PERIOD", value: "2s" });
+    const operator = await Operator.for(context, deployment, "privileged");
+    await operator.expectCure();
+    await operator.watchdog("doctor");
+  });
+
+  it("by injection beside a root operator, under Pod Security baseline", async (context) => {
+    const namespace = await Namespace.for(context, "baseline");
+    await namespace.install({ image, injection: { enabled: true }, sidecar: { settings: { gracePeriod: "2s" } } });
+    const deployment = operatorDeployment();
+    runAsRoot(deployment.spec.template.spec);
+    const operator = await inject(namespace, deployment);
+    await operator.expectCure();
+    await operator.watchdog("doctor");
   });
 
   it("as a native sidecar, from the values for awx-operator's chart", async (context) => {
@@ -50,28 +107,29 @@ describe.concurrent("a hang is cured by a sidecar that came", () => {
   it.for([
     { shape: "an ordinary container", native: false, list: "containers" },
     { shape: "a native sidecar", native: true, list: "initContainers" },
-  ])("by injection, as $shape with the operator's own uid and gid", async ({ native, list }, context) => {
-    const namespace = await Namespace.for(context);
-    await namespace.install({
-      image,
-      injection: { enabled: true },
-      sidecar: { native, settings: { gracePeriod: "2s" } },
-    });
-    const deployment = operatorDeployment();
-    const { metadata, spec } = deployment.spec.template;
-    metadata.annotations["ansible-watchdog/inject"] = "true";
-    Object.assign(spec.securityContext, { supplementalGroups: [0] });
-    Object.assign(spec.containers[0].securityContext, { runAsUser: 2000, runAsGroup: 3000 });
+  ])(
+    "by injection, as $shape with the operator's own uid and gid, and an Event says so",
+    async ({ native, list }, context) => {
+      const namespace = await Namespace.for(context);
+      await namespace.install({
+        image,
+        injection: { enabled: true },
+        sidecar: { native, settings: { gracePeriod: "2s", kubeEvents: true } },
+        eventsRole: { enabled: true, serviceAccounts: ["default"], allNamespaces: native },
+      });
+      const deployment = operatorDeployment();
+      const { spec } = deployment.spec.template;
+      Object.assign(spec.securityContext, { supplementalGroups: [0] });
+      Object.assign(spec.containers[0].securityContext, { runAsUser: 2000, runAsGroup: 3000 });
 
-    // The API server takes a moment to load a policy.
-    const admitted = async () => (await namespace.admit({ metadata: { ...metadata, name: "probe" }, spec })).spec;
-    await eventually(async () => expect(byName((await admitted())[list])).toBeDefined());
-    await namespace.apply(deployment);
-    const operator = await Operator.in(namespace);
-    await operator.expectCure();
+      const operator = await inject(namespace, deployment);
+      expect(byName(operator.spec[list])).toBeDefined();
+      await operator.expectCure();
+      expect(await operator.event("widget", "hung", "ModuleEnded")).toContain("scenario");
 
-    await namespace.uninstall();
-    await eventually(async () => expect(byName((await admitted())[list])).toBeUndefined());
-    expect(await operator.health()).toEqual(UNDISTURBED);
-  });
+      await namespace.uninstall();
+      await eventually(async () => expect(await wouldInject(namespace, deployment.spec.template)).toBe(false));
+      expect(await operator.health()).toEqual(UNDISTURBED);
+    },
+  );
 });

@@ -6,6 +6,11 @@
 {{- end -}}
 {{- end -}}
 
+{{/* For objects outside the release's namespace: two namespaces may each hold a release of one name. */}}
+{{- define "ansible-watchdog.uniqueName" -}}
+{{ include "ansible-watchdog.fullname" . }}.{{ .Release.Namespace }}
+{{- end -}}
+
 {{/* Takes a list: the chart's context, and labels to add. */}}
 {{- define "ansible-watchdog.labels" -}}
 {{- $root := first . -}}

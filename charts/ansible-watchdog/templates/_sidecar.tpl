@@ -4,6 +4,7 @@ A parent chart passes (index .Subcharts "ansible-watchdog") as the context.
 */}}
 {{- define "ansible-watchdog.container" -}}
 {{- $sidecar := .Values.sidecar -}}
+{{- $isRoot := eq (toString $sidecar.runAsUser) "0" -}}
 name: ansible-watchdog
 image: {{ include "ansible-watchdog.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
@@ -20,7 +21,8 @@ env:
   {{- end }}
   {{- range $name, $value := $sidecar.settings }}
   - name: ANSIBLE_WATCHDOG_{{ snakecase $name | upper }}
-    value: {{ join "," $value | quote }}
+    {{- /* YAML reads a bare "off" as false. */}}
+    value: {{ and (eq $name "restlessGracePeriod") (not $value) | ternary "off" (join "," $value) | quote }}
   {{- end }}
 ports:
   - name: watchdog
@@ -37,9 +39,17 @@ resources: {{- toYaml ($sidecar.resources | default dict) | nindent 2 }}
 securityContext:
   allowPrivilegeEscalation: false
   capabilities:
+    {{- if $sidecar.capabilities }}
+    {{- toYaml $sidecar.capabilities | nindent 4 }}
+    {{- else }}
     drop: [ALL]
+    {{- /* The kernel hides a process that has capabilities from one that has fewer, even with the same uid. */}}
+    {{- if $isRoot }}
+    add: [SYS_PTRACE]
+    {{- end }}
+    {{- end }}
   readOnlyRootFilesystem: true
-  runAsNonRoot: {{ ne (toString $sidecar.runAsUser) "0" }}
+  runAsNonRoot: {{ not $isRoot }}
   {{- range $field, $id := pick $sidecar "runAsUser" "runAsGroup" }}
   {{ $field }}: {{ int64 $id }}
   {{- end }}

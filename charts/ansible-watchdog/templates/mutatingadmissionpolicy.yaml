@@ -3,7 +3,7 @@
 apiVersion: {{ include "ansible-watchdog.policyApi" . }}
 kind: MutatingAdmissionPolicy
 metadata:
-  name: {{ include "ansible-watchdog.policyName" . }}
+  name: {{ include "ansible-watchdog.uniqueName" . }}
   labels: {{- include "ansible-watchdog.labels" (list . nil) | nindent 4 }}
 spec:
   # An operator without its watchdog is better than no operator.
@@ -45,7 +45,19 @@ spec:
     - name: gid
       expression: variables.operator.?securityContext.?runAsGroup.orValue(-1)
     - name: isRoot
-      expression: variables.uid == 0 || variables.uid < 0 && object.spec.?securityContext.?runAsUser.orValue(-1) == 0
+      {{- $chosen := hasKey .Values.sidecar "runAsUser" }}
+      expression: >-
+        variables.uid == 0 || variables.uid < 0 &&
+        {{ if $chosen }}{{ int64 .Values.sidecar.runAsUser }}{{ else }}object.spec.?securityContext.?runAsUser.orValue(-1){{ end }} == 0
+    # A root operator is hidden from a sidecar with fewer capabilities. SYS_PTRACE would mend that too, but
+    # Pod Security "baseline" would then refuse the whole pod. What the operator has is always admitted.
+    - name: capabilities
+      expression: >-
+        !variables.isRoot ? {'drop': ['ALL']} :
+        variables.operator.?securityContext.?privileged.orValue(false) ? {'drop': ['ALL'], 'add': ['SYS_PTRACE']} : {
+          'drop': variables.operator.?securityContext.?capabilities.?drop.orValue([]),
+          'add': variables.operator.?securityContext.?capabilities.?add.orValue([])
+        }
     - name: path
       expression: "'/spec/{{ $list }}/' + string(size(object.spec.?{{ $list }}.orValue([])))"
     - name: pullSecrets
@@ -68,5 +80,8 @@ spec:
           variables.pullSecrets.map(name, JSONPatch{op: 'add', path: '/spec/imagePullSecrets/-', value: {'name': name}}) +
           (variables.uid < 0 ? [] : [JSONPatch{op: 'add', path: variables.path + '/securityContext/runAsUser', value: variables.uid}]) +
           (variables.gid < 0 ? [] : [JSONPatch{op: 'add', path: variables.path + '/securityContext/runAsGroup', value: variables.gid}]) +
+          {{- if not .Values.sidecar.capabilities }}
+          [JSONPatch{op: 'add', path: variables.path + '/securityContext/capabilities', value: variables.capabilities}] +
+          {{- end }}
           (variables.isRoot ? [JSONPatch{op: 'add', path: variables.path + '/securityContext/runAsNonRoot', value: false}] : [])
 {{- end }}

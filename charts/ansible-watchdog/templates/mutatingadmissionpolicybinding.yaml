@@ -2,10 +2,10 @@
 apiVersion: {{ include "ansible-watchdog.policyApi" . }}
 kind: MutatingAdmissionPolicyBinding
 metadata:
-  name: {{ include "ansible-watchdog.policyName" . }}
+  name: {{ include "ansible-watchdog.uniqueName" . }}
   labels: {{- include "ansible-watchdog.labels" (list . nil) | nindent 4 }}
 spec:
-  policyName: {{ include "ansible-watchdog.policyName" . }}
+  policyName: {{ include "ansible-watchdog.uniqueName" . }}
   matchResources:
     namespaceSelector:
       matchExpressions:

@@ -1,4 +1,5 @@
-# Shaped like the operator-sdk scaffold, and fit for Pod Security "restricted".
+# Shaped like the operator-sdk scaffold, but with a container name of its own and no default container.
+# Fit for Pod Security "restricted".
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -9,16 +10,16 @@ spec:
     matchLabels: { control-plane: controller-manager }
   template:
     metadata:
-      annotations: { kubectl.kubernetes.io/default-container: manager }
       labels: { control-plane: controller-manager }
     spec:
       securityContext:
         runAsNonRoot: true
         seccompProfile: { type: RuntimeDefault }
       containers:
-        - name: manager
+        - name: widget-operator
           image: localhost/test-operator:test
           imagePullPolicy: Never
+          args: [--max-concurrent-reconciles=4]
           env:
             - name: WATCH_NAMESPACE
               valueFrom:

@@ -9,16 +9,16 @@ spec:
     matchLabels: { control-plane: controller-manager }
   template:
     metadata:
-      annotations: { kubectl.kubernetes.io/default-container: manager }
       labels: { control-plane: controller-manager }
     spec:
       securityContext:
         runAsNonRoot: true
         seccompProfile: { type: RuntimeDefault }
       containers:
-        - name: manager
+        - name: widget-operator
           image: localhost/test-operator:test
           imagePullPolicy: Never
+          args: [--max-concurrent-reconciles=4]
           env:
             - name: WATCH_NAMESPACE
               valueFrom:

@@ -1,0 +1,57 @@
+# The pod spec of an AWX container group, with the sidecar. Put your own image and namespace below.
+# It needs Kubernetes 1.29 or later. If the sidecar's image cannot be pulled, every job of the group fails.
+apiVersion: v1
+kind: Pod
+metadata:
+  namespace: awx
+spec:
+  serviceAccountName: default
+  automountServiceAccountToken: false
+  shareProcessNamespace: true
+  # The worker must stay first. AWX fills in its image.
+  containers:
+    - name: worker
+      args: [ansible-runner, worker, --private-data-dir=/runner]
+      resources:
+        requests: { cpu: 250m, memory: 100Mi }
+  initContainers:
+    - name: ansible-watchdog
+      image: ansible-watchdog:0.2.0
+      imagePullPolicy: IfNotPresent
+      # A native sidecar stops when the worker does. An ordinary one would keep the finished job's pod alive.
+      restartPolicy: Always
+      env:
+        - name: ANSIBLE_WATCHDOG_DRY_RUN_FILE
+          value: /etc/ansible-watchdog/dry-run
+      ports:
+        - name: watchdog
+          containerPort: 9742
+      livenessProbe:
+        httpGet: { path: /healthz, port: 9742 }
+        periodSeconds: 30
+        timeoutSeconds: 10
+        failureThreshold: 10
+      resources:
+        requests: { cpu: 10m, memory: 64Mi }
+        limits: { memory: 128Mi }
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities: { drop: [ALL] }
+        readOnlyRootFilesystem: true
+        runAsNonRoot: true
+        # Those of the execution environment; these are awx-ee's. On OpenShift, delete both lines.
+        runAsUser: 1000
+        runAsGroup: 0
+        seccompProfile: { type: RuntimeDefault }
+      terminationMessagePolicy: FallbackToLogsOnError
+      volumeMounts:
+        - name: ansible-watchdog
+          mountPath: /etc/ansible-watchdog
+          readOnly: true
+  volumes:
+    - name: ansible-watchdog
+      downwardAPI:
+        items:
+          - path: dry-run
+            fieldRef:
+              fieldPath: metadata.annotations['ansible-watchdog/dry-run']

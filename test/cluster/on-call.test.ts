@@ -1,0 +1,159 @@
+// One operator under Pod Security "restricted", patched as the README says, through a bad night. The order matters.
+import { afterEach, beforeAll, describe, expect, it } from "vitest";
+import { operatorDeployment, readYaml } from "../chart/routes.ts";
+import { addPatch, eventually, Namespace } from "./cluster.ts";
+import { DEADLOCK, FINALIZER } from "./lines.ts";
+import { CONTAINER, Operator, UNDISTURBED } from "./operator.ts";
+
+const LIMIT_BYTES = 512 * 2 ** 20;
+let namespace = new Namespace();
+let operator = Operator.prototype;
+
+beforeAll(async () => {
+  namespace = await Namespace.create();
+  const deployment = operatorDeployment();
+  deployment.spec.template.spec.containers[0].resources = { limits: { memory: LIMIT_BYTES } };
+  await namespace.apply(deployment);
+  await namespace.install({
+    eventsRole: { enabled: true, serviceAccounts: ["default"], namespaces: [namespace.name, "default"] },
+  });
+  await namespace.kubectl("patch", "deployment/operator", "-p", addPatch());
+  const settings = ["GRACE_PERIOD=2s", "STALL_AFTER=10s", "KUBE_EVENTS=on"].map((one) => `ANSIBLE_WATCHDOG_${one}`);
+  await namespace.kubectl("set", "env", "deployment/operator", "-c", "ansible-watchdog", ...settings);
+  operator = await Operator.in(namespace);
+  return () => namespace.delete();
+});
+
+afterEach(async ({ task }) => {
+  if (task.result.state === "fail") console.log(await namespace.describe());
+});
+
+describe("the image", () => {
+  const node = async (code) =>
+    JSON.parse(await operator.exec("ansible-watchdog", "node", "-p", `JSON.stringify(${code})`));
+
+  it("holds the command, Node, py-spy and ss, runs as 1001:0 in lite mode, and has no shell or npm", async () => {
+    expect(await operator.watchdog("--version")).toContain(readYaml("package.json").version);
+    expect(await node("[process.getuid(), process.getgid(), parseInt(process.versions.node)]")).toEqual([1001, 0, 24]);
+    const programs = `process.env.PATH.split(":").filter(fs.existsSync).flatMap((path) => fs.readdirSync(path))`;
+    expect(await node(programs)).toEqual(["ansible-watchdog", "node", "py-spy", "ss"]);
+    expect(await operator.exec("ansible-watchdog", "py-spy", "--version")).toBe("py-spy 0.4.2\n");
+    expect(await operator.exec("ansible-watchdog", "ss", "-tieHn")).toContain("bytes_sent");
+    const commandLines = await operator.exec(CONTAINER, "sh", "-c", "cat /proc/[0-9]*/cmdline || true");
+    expect(commandLines).toContain("node\0--lite-mode\0/app/dist/cli.js\0");
+  });
+
+  it("holds the licences of all that it ships", async () => {
+    const texts = await node(`Object.fromEntries(fs.readdirSync("/usr/share/licenses").map((name) => [name,
+      fs.readdirSync("/usr/share/licenses/" + name).map((file) => fs.statSync("/usr/share/licenses/" + name + "/" + file).size)]))`);
+    const packages = await node(`fs.readdirSync("/var/lib/dpkg/status.d")`);
+    expect(packages).toEqual(expect.arrayContaining(["iproute2", "libc6", "libgcc-s1", "libmnl0", "libunwind8"]));
+    for (const name of ["node", "py-spy", ...packages]) expect(Math.min(...texts[name]), name).toBeGreaterThan(100);
+    expect(await node(`fs.readFileSync("/app/dist/THIRD-PARTY-LICENSES.txt", "utf8")`)).toContain(
+      "Permission is hereby",
+    );
+    expect(await node(`require("/app/sbom.cdx.json").components.map(({ name }) => name)`)).toEqual(
+      expect.arrayContaining(Object.keys(readYaml("package.json").dependencies)),
+    );
+  });
+});
+
+describe("a patched operator", () => {
+  it("is still the default container, and passes doctor", async () => {
+    expect(await namespace.kubectl("exec", "deployment/operator", "--", "printenv", "WATCH_NAMESPACE")).toContain(
+      namespace.name,
+    );
+    await operator.watchdog("doctor");
+    expect(await operator.metric("can_read_stacks")).toBe(1);
+  });
+
+  it("has a hang cured, with its Python line in the log and in kubectl describe", async () => {
+    await operator.expectCure();
+    expect(await operator.record("hang")).toMatchObject({ proof: "stack", where: expect.stringMatching(FINALIZER) });
+    expect(await operator.event("widget", "hung", "ModuleEnded")).toMatch(FINALIZER);
+    expect(await operator.metric("reconcile_slots", { kind: "Widget" })).toBe(4);
+  });
+
+  it("gets Events on a cluster-scoped resource too", async () => {
+    await operator.expectCure(namespace.name, "Gadget");
+    expect(await operator.event("gadget", namespace.name, "ModuleEnded")).toMatch(FINALIZER);
+  });
+
+  it("shows a deadlock's stack in ps, and abort frees the resource", async () => {
+    const resource = `Widget/${namespace.name}/locked`;
+    await operator.apply("locked", "deadlock");
+    await operator.expectMetric("reconcile_stalled", { resource_name: "locked", reason: "worker_lock" }, 1);
+    expect(await operator.watchdog("ps", resource)).toMatch(DEADLOCK);
+    expect(await operator.event("widget", "locked", "ReconcileStalled")).toContain("worker_lock");
+
+    // The fix waits behind the stuck run.
+    await operator.apply("locked", "ok");
+    expect(await operator.watchdog("ps")).toContain(`abort ${resource}`);
+    expect(await operator.state("locked")).toBe("Running");
+    await operator.watchdog("abort", resource);
+    await operator.expectSuccess("locked");
+    expect(await operator.health()).toEqual(UNDISTURBED);
+  });
+
+  it("has a rescued failure counted as the operator counts it", async () => {
+    await operator.apply("rescued", "rescued");
+    await eventually(async () =>
+      expect(await operator.records()).toContainEqual(
+        expect.objectContaining({ event: "run_failed", cause: "rescued" }),
+      ),
+    );
+    await eventually(async () =>
+      expect(await namespace.kubectl("logs", operator.name, "-c", CONTAINER)).toContain(
+        '"name": "rescued", "outcome": "Failed"',
+      ),
+    );
+    await operator.apply("rescued", "ok");
+    await operator.expectSuccess("rescued");
+  });
+
+  it("has a real OOM kill tied to its run and task", async () => {
+    await operator.apply("greedy", "hog");
+    const record = JSON.stringify(await operator.record("oom_kill"));
+    await operator.apply("greedy", "ok");
+    for (const text of ["greedy", "Load everything", `${LIMIT_BYTES}`]) expect(record).toContain(text);
+    expect(await operator.metric("oom_kills_total")).toBeGreaterThan(0);
+    expect(await operator.event("widget", "greedy", "OutOfMemory")).toContain("512 MiB");
+    await operator.expectSuccess("greedy");
+    expect(await operator.records()).toContainEqual(
+      expect.objectContaining({ event: "run_failed", cause: "oom_kill" }),
+    );
+    expect(await operator.health()).toEqual(UNDISTURBED);
+  });
+
+  it("goes on being cured without the permission for Events, and the log names the fix once", async () => {
+    const failures = async () => (await operator.records()).filter(({ event }) => event === "kube_events_failed");
+    expect(await failures()).toEqual([]);
+    await namespace.uninstall();
+    await operator.expectCure("refused");
+    await operator.expectCure("refused-again");
+    await eventually(async () =>
+      expect(await operator.metric("kube_events_total", { outcome: "failed" })).toBeGreaterThan(0),
+    );
+    expect(await failures()).toEqual([expect.objectContaining({ fix: expect.stringMatching(/create.*events/i) })]);
+  });
+
+  it("is killed for its own memory, and the log says which run was cut off", async () => {
+    await namespace.kubectl("delete", "widgets,gadgets", "-l", `operator=${namespace.name}`);
+    await operator.reconcile("slow", "work_lock");
+    await operator.expectMetric("reconcile_stalled", { resource_name: "slow" }, 1);
+    const interrupted = await operator
+      .metric("reconciles_total", { kind: "Widget", outcome: "interrupted" })
+      .catch(() => 0);
+    await operator.signal("USR1", await operator.pidOf("ansible-operator".slice(0, 15), "comm"));
+
+    const record = JSON.stringify(await operator.record("operator_died"));
+    for (const text of ["slow", "Apply the widget", `${LIMIT_BYTES}`]) expect(record).toContain(text);
+    await operator.expectMetric("reconciles_total", { kind: "Widget", outcome: "interrupted" }, interrupted + 1);
+    await eventually(async () =>
+      expect(await operator.health()).toEqual({ ready: true, restarts: { ...UNDISTURBED.restarts, [CONTAINER]: 1 } }),
+    );
+    const { containerStatuses } = (await namespace.get("pod", operator.name)).status;
+    expect(containerStatuses.find(({ name }) => name === CONTAINER).lastState.terminated.reason).toBe("OOMKilled");
+    expect((await operator.records()).map(({ event }) => event)).not.toContain("blind");
+  });
+});
