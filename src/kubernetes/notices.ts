@@ -1,0 +1,77 @@
+import type { Resource } from "../ansible/runner.ts";
+import type { RunIdentity, WatchdogEvent } from "../events/events.ts";
+
+/** As for the alert: one failure is the operator's to report. */
+const FAILURE_LOOP = 3;
+
+/** What is to be said on a custom resource. */
+export interface Notice {
+  resource: Resource;
+  uid: string | undefined;
+  type: "Normal" | "Warning";
+  reason: string;
+  /** Notices of one resource, reason and topic are repeats of each other. */
+  topic: string;
+  message: string;
+}
+
+export function toNotices(event: WatchdogEvent): Notice[] {
+  const about = (run: RunIdentity, type: Notice["type"], reason: string, topic = ""): Notice[] => {
+    const { resource, uid } = run;
+    return resource ? [{ resource, uid, type, reason, topic, message: describe(event, run) }] : [];
+  };
+  switch (event.event) {
+    case "hang_outcome":
+      if (event.outcome === "gone") return [];
+      return event.outcome === "killed"
+        ? about(event, "Normal", "ModuleHangCured", event.module)
+        : about(event, "Warning", "ModuleHangNotCured", event.module);
+    case "stall":
+      return about(event, "Warning", "ReconcileStalled", event.reason);
+    case "stall_over":
+      return about(event, "Normal", "ReconcileStallOver");
+    case "abort":
+      return event.dryRun ? [] : about(event, "Warning", "ReconcileAborted");
+    case "run_failed":
+      return (event.consecutiveFailures ?? 0) >= FAILURE_LOOP ? about(event, "Warning", "ReconcileFailing") : [];
+    case "looping":
+      return about({ ...event, task: event.changedTasks[0] }, "Warning", "ReconcileLooping");
+    case "oom_kill":
+      return event.runs.flatMap((run) => about(run, "Warning", "OutOfMemory"));
+    case "operator_died":
+      return event.runs.flatMap((run) => about(run, "Warning", event.cause ? "OutOfMemory" : "ReconcileInterrupted"));
+    default:
+      return [];
+  }
+}
+
+/** The task's line and never its name, which can hold a secret: more people may read Events than the log. */
+function describe(event: WatchdogEvent, { task, job }: RunIdentity): string {
+  const where = "where" in event && event.where;
+  return [headline(event), task?.path && `Task: ${task.path}`, where && `Python: ${where}`, job && `Job: ${job}`]
+    .filter(Boolean)
+    .join(". ");
+}
+
+function headline(event: WatchdogEvent): string {
+  switch (event.event) {
+    case "hang_outcome":
+      return event.outcome === "killed"
+        ? `Ended module ${event.module}, which hung after writing its result; the result stands`
+        : `Module ${event.module} hangs after writing its result, and was not ended (${event.outcome})`;
+    case "stall":
+      return `The reconcile makes no progress (${event.reason})`;
+    case "stall_over":
+      return event.outcome ? `The stalled reconcile ended (${event.outcome})` : "The reconcile makes progress again";
+    case "abort":
+      return `Aborting the stuck reconcile (${event.reason})`;
+    case "run_failed":
+      return `The reconcile failed ${event.consecutiveFailures} times in a row`;
+    case "looping":
+      return `The reconcile succeeded ${event.runs} times back to back`;
+    case "oom_kill":
+      return "The kernel killed a process of the reconcile for want of memory";
+    default:
+      return "The operator died during the reconcile";
+  }
+}
