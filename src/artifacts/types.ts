@@ -19,6 +19,30 @@ export interface Journal {
   hosts: string[];
   /** How many hosts have answered. */
   answered: number;
+  /** Where the next read goes on. Not for output. */
+  cursor?: Position;
+}
+
+/** What the events up to `counter` add up to. Its ids and host names are raw text. */
+export interface Position {
+  counter: number;
+  /** Ansible's time stamp on the last of them. */
+  created: string;
+  /** Hosts may be in different tasks. */
+  repeats: boolean;
+  progress?: Journal["progress"];
+  /** The newest task, after any that a host is still in. */
+  tasks: TaskPosition[];
+}
+
+export interface TaskPosition {
+  id: string;
+  task: Task;
+  startedMs: number;
+  /** Its last event that was not a result. */
+  heardMs: number;
+  waiting: { name: string; attempts: number }[];
+  answered: number;
 }
 
 export type Outcome = "successful" | "failed" | "aborted" | "interrupted" | "unknown";

@@ -1,0 +1,72 @@
+import type { Host } from "../host/host.ts";
+import type { Event } from "./event.ts";
+import { type EventFile, listEvents, listLiveEvents, visitFiles } from "./listing.ts";
+import { advanceByPartials } from "./partials.ts";
+import { advance, attemptOf, copyPosition, currentTask, toJournal } from "./position.ts";
+import { type Reader, startReading } from "./reader.ts";
+import type { Journal, Position } from "./types.ts";
+
+// One read opens the events of the newest task that it has not seen. Of too many, it opens the first and the last.
+const FIRST_EVENTS = 200;
+const LAST_EVENTS = 1000;
+
+/** Undefined if the run keeps no events. With `previous`, which is not changed, only new events are opened. */
+export async function readJournal(host: Host, runDir: string, previous?: Journal): Promise<Journal | undefined> {
+  const read = await readPosition(startReading(host), runDir, previous?.cursor);
+  return read && { ...toJournal(read.position), cursor: read.cursor };
+}
+
+export async function readPosition(
+  reader: Reader,
+  runDir: string,
+  previous?: Position,
+): Promise<{ position: Position; cursor: Position } | undefined> {
+  const cursor = copyPosition(previous);
+  const listing = await listLiveEvents(reader, runDir, cursor.counter, LAST_EVENTS);
+  if (!previous && listing.count === 0 && !listing.hasPartials) return undefined;
+
+  cursor.repeats ||= listing.repeats;
+  // Unless hosts go at their own pace, nothing before the newest task matters.
+  const skips = listing.lastStart !== undefined && !cursor.repeats;
+  const after = skips ? (listing.lastStart ?? 0) - 1 : cursor.counter;
+  if (skips) cursor.tasks = [];
+  const last = listing.files.filter((file) => file.counter > after).reverse();
+  const before = last[0]?.counter ?? 0;
+  if (listing.count > LAST_EVENTS && before > after + 1) {
+    const first = await listEvents(reader, runDir, { after, before, from: "oldest", limit: FIRST_EVENTS });
+    await visitFiles(reader, runDir, first.files, (event) => advance(cursor, event));
+    await advanceOverGap(reader, runDir, cursor, last, first.count - first.files.length);
+  } else {
+    await visitFiles(reader, runDir, last, (event) => advance(cursor, event));
+  }
+  cursor.counter = last.at(-1)?.counter ?? cursor.counter;
+  return { cursor, position: listing.hasPartials ? await advanceByPartials(reader, runDir, cursor) : cursor };
+}
+
+/** Reads the last events, when `unread` others stand before them. */
+async function advanceOverGap(
+  reader: Reader,
+  runDir: string,
+  position: Position,
+  last: EventFile[],
+  unread: number,
+): Promise<void> {
+  const { progress } = position;
+  let oldest: Pick<Event, "counter" | "writtenMs"> | undefined;
+  let firstAttempt: number | undefined;
+  let lastAttempt = 0;
+  await visitFiles(reader, runDir, last, (event) => {
+    oldest ??= { counter: event.counter, writtenMs: event.writtenMs };
+    firstAttempt ??= attemptOf(event);
+    lastAttempt = attemptOf(event) ?? lastAttempt;
+    advance(position, event);
+  });
+  if (unread === 0 || position.progress !== progress) return;
+
+  // If Ansible's count of attempts accounts for the unread events, they were retries too.
+  // Otherwise there may have been progress as late as the last of them.
+  const attemptsPerEvent = (lastAttempt - (firstAttempt ?? 0) + 1) / last.length;
+  if ((firstAttempt ?? 0) < unread * attemptsPerEvent) position.progress = oldest ?? progress;
+  const retrying = currentTask(position)?.waiting.find((host) => host.attempts > 0);
+  if (retrying && lastAttempt > 0) retrying.attempts = lastAttempt;
+}

@@ -1,0 +1,18 @@
+import type { Event } from "./event.ts";
+import { visitEvents } from "./listing.ts";
+import type { Reader } from "./reader.ts";
+
+const ACTIONS: unknown[] = ["requeue_after", "operator_sdk.util.requeue_after"];
+
+/** At the result of `requeue_after` the operator stops listening, and reports no error whatever came before. */
+export async function wasRequeued(reader: Reader, runDir: string): Promise<boolean> {
+  const asks = (event: Event): boolean => ACTIONS.includes(event.data.task_action);
+  let start: number | undefined;
+  await visitEvents(reader, runDir, { from: "oldest", startsOnly: true }, (event) => {
+    if (asks(event)) start = event.counter;
+    return start !== undefined;
+  });
+  if (start === undefined) return false;
+  // It may have been skipped, and another may follow.
+  return visitEvents(reader, runDir, { from: "oldest", after: start }, (event) => event.kind === "ok" && asks(event));
+}
