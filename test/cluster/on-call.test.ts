@@ -70,13 +70,13 @@ describe("a patched operator", () => {
   it("has a hang cured, with its Python line in the log and in kubectl describe", async () => {
     await operator.expectCure();
     expect(await operator.record("hang")).toMatchObject({ proof: "stack", where: expect.stringMatching(FINALIZER) });
-    expect(await operator.event("widget", "hung", "ModuleEnded")).toMatch(FINALIZER);
+    expect(await operator.event("widget", "hung", "ModuleHangCured")).toMatch(FINALIZER);
     expect(await operator.metric("reconcile_slots", { kind: "Widget" })).toBe(4);
   });
 
   it("gets Events on a cluster-scoped resource too", async () => {
     await operator.expectCure(namespace.name, "Gadget");
-    expect(await operator.event("gadget", namespace.name, "ModuleEnded")).toMatch(FINALIZER);
+    expect(await operator.event("gadget", namespace.name, "ModuleHangCured")).toMatch(FINALIZER);
   });
 
   it("shows a deadlock's stack in ps, and abort frees the resource", async () => {
@@ -107,6 +107,7 @@ describe("a patched operator", () => {
         '"name": "rescued", "outcome": "Failed"',
       ),
     );
+    expect(await operator.event("widget", "rescued", "ReconcileFailing")).toContain("playbook.yaml:");
     await operator.apply("rescued", "ok");
     await operator.expectSuccess("rescued");
   });
@@ -117,7 +118,7 @@ describe("a patched operator", () => {
     await operator.apply("greedy", "ok");
     for (const text of ["greedy", "Load everything", `${LIMIT_BYTES}`]) expect(record).toContain(text);
     expect(await operator.metric("oom_kills_total")).toBeGreaterThan(0);
-    expect(await operator.event("widget", "greedy", "OutOfMemory")).toContain("512 MiB");
+    expect(await operator.event("widget", "greedy", "OutOfMemory")).toContain("playbook.yaml:");
     await operator.expectSuccess("greedy");
     expect(await operator.records()).toContainEqual(
       expect.objectContaining({ event: "run_failed", cause: "oom_kill" }),

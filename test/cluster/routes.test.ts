@@ -125,7 +125,7 @@ describe.concurrent("a hang is cured by a sidecar that came", () => {
       const operator = await inject(namespace, deployment);
       expect(byName(operator.spec[list])).toBeDefined();
       await operator.expectCure();
-      expect(await operator.event("widget", "hung", "ModuleEnded")).toContain("scenario");
+      expect(await operator.event("widget", "hung", "ModuleHangCured")).toContain("scenario");
 
       await namespace.uninstall();
       await eventually(async () => expect(await wouldInject(namespace, deployment.spec.template)).toBe(false));
