@@ -14,9 +14,10 @@ export function readStatus(host: Host, runDir: string): Status {
   if (status && ["failed", "timeout", "canceled"].includes(status.word)) {
     return { outcome: "failed", endedMs: status.writtenMs };
   }
-  // A directory that was removed while it was held open lists as empty.
+  // A directory that was removed while it was held open lists as empty. `rc` is written after `status`.
   const names = attempt(() => host.list(runDir)) ?? [];
-  return { outcome: names.length > 0 && !names.includes("status") ? "interrupted" : "unknown" };
+  const cutOff = names.length > 0 && !names.includes("status") && !names.includes("rc");
+  return { outcome: cutOff ? "interrupted" : "unknown" };
 }
 
 /** The runner writes "None" for a playbook that had no exit status, and a negative number in subprocess mode. */

@@ -111,13 +111,13 @@ export async function visitEvents(
   runDir: string,
   range: Omit<Range, "limit">,
   visit: (event: Event, file: EventFile) => unknown,
-): Promise<boolean> {
+): Promise<"stopped" | "all" | "too_many"> {
   const rest = { ...range, limit: PAGE };
   for (let page = 0; page < MAX_PAGES; page++) {
     const { files, count } = await listEvents(reader, runDir, rest);
-    if (await visitFiles(reader, runDir, files, visit)) return true;
-    if (count <= files.length) break;
+    if (await visitFiles(reader, runDir, files, visit)) return "stopped";
+    if (count <= files.length) return "all";
     rest[range.from === "oldest" ? "after" : "before"] = files.at(-1)?.counter;
   }
-  return false;
+  return "too_many";
 }

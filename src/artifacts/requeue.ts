@@ -14,5 +14,6 @@ export async function wasRequeued(reader: Reader, runDir: string): Promise<boole
   });
   if (start === undefined) return false;
   // It may have been skipped, and another may follow.
-  return visitEvents(reader, runDir, { from: "oldest", after: start }, (event) => event.kind === "ok" && asks(event));
+  const answers = (event: Event): boolean => event.kind === "ok" && asks(event);
+  return (await visitEvents(reader, runDir, { from: "oldest", after: start }, answers)) === "stopped";
 }

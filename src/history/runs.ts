@@ -1,0 +1,78 @@
+import { readEnding } from "../artifacts/ending.ts";
+import { eventsPath } from "../artifacts/listing.ts";
+import { startReading } from "../artifacts/reader.ts";
+import type { Ending } from "../artifacts/types.ts";
+import { attempt } from "../host/errors.ts";
+import type { Host } from "../host/host.ts";
+import { printableBytes } from "../proc/text.ts";
+import type { FoundResource } from "./find.ts";
+
+/** The operator keeps 20, unless it is told to keep more or all. */
+const MAX_RUNS = 100;
+const MAX_ENTRIES = 50_000;
+
+export interface StartedRun {
+  job: string;
+  startedMs: number;
+  runDir: string;
+}
+
+export interface PastRun extends StartedRun {
+  /** For a run that was cut off, the time of its last event. */
+  endedMs: number;
+  ending: Ending;
+}
+
+/**
+ * The runs that have ended, oldest first. `runningJobs` is as of `seenMs`, on the wall clock:
+ * a run that has started since then and has no status yet is not taken for a killed one.
+ */
+export async function readPastRuns(
+  host: Host,
+  found: FoundResource,
+  runningJobs: ReadonlySet<string>,
+  seenMs = host.wallMs(),
+): Promise<PastRun[]> {
+  const reader = startReading(host);
+  const past: PastRun[] = [];
+  for (const run of await listRuns(host, found)) {
+    if (reader.isDue()) await reader.giveWay();
+    if (runningJobs.has(run.job) || (run.startedMs > seenMs && !host.exists(`${run.runDir}/status`))) continue;
+    const ending = await readEnding(host, run.runDir, true);
+    // It was rotated away as we read.
+    if (!host.exists(run.runDir)) continue;
+    const endedMs = ending.endedMs ?? attempt(() => host.stat(eventsPath(run.runDir))?.mtimeMs) ?? 0;
+    past.push({ ...run, endedMs: Math.max(run.startedMs, endedMs), ending });
+  }
+  return past;
+}
+
+/** The newest runs, running ones too, oldest first. */
+export async function listRuns(host: Host, { path }: FoundResource): Promise<StartedRun[]> {
+  const reader = startReading(host);
+  const runs: StartedRun[] = [];
+  const trim = (): unknown => runs.sort((a, b) => b.startedMs - a.startedMs).splice(MAX_RUNS);
+  let entries = 0;
+  try {
+    for (const name of host.entries(`${path}/artifacts`)) {
+      if (++entries > MAX_ENTRIES) break;
+      if (reader.isDue()) await reader.giveWay();
+      const runDir = `${path}/artifacts/${name}`;
+      const startedMs = attempt(() => readStartMs(host, runDir));
+      if (startedMs === undefined) continue;
+      if (runs.push({ job: printableBytes(name, 64), startedMs, runDir }) >= 2 * MAX_RUNS) trim();
+    }
+  } catch {
+    // The operator's container has gone.
+  }
+  trim();
+  return runs.reverse();
+}
+
+/** The runner writes `command` just before it starts the playbook. `latest` is a link, and no run of its own. */
+function readStartMs(host: Host, runDir: string): number | undefined {
+  const directory = host.stat(runDir);
+  if (directory?.type !== "directory") return undefined;
+  const commandMs = host.stat(`${runDir}/command`)?.mtimeMs;
+  return commandMs ?? (host.exists(eventsPath(runDir)) ? directory.birthtimeMs || directory.mtimeMs : undefined);
+}

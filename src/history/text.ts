@@ -1,0 +1,105 @@
+import { resourceSelector } from "../ansible/selector.ts";
+import type { Cause, Task } from "../artifacts/types.ts";
+import { formatDuration, formatResource } from "../report/words.ts";
+import type { ResourceHistory, RunHistory, SlowTask } from "./view.ts";
+
+/** For each resource in the list of all. */
+const SHOWN_RUNS = 5;
+const BAR_WIDTH = 20;
+
+const CAUSES: Record<Cause, string> = {
+  rescued: "it was rescued, but the operator ignores rescue",
+  worker_killed: "its worker died",
+  process_killed: "its process got SIGKILL",
+  playbook_killed: "the playbook was killed",
+  runner_killed: "the runner was killed",
+};
+
+export const NO_HISTORY =
+  "Found no artifacts of an Ansible operator. They appear with its first reconcile and go when its container restarts.\n" +
+  "If it has reconciled since, `ansible-watchdog doctor` tells whether its files can be read.\n";
+
+/** Every string in the history is printable already. */
+export function renderAll(resources: ResourceHistory[]): string {
+  const [first] = resources;
+  if (!first) return NO_HISTORY;
+  const example = `ansible-watchdog history ${resourceSelector(first.resource)}`;
+  return paragraphs([
+    ...resources.map((history) => renderRuns(history, SHOWN_RUNS)),
+    [`For all of a resource's runs and its slowest tasks, name it: ${example}`],
+  ]);
+}
+
+export function renderSelected(resources: ResourceHistory[]): string {
+  return paragraphs(
+    resources.flatMap((history) => [
+      renderRuns(history, history.runs.length),
+      renderSlowest(history.slowestTasks ?? []),
+      renderChanged(history),
+    ]),
+  );
+}
+
+function renderRuns({ resource, runs }: ResourceHistory, limit: number): string[] {
+  const title = formatResource(resource);
+  if (runs.length === 0) return [`${title}: no run has ended yet`];
+  const outcomes = [...new Set(runs.map((run) => run.outcome))];
+  const counts = outcomes.map((outcome) => `${runs.filter((run) => run.outcome === outcome).length} ${outcome}`);
+  const rows = runs
+    .slice(-limit)
+    .map((run) => [
+      run.startedAt.slice(0, 19).replace("T", " "),
+      run.job,
+      formatSeconds(run.runSeconds),
+      run.outcome,
+      describeEnding(run),
+    ]);
+  return [
+    `${title}: ${counts.join(", ")}${runs.length > limit ? `; the last ${limit}` : ""}`,
+    ...table([["STARTED (UTC)", "JOB", "TOOK", "OUTCOME"], ...rows], [2]),
+  ];
+}
+
+function describeEnding({ task, cause }: RunHistory): string {
+  return [task && `at ${describeTask(task)}`, cause && CAUSES[cause]].filter(Boolean).join(": ");
+}
+
+function renderSlowest(tasks: SlowTask[]): string[] {
+  const longest = tasks[0]?.meanSeconds;
+  if (longest === undefined) return [];
+  const rows = tasks.map(({ task, meanSeconds, maxSeconds, runs }) => [
+    formatSeconds(meanSeconds),
+    "█".repeat(Math.round((BAR_WIDTH * meanSeconds) / (longest || 1))) || "▏",
+    formatSeconds(maxSeconds),
+    String(runs),
+    describeTask(task),
+  ]);
+  return ["Slowest tasks", ...table([["MEAN", "", "MAX", "RUNS", "TASK"], ...rows], [0, 2, 3])];
+}
+
+function renderChanged({ runs, changedTasks = [], comparedJobs = [] }: ResourceHistory): string[] {
+  if (comparedJobs.length === 0) return [];
+  const successful = runs.some((run) => run.outcome === "successful") ? "successful " : "";
+  const scope = comparedJobs.length === 1 ? `job ${comparedJobs[0]}` : `all ${comparedJobs.length} ${successful}runs`;
+  if (changedTasks.length === 0) return [`No task changed in ${scope}.`];
+  return [`Changed in ${scope}`, ...changedTasks.map((task) => `  ${describeTask(task)}`)];
+}
+
+function describeTask({ name, path }: Task): string {
+  return path ? `${name} (${path})` : name;
+}
+
+function formatSeconds(seconds: number): string {
+  return seconds < 59.95 ? `${seconds.toFixed(1)}s` : formatDuration(seconds * 1000);
+}
+
+function table(rows: string[][], rightAligned: number[]): string[] {
+  const width = (column: number): number => Math.max(...rows.map((row) => row[column]?.length ?? 0));
+  const pad = (cell: string, column: number): string =>
+    rightAligned.includes(column) ? cell.padStart(width(column)) : cell.padEnd(width(column));
+  return rows.map((row) => `  ${row.map(pad).join("  ")}`.trimEnd());
+}
+
+function paragraphs(blocks: string[][]): string {
+  return blocks.flatMap((lines) => (lines.length > 0 ? [`${lines.join("\n")}\n`] : [])).join("\n");
+}
