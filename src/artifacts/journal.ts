@@ -23,7 +23,8 @@ export async function readPosition(
 ): Promise<{ position: Position; cursor: Position } | undefined> {
   const cursor = copyPosition(previous);
   const listing = await listLiveEvents(reader, runDir, cursor.counter, LAST_EVENTS);
-  if (!previous && listing.count === 0 && !listing.hasPartials) return undefined;
+  // A runner that streams its events numbers none, and the partial ones that pass by are no record.
+  if (cursor.counter === 0 && listing.count === 0) return undefined;
 
   cursor.repeats ||= listing.repeats;
   // Unless hosts go at their own pace, nothing before the newest task matters.
@@ -51,7 +52,11 @@ async function advanceOverGap(
   last: EventFile[],
   unread: number,
 ): Promise<void> {
-  const { progress } = position;
+  const { progress, tasks, repeats } = position;
+  // Of several hosts, any may have answered unseen. One that is still in a loop shows itself again.
+  if (unread > 0 && (repeats || tasks.some((task) => task.waiting.length > 1))) {
+    for (const task of tasks) task.waiting = [];
+  }
   let oldest: Pick<Event, "counter" | "writtenMs"> | undefined;
   let firstAttempt: number | undefined;
   let lastAttempt = 0;
