@@ -335,6 +335,22 @@ describe("the ending", () => {
     ]);
   });
 
+  it("sees a rescue on one host of several, and one whose recap is lost", async () => {
+    const run = new Run().task("Try").failed().recap({ rescued: 1 }).end("successful");
+    run.write("stdout", "\r\nPLAY RECAP ***\r\na : failed=0 rescued=0\r\nlocalhost : failed=0 rescued=1\r\n");
+    const rescued = { outcome: "failed", cause: "rescued", task: { name: "Try" } };
+    expect(await readEnding(host, run.dir, true)).toMatchObject(rescued);
+    fs.rmSync(run.last);
+    expect(await readEnding(host, run.dir, true)).toMatchObject(rescued);
+  });
+
+  it("measures the silence of the host that failed", async () => {
+    const run = new Run().task("Wait", { hosts: ["localhost", "b"] }).retries(8, { host: "b" });
+    expect((await readEnding(host, run.failed().recap({ failures: 1 }).end("failed").dir, true)).taskQuietMs).toBe(
+      10_000,
+    );
+  });
+
   it("does not blame rescue for a run that failed anyway", async () => {
     const run = new Run().task("Try").failed().task("Give up").failed().recap({ rescued: 1, failures: 1 });
     const { cause, task } = await readEnding(host, run.end("failed").dir, true);
@@ -365,7 +381,10 @@ describe("the ending", () => {
     const killed = { outcome: "interrupted", cause: "runner_killed", task: { name: "In flight" } };
     expect(await both(run)).toMatchObject([killed, killed]);
     expect(await outcomes(run.write("status", ""))).toEqual(["unknown", "unknown"]);
-    fs.rmSync(`${run.dir}/status`);
+    // Rotation has come this far.
+    fs.rmSync(`${run.end("successful").dir}/status`);
+    expect(await outcomes(run)).toEqual(["unknown", "unknown"]);
+    fs.rmSync(`${run.dir}/rc`);
     execFileSync("mkfifo", [`${run.dir}/status`]);
     expect(await outcomes(run)).toEqual(["unknown", "unknown"]);
     const held = host.hold(run.dir);
