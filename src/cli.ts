@@ -1,36 +1,52 @@
 #!/usr/bin/env node
-import { parseArguments } from "./commands/arguments.ts";
+import { abort } from "./commands/abort.ts";
+import { type Answer, waysToArtifacts } from "./commands/answer.ts";
+import { type Invocation, parseArguments } from "./commands/arguments.ts";
 import { doctor } from "./commands/doctor.ts";
+import { history } from "./commands/history.ts";
 import { ps } from "./commands/ps.ts";
 import { UsageError, unknownVariables } from "./commands/settings.ts";
-import { errorCode } from "./proc/files.ts";
+import { errorCode } from "./host/errors.ts";
+import type { Host } from "./host/host.ts";
+import { linuxHost } from "./host/linux.ts";
+import { Scanner } from "./loop/scanner.ts";
 
-function print(text: string): Promise<unknown> {
-  return new Promise((resolve) => process.stdout.write(text, resolve));
-}
+const COMMANDS: Record<Invocation["command"], (host: Host, invocation: Invocation) => Promise<Answer>> = {
+  // Loaded late, so that the other commands do not pay for the server.
+  run: async (host, invocation) => (await import("./commands/run.ts")).run(host, invocation),
+  ps,
+  abort,
+  doctor,
+  async history(host, { settings, resource, json }) {
+    const scanner = new Scanner(
+      host,
+      { ...settings, stacks: false, oneLook: { stacksOf: () => false } },
+      { trySignal: false },
+    );
+    scanner.scan(0);
+    const { status, text } = await history(host, waysToArtifacts(scanner), resource, json);
+    return status === 0 ? { status, text } : { status, error: text.trimEnd() };
+  },
+};
 
 function complain(message: string): void {
   process.stderr.write(`ansible-watchdog: ${message}\n`);
 }
 
 async function main(): Promise<number> {
-  const invocation = parseArguments(process.argv.slice(2), process.env);
+  const invocation = parseArguments(process.argv.slice(2), process.env, linuxHost);
   if (!invocation) return 0;
-  const { command, settings, json } = invocation;
   if (process.platform !== "linux") {
     complain(`it reads Linux's /proc, so it cannot run on ${process.platform}`);
     return 1;
   }
-  // Loaded late, so that ps and doctor do not pay for the server.
-  if (command === "run") return (await import("./commands/run.ts")).run(settings);
-  for (const variable of unknownVariables(process.env)) complain(`${variable} is not a setting, and is ignored`);
-  if (command === "ps") {
-    await print(await ps(settings, json));
-    return 0;
-  }
-  const { text, healthy } = doctor(settings);
-  await print(text);
-  return healthy ? 0 : 1;
+  // The sidecar logs these.
+  const ignored = invocation.command === "run" ? [] : unknownVariables(process.env);
+  for (const variable of ignored) complain(`${variable} is not a setting, and is ignored`);
+  const { status, text, error } = await COMMANDS[invocation.command](linuxHost, invocation);
+  if (text !== undefined) await new Promise((resolve) => process.stdout.write(text, resolve));
+  if (error !== undefined) complain(error);
+  return status;
 }
 
 // A reader that goes away is no reason to crash.

@@ -4,7 +4,7 @@ import type { Launches } from "./shell.ts";
 // A process's role follows from its argv and its parents'. A fork has its parent's argv, and is never the same thing.
 
 export function isRunner(process: Proc): boolean {
-  return process.command?.kind === "runner" && !process.stat.forked;
+  return (hasKind(process, "runner") || hasKind(process, "job_runner")) && !process.stat.forked;
 }
 
 export function isPlaybook(process: Proc): boolean {
@@ -22,32 +22,50 @@ export function isWorker(table: Table, process: Proc): boolean {
   return !parent || !hasKind(parent, "playbook") || isPlaybook(parent);
 }
 
-/** A process that runs a module's code, whoever started it and whether or not we may end it. */
-export function runsModule(table: Table, process: Proc): boolean {
+/** A process that may run a module's code, whoever started it and whether or not we may end it. */
+export function mayRunModule(table: Table, process: Proc): boolean {
   if (process.stat.forked) return false;
-  if (process.command?.kind === "module_file") return true;
-  const parent = table.parent(process);
-  return process.command?.kind === "bare_python" && launches(parent, "module_on_stdin");
+  if (hasKind(process, "module_file")) return true;
+  if (!hasKind(process, "bare_python")) return false;
+  return isMarkedLaunch(table, process) || findLaunch(table, process) !== undefined;
+}
+
+/** Its shell's script is of Ansible's own making, which shows only before 2.21. */
+export function isMarkedLaunch(table: Table, module: Proc): boolean {
+  const parent = table.parent(module);
+  return launches(parent, launchedAs(module)) && parent?.command?.kind === "shell" && parent.command.marked;
 }
 
 function launches(shell: Proc | undefined, what: Launches): boolean {
   return shell?.command?.kind === "shell" && shell.command.launches === what;
 }
 
+function launchedAs(module: Proc): Launches {
+  return hasKind(module, "module_file") ? "module_file" : "module_on_stdin";
+}
+
 export type Launch = "plain" | "pipelined" | "async";
 
-/** How Ansible started this module. Undefined if anything but Ansible's own shells or wrappers stands above it. */
-export function findLaunch(table: Table, module: Proc): Launch | undefined {
-  const parent = table.parent(module);
-  const grandparent = parent && table.parent(parent);
-  if (!parent || !grandparent || module.stale || parent.stale || grandparent.stale) return undefined;
-  const fromFile = hasKind(module, "module_file");
-  if (hasKind(parent, "async_wrapper")) return fromFile && hasKind(grandparent, "async_wrapper") ? "async" : undefined;
-  if (!launches(parent, fromFile ? "module_file" : "module_on_stdin")) return undefined;
-  // There are two shells, or one where the outer shell replaces itself with the inner.
-  const worker = launches(grandparent, "shell") ? table.parent(grandparent) : grandparent;
-  if (!worker || worker.stale || !isWorker(table, worker)) return undefined;
-  return fromFile ? "plain" : "pipelined";
+/**
+ * How Ansible started this module, and who reads its output.
+ * Undefined if anything but Ansible's own shells or wrappers stands above it.
+ */
+export function findLaunch(table: Table, module: Proc): { launch: Launch; reader: Proc } | undefined {
+  const above = (process: Proc | undefined): Proc | undefined =>
+    process && !process.stale ? table.parent(process) : undefined;
+  const parent = above(module);
+  const { command } = module;
+  if (parent && hasKind(parent, "async_wrapper")) {
+    const isJob = command?.kind === "module_file" && hasKind(above(parent), "async_wrapper");
+    return isJob ? { launch: "async", reader: parent } : undefined;
+  }
+  // There are two shells, but bash replaces itself with its last command.
+  const outer = launches(parent, launchedAs(module)) ? above(parent) : parent;
+  const reader = launches(outer, "shell") ? above(outer) : outer;
+  if (!reader || reader.stale || !isWorker(table, reader)) return undefined;
+  if (command?.kind !== "module_file") return { launch: "pipelined", reader };
+  // `raw` can run a wrapper's copy, but not from this task's own directory.
+  return isMarkedLaunch(table, module) || command.workerPid === reader.pid ? { launch: "plain", reader } : undefined;
 }
 
 export function hasKind(process: Proc | undefined, kind: NonNullable<Proc["command"]>["kind"]): boolean {

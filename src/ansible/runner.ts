@@ -31,7 +31,7 @@ export function parseRunnerArgs(args: readonly string[]): RunnerArgs | undefined
   };
 }
 
-function optionValue(args: readonly string[], option: string): string | undefined {
+export function optionValue(args: readonly string[], option: string): string | undefined {
   const index = args.findLastIndex((arg) => arg === option || arg.startsWith(`${option}=`));
   const value = args[index] === option ? args[index + 1] : args[index]?.slice(option.length + 1);
   return value ? own(value) : undefined;
@@ -63,4 +63,14 @@ export function parseResource(directory: string): Resource | undefined {
 
 export function resourceKey(resource: Resource | undefined): string {
   return resource ? [resource.group, resource.version, resource.kind, resource.namespace, resource.name].join("/") : "";
+}
+
+/** Splits `DIR/artifacts/IDENT`, which the runner exports to all below it. */
+export function parseArtifactsPath(path: string): { directory: string; ident: string } | undefined {
+  const [, directory, ident] = /^(.*)\/artifacts\/([^/]+)\/?$/s.exec(path) ?? [];
+  return directory === undefined || ident === undefined ? undefined : { directory, ident };
+}
+
+export function kindKey({ group, version, kind }: Resource): string {
+  return `${group}/${version}/${kind}`;
 }

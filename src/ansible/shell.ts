@@ -1,6 +1,6 @@
 import { basename } from "node:path";
 
-/** What Ansible appends to every command that it builds itself, and not to `raw`. */
+/** What Ansible before 2.21 appends to every command that it builds itself, and not to `raw`. */
 const ANSIBLE_TAIL = " && sleep 0";
 const BECOME_GREETING = /^echo BECOME-SUCCESS-\w+ ; /;
 const PYTHON = /^(platform-)?(python|pypy)[\d.]*[a-z]{0,2}(-dbg)?$/;
@@ -42,11 +42,19 @@ export function shellScript(argv: readonly string[]): string | undefined {
   return /^(ba|da|a|k|z)?sh$/.test(basename(argv[0] ?? "")) && argv[1] === "-c" ? argv[2] : undefined;
 }
 
-/** What the script of an `sh -c` starts, if it is one of those that Ansible writes to start a module. */
+/** Whether the script bears the mark of Ansible's own commands. */
+export function hasAnsibleTail(script: string): boolean {
+  return script.endsWith(ANSIBLE_TAIL);
+}
+
+/** What the script of an `sh -c` starts, if it has the form of those that Ansible writes to start a module. */
 export function shellLaunches(script: string): Launches {
-  if (!script.endsWith(ANSIBLE_TAIL)) return shellScript(splitWords(script) ?? []) === undefined ? "other" : "shell";
-  if (/\/AnsiballZ_[^/]+$/.test(script)) return "module_file";
-  const words = splitWords(script.slice(0, -ANSIBLE_TAIL.length).replace(BECOME_GREETING, "")) ?? [];
+  const marked = hasAnsibleTail(script);
+  if (marked && /\/AnsiballZ_[^/]+$/.test(script)) return "module_file";
+  const words =
+    splitWords((marked ? script.slice(0, -ANSIBLE_TAIL.length) : script).replace(BECOME_GREETING, "")) ?? [];
+  if (!marked && shellScript(words) !== undefined) return "shell";
+  if (/\/AnsiballZ_[^/]+$/.test(words.at(-1) ?? "")) return "module_file";
   const start = words.findIndex((word) => !/^\w+=/.test(word) && basename(word) !== "env");
   const program = words[start];
   // `script` copies the user's program, whatever its name, into an ansible-tmp directory.

@@ -1,13 +1,28 @@
 import { resolve } from "node:path";
-import { withFile } from "../proc/files.ts";
+import { failure } from "../host/errors.ts";
+import type { Files } from "../host/host.ts";
 import { readCwd, resolveInRoot, rootOf } from "../proc/paths.ts";
+import { readMainThreadIo, readVariables } from "../proc/process.ts";
 
 /** The task's arguments follow within 5 kB, so we read no further. */
 const HEAD_BYTES = 256;
+/** A wrapper carries a zip of the module and its utilities, and the smallest is twice this. */
+const MIN_WRAPPER_BYTES = 48 * 1024;
 
 /** Whether the script is an AnsiballZ wrapper, the only kind of module that keeps a payload directory. */
-export function isWrapperScript(pid: number, script: string): boolean {
-  const path = resolveInRoot(rootOf(pid), script.startsWith("/") ? script : resolve(readCwd(pid), script));
-  if (path === undefined) throw Object.assign(new Error("the script is gone"), { code: "ENOENT" });
-  return withFile(path, (file) => file.read(0, HEAD_BYTES).includes("_ANSIBALLZ_WRAPPER"));
+export function isWrapperScript(host: Files, pid: number, script: string): boolean {
+  const path = resolveInRoot(host, rootOf(pid), script.startsWith("/") ? script : resolve(readCwd(host, pid), script));
+  if (path === undefined) throw failure("ENOENT", "the script is gone");
+  return host.withFile(path, (file) => file.read(0, HEAD_BYTES).includes("_ANSIBALLZ_WRAPPER"));
+}
+
+/**
+ * Whether a bare Python was started as Ansible starts a pipelined module: through a shell, by a worker that has
+ * written as much as a wrapper. bash leaves no process behind, only the variable `_`.
+ */
+export function wasFedPayload(host: Files, pid: number, workerPid: number, hasShell: boolean): boolean {
+  if (readMainThreadIo(host, workerPid).writtenBytes < MIN_WRAPPER_BYTES) return false;
+  if (hasShell) return true;
+  const [command] = readVariables(host, pid, ["_"]);
+  return command !== undefined && command !== readVariables(host, workerPid, ["_"])[0];
 }

@@ -1,4 +1,4 @@
-import type { OpenFile } from "../proc/files.ts";
+import type { OpenFile } from "../host/host.ts";
 
 // Only the names in the central directory are needed (APPNOTE.TXT 4.3.12 and 4.3.16), and nothing is unpacked.
 

@@ -1,5 +1,5 @@
-import { existsSync } from "node:fs";
 import { Command, CommanderError } from "commander";
+import type { Files } from "../host/host.ts";
 import { printable } from "../proc/text.ts";
 import {
   resolveSettings,
@@ -12,38 +12,45 @@ import {
 } from "./settings.ts";
 import { VERSION } from "./version.ts";
 
-const COMMANDS = ["run", "ps", "doctor"] as const;
+const COMMANDS = ["run", "ps", "doctor", "abort", "history"] as const;
 
 const ABOUT = `Ends Ansible modules that hang after writing their result, and names every other stuck reconcile.
 
 Commands:
-  run      the sidecar: scan, cure, log and serve metrics (the default)
-  ps       show each reconcile, its task, and each module's verdict
-  doctor   check that other containers can be seen, read and signalled`;
+  run                 the sidecar: scan, cure, log and serve metrics (the default)
+  ps [RESOURCE]       show each reconcile, its task and what it waits for; for one, whole stacks
+  abort RESOURCE      end one stalled run, so that the operator retries it
+  history [RESOURCE]  show recent runs; for one resource, its slowest tasks too
+  doctor              check that other containers can be seen, read and signalled
+
+RESOURCE is Kind/namespace/name, Kind/name or a job id.`;
 
 const NOTES = `
-Each setting has a variable: --grace-period is ${variableOf(SETTINGS.graceMs)}.
+Each setting has a variable: --grace-period is ${variableOf(SETTINGS.grace)}.
 The flag wins. Durations: 250ms, 30s, 1m30s, 1.5m, or bare seconds.
 Lists: repeat the flag, or use commas.
 
 Examples:
   ansible-watchdog --dry-run
   ansible-watchdog --grace-period 1m --stall-after 5m,AWXBackup=2h
-  ansible-watchdog ps`;
+  ansible-watchdog ps AWX/prod/demo`;
 
 export interface Invocation {
   command: (typeof COMMANDS)[number];
+  resource: string | undefined;
   json: boolean;
+  force: boolean;
   settings: Settings;
 }
 
 /** Undefined after --help or --version. Throws a UsageError for anything wrong. */
-export function parseArguments(args: readonly string[], env: NodeJS.ProcessEnv): Invocation | undefined {
+export function parseArguments(args: readonly string[], env: NodeJS.ProcessEnv, host: Files): Invocation | undefined {
   const flags = new Map<string, string[]>();
   const program = new Command("ansible-watchdog")
-    .usage("[command] [options]")
+    .usage("[command] [RESOURCE] [options]")
     .description(ABOUT)
     .argument("[command]")
+    .argument("[resource]")
     .version(VERSION)
     .addHelpText("after", NOTES)
     .configureOutput({ outputError: () => {} })
@@ -54,11 +61,15 @@ export function parseArguments(args: readonly string[], env: NodeJS.ProcessEnv):
       flags.set(setting.flag, [...(flags.get(setting.flag) ?? []), value ?? "true"]);
     });
   }
-  program.option("--json", "ps: print JSON");
+  program.option("--json", "ps, history: print JSON");
+  program.option("--force", "abort: also a run that is not stalled, and in dry run");
   const isCommand = (word: string | undefined): boolean => COMMANDS.some((command) => command === word);
   try {
     // In `--dry-run ps`, ps is not the flag's value.
-    const words = args.map((arg, at) => (arg === "--dry-run" && isCommand(args[at + 1]) ? "--dry-run=true" : arg));
+    const isSwitch = (arg: string): boolean =>
+      Object.values(SETTINGS).some(({ flag, value }) => arg === `--${flag}` && value === "[boolean]");
+    const isOperand = (word = ""): boolean => isCommand(word) || word.includes("/");
+    const words = args.map((arg, at) => (isSwitch(arg) && isOperand(args[at + 1]) ? `${arg}=true` : arg));
     program.parse(words[0] === "help" ? ["--help"] : words, { from: "user" });
   } catch (error) {
     if (!(error instanceof CommanderError)) throw error;
@@ -68,11 +79,17 @@ export function parseArguments(args: readonly string[], env: NodeJS.ProcessEnv):
   const word = program.args[0] ?? "run";
   const command = COMMANDS.find((command) => command === word);
   if (!command) throw new UsageError(`unknown command "${printable(word)}"; the commands are ${COMMANDS.join(", ")}`);
-  const json = program.opts().json === true;
-  if (json && command !== "ps") throw new UsageError("--json is for the ps command only");
+  const resource = program.args[1]?.trim();
+  const [json, force] = [program.opts().json === true, program.opts().force === true];
+  if (json && command !== "ps" && command !== "history") throw new UsageError("--json is for ps and history only");
+  if (force && command !== "abort") throw new UsageError("--force is for the abort command only");
+  if (command === "abort" && !resource)
+    throw new UsageError("abort needs a RESOURCE: Kind/namespace/name, Kind/name or a job id; ps lists them");
+  if (resource !== undefined && (command === "run" || command === "doctor"))
+    throw new UsageError(`${command} takes no argument; see --help`);
   const settings = resolveSettings(flags, env);
-  if (settings.rootPid !== undefined && !existsSync(`/proc/${settings.rootPid}`)) {
+  if (settings.rootPid !== undefined && !host.exists(`/proc/${settings.rootPid}`)) {
     throw wrongValue(SETTINGS.rootPid, String(settings.rootPid), !flags.has(SETTINGS.rootPid.flag));
   }
-  return { command, json, settings };
+  return { command, resource, json, force, settings };
 }

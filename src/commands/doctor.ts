@@ -1,31 +1,60 @@
-import { attempt } from "../proc/files.ts";
-import { describeBlindness } from "../report/words.ts";
-import { Scanner } from "../track/scanner.ts";
-import { type Blindness, checkSight } from "../track/sight.ts";
-import type { Settings } from "./settings.ts";
+import type { AccessProblem } from "../events/events.ts";
+import type { Host } from "../host/host.ts";
+import { Scanner } from "../loop/scanner.ts";
+import { procIsOurs } from "../proc/access.ts";
+import { describeAccess, NO_STACKS } from "../words/access.ts";
+import type { Answer } from "./answer.ts";
+import type { Invocation } from "./arguments.ts";
+
+const STACK_TRIES = 3;
 
 /** In order: a check means nothing once an earlier one has failed, but for the last two. */
-const CHECKS: [name: string, fails: (blindness: Blindness) => boolean][] = [
+const CHECKS: [name: string, fails: (access: AccessProblem) => boolean][] = [
   ["the kernel shows what processes wait for", ({ problem }) => problem === "foreign_proc" || problem === "no_wchan"],
   ["other containers are visible", ({ problem }) => problem === "alone"],
-  ["their processes can be read", (blindness) => blindness.problem === "denied" && !blindness.canRead],
-  ["their processes can be signalled", (blindness) => blindness.problem === "denied" && !blindness.canSignal],
+  ["their processes can be read", (access) => access.problem === "denied" && !access.canRead],
+  ["their processes can be signalled", (access) => access.problem === "denied" && !access.canSignal],
 ];
 
-export function doctor(settings: Settings): { text: string; healthy: boolean } {
-  const scanner = new Scanner(settings);
-  // If /proc cannot even be listed, the first check says so.
-  attempt(() => scanner.scan(0));
-  const blindness = checkSight(scanner.inventory, true);
+export async function doctor(host: Host, { settings }: Invocation): Promise<Answer> {
+  const scanner = new Scanner(host, { ...settings, oneLook: { stacksOf: () => false } });
+  // If /proc is not ours, the first check says so.
+  if (procIsOurs(host)) scanner.scan(0);
+  const problem: AccessProblem | undefined = procIsOurs(host)
+    ? scanner.state.health.problem
+    : { problem: "foreign_proc" };
   const lines: string[] = [];
   for (const [name, fails] of CHECKS) {
-    const failed = blindness !== undefined && fails(blindness);
+    const failed = problem !== undefined && fails(problem);
     lines.push(`${failed ? "FAIL" : "ok  "}  ${name}`);
-    if (failed && blindness.problem !== "denied") break;
+    if (failed && problem.problem !== "denied") break;
   }
-  const advice = blindness && describeBlindness(blindness);
+  const advice = problem && describeAccess(problem);
   const closing = advice
-    ? [`Problem: ${advice.summary}.`, `Fix: ${advice.nextStep}`]
-    : [`The watchdog can work here. Reconciles running now: ${scanner.runs.all().length}.`];
-  return { text: `${[...lines, "", ...closing].join("\n")}\n`, healthy: !blindness };
+    ? ["", `Problem: ${advice.summary}.`, `Fix: ${advice.nextStep}`]
+    : [
+        await checkStacks(scanner),
+        checkTraffic(host),
+        "",
+        `The watchdog can work here. Reconciles running now: ${scanner.state.runs.size}.`,
+      ];
+  return { status: problem ? 1 : 0, text: `${[...lines, ...closing].join("\n")}\n` };
+}
+
+/** Tries on a running playbook, if there is one. */
+async function checkStacks({ helpers, sampler }: Scanner): Promise<string> {
+  const playbook = sampler.trees.live().find((tree) => tree.playbook)?.playbook;
+  for (let tries = 0; playbook && tries < STACK_TRIES && helpers.canUse("py-spy"); tries++) {
+    if (await helpers.readStack(playbook.pid)) break;
+  }
+  const why = helpers.whyNoStacks();
+  return why
+    ? `note  Python stacks cannot be read: ${NO_STACKS[why]}. Hangs are proven by payload directories, and reports give no line`
+    : "ok    Python stacks can be read";
+}
+
+function checkTraffic(host: Host): string {
+  return host.hasProgram("ss")
+    ? "ok    traffic can be measured"
+    : "note  traffic cannot be measured: ss is not on PATH. A module that is awake beside a connection is never ended";
 }

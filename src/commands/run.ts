@@ -1,91 +1,86 @@
-import { errorCode } from "../proc/files.ts";
-import { Counters } from "../report/counters.ts";
-import { gatherAllDetails, gatherDetails } from "../report/details.ts";
-import { createGauges } from "../report/gauges.ts";
-import { createServer, listen, type Routes } from "../report/http.ts";
-import { createLogger, flushOutput } from "../report/log.ts";
-import { MetricRegistry } from "../report/registry.ts";
-import { viewOverview } from "../report/views.ts";
+import { type Logger, pino } from "pino";
+import type { Sink } from "../events/events.ts";
+import { errorCode } from "../host/errors.ts";
+import type { Host } from "../host/host.ts";
+import { openOutput } from "../host/output.ts";
+import { createKubeEventsSink } from "../kubernetes/sink.ts";
+import { Loop } from "../loop/loop.ts";
+import { createGauges } from "../metrics/gauges.ts";
+import { createOwnMetrics, type OwnMetrics } from "../metrics/own.ts";
+import { MetricRegistry } from "../metrics/registry.ts";
+import { createServer, listen, type Routes } from "../server/http.ts";
+import { createCounterSink } from "../sinks/counters.ts";
+import { createLogSink } from "../sinks/log.ts";
+import { createRecentSink, type RecentLists } from "../sinks/recent.ts";
+import { snapshotOf } from "../snapshot/take.ts";
+import type { Answer } from "./answer.ts";
+import type { Invocation } from "./arguments.ts";
 import { type Settings, unknownVariables } from "./settings.ts";
 import { VERSION } from "./version.ts";
-import { Watchdog } from "./watchdog.ts";
 
 const ANSWER_WITHIN_MS = 1000;
 
-/** The sidecar. Resolves with its exit status. */
-export async function run(settings: Settings): Promise<number> {
+/** The sidecar. Resolves when it is told to stop. */
+export async function run(host: Host, { settings }: Invocation): Promise<Answer> {
   const stopSignal = new Promise<string>((resolve) => process.on("SIGTERM", resolve).on("SIGINT", resolve));
   const registry = new MetricRegistry();
-  const counters = new Counters(registry);
-  const log = createLogger(settings.logLevel, () => counters.droppedLines.inc());
-  const watchdog = new Watchdog(settings, log, counters);
+  const own = createOwnMetrics(registry, host, VERSION);
+  const output = openOutput(own.droppedLine);
+  const log = pino({ level: settings.logLevel, base: undefined }, output);
+  const recent: RecentLists = { recentKills: [], recentAborts: [] };
+  const sinks = [createLogSink(log, host), createCounterSink(registry), createRecentSink(recent, host)];
+  const emit: Sink = (event) => {
+    for (const sink of sinks) sink(event);
+  };
+  if (settings.kubeEvents) sinks.push(createKubeEventsSink(host, process.env, emit));
+  const loop = new Loop(host, settings, emit, own.scanned);
   // A sidecar that crash-loops takes the operator out of its Services.
-  process.on("uncaughtException", (error) => watchdog.health.error(error));
+  process.on("uncaughtException", (error) => loop.scanner.reportError(error));
   // Node would open its debugger on this one.
   process.on("SIGUSR1", () => {});
 
-  let address: string;
   try {
-    address = await listen(createServer(createRoutes(watchdog, registry, counters)), settings.listen);
+    const address = await listen(createServer(createRoutes(host, loop, registry, own, recent)), settings.listen);
+    logStart(log, settings, address);
   } catch (error) {
-    const { host = "", port } = settings.listen;
     const cause = errorCode(error) === "EADDRINUSE" ? "the address is in use (EADDRINUSE)" : errorCode(error);
-    process.stderr.write(
-      `ansible-watchdog: cannot listen on ${host}:${port}: ${cause}; choose another with --listen\n`,
-    );
-    return 1;
+    const address = `${settings.listen.host ?? ""}:${settings.listen.port}`;
+    return { status: 1, error: `cannot listen on ${address}: ${cause}; choose another with --listen` };
   }
-  const { graceMs, intervalMs, dryRun, rootPid, excludeModules } = settings;
+  loop.start();
+
+  const signal = await stopSignal;
+  loop.stop();
+  log.info({ event: "stopped", signal }, "stopping");
+  await output.flush();
+  return { status: 0 };
+}
+
+function logStart(log: Logger, settings: Settings, address: string): void {
+  const { grace, intervalMs, dryRun, rootPid, excludeModules, stacks, kubeEvents } = settings;
+  const chosen = { graceMs: grace.defaultMs, intervalMs, dryRun, rootPid, excludeModules, stacks, kubeEvents };
   log.info(
-    { event: "started", version: VERSION, address, graceMs, intervalMs, dryRun, rootPid, excludeModules },
+    { event: "started", version: VERSION, address, ...chosen },
     "watching for hung modules and stalled reconciles",
   );
   for (const variable of unknownVariables(process.env)) {
     log.warn({ event: "unknown_variable", variable }, `${variable} is not a setting, and is ignored; see --help`);
   }
-  watchdog.start();
-
-  const signal = await stopSignal;
-  watchdog.stop();
-  log.info({ event: "stopped", signal }, "stopping");
-  await flushOutput();
-  return 0;
 }
 
-function createRoutes(watchdog: Watchdog, registry: MetricRegistry, counters: Counters): Routes {
-  const { scanner } = watchdog;
-  const setGauges = createGauges(registry, VERSION);
+function createRoutes(host: Host, loop: Loop, registry: MetricRegistry, own: OwnMetrics, recent: RecentLists): Routes {
+  const setGauges = createGauges(registry);
   return {
     metricsType: registry.contentType,
-    healthy: () => watchdog.healthy,
+    healthy: () => loop.healthy,
     async metrics() {
-      await gatherDetails(scanner, { usageOf: scanner.runs.all().flatMap((run) => run.members) }, ANSWER_WITHIN_MS);
-      setGauges({
-        moduleStates: scanner.modules.watched.map((module) => watchdog.curer.stateOf(module)),
-        canInspect: watchdog.blindness === undefined,
-        dryRun: watchdog.dryRun.refresh(),
-        lastScanWallMs: watchdog.lastScanWallMs,
-        census: scanner.census(),
-        runs: scanner.runs.all(),
-        usageOf: (runs) => scanner.usage.total(runs.flatMap((run) => run.members)),
-        streaks: watchdog.runs.failing(),
-      });
-      counters.flush();
+      setGauges(await snapshotOf(host, loop.scanner));
+      own.update(loop.lastScanWallMs);
       return registry.render();
     },
     async status() {
-      await gatherAllDetails(scanner, ANSWER_WITHIN_MS);
-      return {
-        ...viewOverview(scanner, watchdog.blindness),
-        dryRun: watchdog.dryRun.refresh(),
-        failing: watchdog.runs.failing().map(({ resource, failures, lastFailure }) => ({
-          resource,
-          consecutiveFailures: failures,
-          ...lastFailure,
-        })),
-        recentKills: watchdog.hangs.recentKills.records,
-        recentAborts: watchdog.runs.recentAborts.records,
-      };
+      await loop.lookClosely(ANSWER_WITHIN_MS);
+      return { ...(await snapshotOf(host, loop.scanner)), ...recent };
     },
   };
 }

@@ -1,13 +1,14 @@
-import { STALL_REASONS } from "../detect/stall.ts";
 import { printable } from "../proc/text.ts";
+import { STALL_REASONS } from "../runs/wait.ts";
 import {
   parseAddress,
   parseBoolean,
   parseChoice,
   parseDurationWithin,
+  parseKind,
   parseList,
   parseModuleName,
-  parsePerKind,
+  parsePerName,
   parsePid,
 } from "./values.ts";
 
@@ -15,6 +16,7 @@ const PREFIX = "ANSIBLE_WATCHDOG_";
 /** What Kubernetes sets for a Service whose name starts with ours. */
 const SERVICE_VARIABLE = /_(PORT(_\d+_(TCP|UDP|SCTP)(_[A-Z]+)?)?|SERVICE_(HOST|PORT(_\w+)?))$/;
 const LOG_LEVELS = ["trace", "debug", "info", "warn", "error", "fatal", "silent"] as const;
+const BOOLEAN = "true/false, yes/no, on/off or 1/0";
 const PER_KIND = "one duration above 0 (or off) for all, and one per Kind, such as 5m,AWXBackup=1.5h";
 
 /** A wrong flag or variable: the message is the one line that the user sees. */
@@ -27,19 +29,39 @@ export interface Setting<T> {
   help: string;
   accepts: string;
   default?: string;
-  /** Repeats of the flag add up. */
-  list?: true;
+  /** Repeats of the flag add up. With `exceptions`, a later plain duration replaces an earlier one. */
+  list?: true | "exceptions";
   parse(text: string): T | undefined;
 }
 
 export const SETTINGS = {
-  graceMs: {
+  grace: {
     flag: "grace-period",
-    value: "<duration>",
-    help: "how long a finished module may sit idle before it is ended",
-    accepts: "a duration above 0, such as 30s, 1m30s or 250ms",
+    value: "<durations>",
+    help: "how long a finished module may sit still before it is ended; module=duration overrides it, as in 30s,k8s=2s",
+    accepts: "one duration above 0 for all, and one per module, such as 30s, 1m30s or 30s,k8s=2s",
     default: "30s",
-    parse: (text: string) => parseDurationWithin(text, 1),
+    list: "exceptions",
+    parse: (text: string) =>
+      text.trim() === ""
+        ? undefined
+        : parsePerName(text, { defaultMs: 30_000, parseName: parseModuleName, allowsOff: false }),
+  },
+  restlessGrace: {
+    flag: "restless-grace-period",
+    value: "<durations>",
+    help: "the same for one that shows no work but is not still, or off (default: ten times the module's grace)",
+    accepts: "one duration above 0 (or off) for all, and one per module, such as 5m or off,k8s=1m",
+    list: "exceptions",
+    parse: (text: string) => parsePerName(text, { defaultMs: 0, parseName: parseModuleName, allowsOff: true }),
+  },
+  stacks: {
+    flag: "stacks",
+    value: "[boolean]",
+    help: "read Python stacks, with the py-spy on PATH, where the kernel allows it",
+    accepts: BOOLEAN,
+    default: "on",
+    parse: parseBoolean,
   },
   intervalMs: {
     flag: "interval",
@@ -53,7 +75,7 @@ export const SETTINGS = {
     flag: "dry-run",
     value: "[boolean]",
     help: "decide, log and count, but send no signal",
-    accepts: "true/false, yes/no, on/off or 1/0",
+    accepts: BOOLEAN,
     default: "off",
     parse: parseBoolean,
   },
@@ -87,7 +109,7 @@ export const SETTINGS = {
     accepts: PER_KIND,
     default: "5m",
     list: true,
-    parse: (text: string) => parsePerKind(text, 300_000),
+    parse: (text: string) => parsePerName(text, { defaultMs: 300_000, parseName: parseKind, allowsOff: true }),
   },
   abortAfter: {
     flag: "abort-after",
@@ -96,7 +118,8 @@ export const SETTINGS = {
     accepts: PER_KIND,
     default: "off",
     list: true,
-    parse: (text: string) => parsePerKind(text, Number.POSITIVE_INFINITY),
+    parse: (text: string) =>
+      parsePerName(text, { defaultMs: Number.POSITIVE_INFINITY, parseName: parseKind, allowsOff: true }),
   },
   abortReasons: {
     flag: "abort-reason",
@@ -106,6 +129,14 @@ export const SETTINGS = {
     default: "worker_lock,no_worker",
     list: true,
     parse: (text: string) => parseList(text, (item) => parseChoice(item, STALL_REASONS)),
+  },
+  kubeEvents: {
+    flag: "kube-events",
+    value: "[boolean]",
+    help: "post Kubernetes Events on the custom resource, with the pod's service account",
+    accepts: BOOLEAN,
+    default: "off",
+    parse: parseBoolean,
   },
   listen: {
     flag: "listen",
@@ -140,7 +171,10 @@ export function variableOf(setting: Setting<unknown>): string {
 export function resolveSettings(flags: ReadonlyMap<string, string[]>, env: NodeJS.ProcessEnv): Settings {
   const resolve = (setting: Setting<unknown>): unknown => {
     const given = flags.get(setting.flag);
-    const fromFlag = setting.list ? given?.join(",") : given?.at(-1);
+    const lastPlain = given?.findLastIndex((text) => !text.includes("="));
+    const kept =
+      setting.list === "exceptions" ? given?.filter((text, at) => at === lastPlain || text.includes("=")) : given;
+    const fromFlag = setting.list ? kept?.join(",") : kept?.at(-1);
     const text = fromFlag ?? (env[variableOf(setting)]?.trim() || setting.default);
     if (text === undefined) return undefined;
     const value = setting.parse(text);

@@ -1,6 +1,6 @@
 import { isIPv6 } from "node:net";
-import type { PerKind } from "../detect/stall.ts";
-import type { Address } from "../report/http.ts";
+import type { PerName } from "../core/policy.ts";
+import type { Address } from "../server/http.ts";
 
 // Parsers for settings as people type them. Each returns undefined for a value that it does not accept.
 
@@ -51,16 +51,32 @@ export function parseList<T>(text: string, parseItem: (item: string) => T | unde
   return items.every((item) => item !== undefined) ? items : undefined;
 }
 
-/** `5m,AWXBackup=2h`. Two durations for one Kind are refused: `1,5h` may be meant as one and a half hours. */
-export function parsePerKind(text: string, defaultMs: number): PerKind | undefined {
+interface PerNameRules {
+  /** For a list that has exceptions only. */
+  defaultMs: number;
+  parseName(text: string): string | undefined;
+  allowsOff: boolean;
+}
+
+/** `5m,AWXBackup=2h`. Two durations for one name are refused: `1,5h` may be meant as one and a half hours. */
+export function parsePerName(text: string, { defaultMs, parseName, allowsOff }: PerNameRules): PerName | undefined {
   if (/=\s*\d+,\d/.test(text)) return undefined;
   const entries = parseList(text, (item): [string, number] | undefined => {
-    const [, kind = "", value = ""] = /^(?:([a-z][a-z0-9-]*)\s*=)?\s*([^=]*)$/i.exec(item) ?? [];
-    const ms = /^(off|never|false|no)$/i.test(value) ? Number.POSITIVE_INFINITY : parseDurationWithin(value, 1);
-    return ms === undefined ? undefined : [kind.toLowerCase(), ms];
+    const [, given, value = ""] = /^(?:([^=\s]+)\s*=)?\s*([^=]*)$/.exec(item) ?? [];
+    const name = given === undefined ? "" : parseName(given);
+    const isOff = allowsOff && /^(off|never|false|no)$/i.test(value);
+    const ms = isOff ? Number.POSITIVE_INFINITY : parseDurationWithin(value, 1);
+    return name === undefined || ms === undefined ? undefined : [name, ms];
   });
-  const kinds = new Map(entries);
-  return kinds.size === entries?.length ? { defaultMs: kinds.get("") ?? defaultMs, kinds } : undefined;
+  const names = new Map(entries);
+  if (names.size !== entries?.length) return undefined;
+  const forAll = names.get("") ?? defaultMs;
+  names.delete("");
+  return { defaultMs: forAll, names };
+}
+
+export function parseKind(text: string): string | undefined {
+  return /^[a-z][a-z0-9-]*$/i.test(text) ? text.toLowerCase() : undefined;
 }
 
 /** `k8s`, `kubernetes.core.k8s` and `AnsiballZ_k8s.py` all name the module that runs as k8s. */

@@ -27,7 +27,7 @@ export function findResources(host: Host, pids: readonly number[], runnerDirs: r
   const look = (pid: number, parent: string): void => {
     const place = `${host.stat(rootOf(pid))?.id} ${parent}`;
     if (!parent.startsWith("/") || tried.has(place)) return;
-    const path = resolveInRoot(rootOf(pid), parent + RUNNERS);
+    const path = resolveInRoot(host, rootOf(pid), parent + RUNNERS);
     const info = path === undefined ? undefined : host.stat(path);
     // Otherwise it may be that the process has just gone.
     if (info || host.exists(rootOf(pid))) tried.add(place);
@@ -35,7 +35,7 @@ export function findResources(host: Host, pids: readonly number[], runnerDirs: r
   };
   // A path works only while its process lives, and a low pid is likely the operator's.
   for (const pid of pids.toSorted((a, b) => a - b)) {
-    for (const parent of ["/tmp", ...(attempt(() => readVariables(pid, ["TMPDIR"])) ?? [])]) {
+    for (const parent of ["/tmp", ...(attempt(() => readVariables(host, pid, ["TMPDIR"])) ?? [])]) {
       attempt(() => look(pid, parent));
     }
   }

@@ -1,6 +1,6 @@
 import { resourceSelector } from "../ansible/selector.ts";
 import type { Cause, Task } from "../artifacts/types.ts";
-import { formatDuration, formatResource } from "../report/words.ts";
+import { formatDuration, formatResource } from "../words/format.ts";
 import type { ResourceHistory, RunHistory, SlowTask } from "./view.ts";
 
 /** For each resource in the list of all. */

@@ -1,6 +1,13 @@
-import { readShort } from "./files.ts";
+import type { Files, Host } from "../host/host.ts";
 
-/** Time since boot, the clock that process start times are on. */
-export function readUptimeMs(): number {
-  return Number.parseFloat(readShort("/proc/uptime")) * 1000;
+/** The wall time of the boot, which process start times count from. It moves when the wall clock steps, and errs early. */
+export function readBootWallMs(host: Host): number {
+  const wallMs = host.wallMs();
+  return wallMs - Number.parseFloat(host.readKept("/proc/uptime")) * 1000;
+}
+
+/** How long our main thread has run or wanted to, so far. A sleeping or frozen thread does neither. */
+export function readRunnableMs(host: Files): number {
+  const [runNs = 0, waitNs = 0] = host.readKept("/proc/self/schedstat").split(" ").map(Number);
+  return (runNs + waitNs) / 1e6;
 }

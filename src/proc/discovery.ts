@@ -1,5 +1,4 @@
-import { existsSync, openSync } from "node:fs";
-import { readFromStart } from "./files.ts";
+import type { Files } from "../host/host.ts";
 import { listPids } from "./process.ts";
 
 /** A full listing backs up the allocator's cursor this often. */
@@ -15,7 +14,8 @@ export class Discovery {
   private older: number | undefined;
   private last: number | undefined;
   private sinceListMs = 0;
-  private fd: number | undefined;
+
+  constructor(private readonly host: Files) {}
 
   /** Whether no process has started since two scans ago. */
   isStill(): boolean {
@@ -35,7 +35,7 @@ export class Discovery {
       pids = this.list(known, (pid) => pid > older && pid <= cursor);
     } else {
       pids = Array.from({ length: cursor - older }, (_, index) => older + 1 + index).filter(
-        (pid) => known.has(pid) || existsSync(`/proc/${pid}`),
+        (pid) => known.has(pid) || this.host.exists(`/proc/${pid}`),
       );
     }
     this.older = last ?? cursor;
@@ -45,15 +45,14 @@ export class Discovery {
 
   private readCursor(): number | undefined {
     try {
-      this.fd ??= openSync("/proc/sys/kernel/ns_last_pid", "r");
-      return Number(readFromStart(this.fd)) || undefined;
+      return Number(this.host.readKept("/proc/sys/kernel/ns_last_pid")) || undefined;
     } catch {
       return undefined;
     }
   }
 
   private list(known: ReadonlyMap<number, unknown>, mayBeReused: (pid: number) => boolean): number[] {
-    const listed = listPids();
+    const listed = listPids(this.host);
     this.sinceListMs = 0;
     const pids = listed.filter((pid) => !known.has(pid) || mayBeReused(pid));
     const alive = new Set(listed);

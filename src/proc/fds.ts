@@ -1,27 +1,36 @@
-import { readdirSync, readlinkSync, statSync } from "node:fs";
-import { attempt, isGone } from "./files.ts";
+import { attempt, isGone } from "../host/errors.ts";
+import type { Files } from "../host/host.ts";
 
 // Descriptors are looked at and never opened: reading a module's stdout would steal its result.
 
-/** The inodes of a process's open sockets or pipes. */
-export function readInodes(pid: number, type: "socket" | "pipe"): string[] {
-  const inodes: string[] = [];
-  for (const fd of readdirSync(`/proc/${pid}/fd`)) {
+export interface Descriptor {
+  fd: string;
+  inode: string;
+}
+
+/** A process's open sockets or pipes. */
+export function readDescriptors(host: Files, pid: number, type: "socket" | "pipe"): Descriptor[] {
+  const found: Descriptor[] = [];
+  for (const fd of host.list(`/proc/${pid}/fd`)) {
     try {
-      const target = readlinkSync(`/proc/${pid}/fd/${fd}`);
-      if (target.startsWith(`${type}:[`)) inodes.push(target.slice(type.length + 2, -1));
+      const target = host.readLink(`/proc/${pid}/fd/${fd}`);
+      if (target.startsWith(`${type}:[`)) found.push({ fd, inode: target.slice(type.length + 2, -1) });
     } catch (error) {
       if (!isGone(error)) throw error;
     }
   }
-  return inodes;
+  return found;
+}
+
+export function isWriteEnd(host: Files, pid: number, { fd }: Descriptor): boolean {
+  return /\nflags:\t\d*[12]\n/.test(host.readShort(`/proc/${pid}/fdinfo/${fd}`));
 }
 
 /** The earliest timestamp on its standard pipes, which were made just before it started. */
-export function readPipeBirthMs(pid: number): number | undefined {
+export function readPipeBirthMs(host: Files, pid: number): number | undefined {
   const times = [0, 1, 2].flatMap((fd) => {
-    const stats = attempt(() => statSync(`/proc/${pid}/fd/${fd}`));
-    return stats?.isFIFO() ? [stats.atimeMs, stats.ctimeMs] : [];
+    const info = attempt(() => host.stat(`/proc/${pid}/fd/${fd}`, { followLink: true }));
+    return info?.type === "fifo" ? [info.atimeMs, info.ctimeMs] : [];
   });
   return times.length > 0 ? Math.min(...times) : undefined;
 }

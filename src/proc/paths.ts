@@ -1,5 +1,5 @@
-import { lstatSync, opendirSync, readlinkSync, statSync } from "node:fs";
-import { errorCode, rawPath } from "./files.ts";
+import { errorCode, failure } from "../host/errors.ts";
+import type { Files } from "../host/host.ts";
 
 const MAX_LINKS = 40;
 
@@ -7,7 +7,7 @@ const MAX_LINKS = 40;
  * Our path to the file that `path` (absolute) names for another process, or undefined if there is none.
  * Links are resolved a component at a time: under /proc/PID/root an absolute link would land in our own root.
  */
-export function resolveInRoot(root: string, path: string): string | undefined {
+export function resolveInRoot(host: Files, root: string, path: string): string | undefined {
   const pending = path.split("/");
   let resolved: string[] = [];
   let links = 0;
@@ -18,12 +18,12 @@ export function resolveInRoot(root: string, path: string): string | undefined {
       continue;
     }
     // Links such as /proc/self mean something else to us than to that process.
-    if (resolved.length === 0 && name === "proc") throw Object.assign(new Error("through /proc"), { code: "EXDEV" });
-    const here = rawPath([root, ...resolved, name].join("/"));
+    if (resolved.length === 0 && name === "proc") throw failure("EXDEV", "through /proc");
+    const here = [root, ...resolved, name].join("/");
     try {
-      const stats = lstatSync(here, { throwIfNoEntry: false });
+      const stats = host.stat(here);
       if (!stats) return undefined;
-      if (!stats.isSymbolicLink()) {
+      if (stats.type !== "link") {
         resolved.push(name);
         continue;
       }
@@ -32,7 +32,7 @@ export function resolveInRoot(root: string, path: string): string | undefined {
       throw error;
     }
     if (++links > MAX_LINKS) return undefined;
-    const target = readlinkSync(here, "latin1");
+    const target = host.readLink(here);
     if (target.startsWith("/")) resolved = [];
     pending.unshift(...target.split("/"));
   }
@@ -45,24 +45,8 @@ export function rootOf(pid: number): string {
 }
 
 /** The working directory as the process itself would name it. */
-export function readCwd(pid: number): string {
-  const root = readlinkSync(`/proc/${pid}/root`, "latin1");
-  const cwd = readlinkSync(`/proc/${pid}/cwd`, "latin1");
+export function readCwd(host: Files, pid: number): string {
+  const root = host.readLink(`/proc/${pid}/root`);
+  const cwd = host.readLink(`/proc/${pid}/cwd`);
   return root !== "/" && `${cwd}/`.startsWith(`${root}/`) ? cwd.slice(root.length) || "/" : cwd;
-}
-
-/** Tells one directory from another, by whatever path it is reached. Undefined for other kinds of file. */
-export function directoryId(path: string): string | undefined {
-  const stats = statSync(rawPath(path), { bigint: true });
-  return stats.isDirectory() ? `${stats.dev}:${stats.ino}` : undefined;
-}
-
-/** Yields a directory's names without holding them all: it may have a hundred thousand. */
-export function* entries(path: string): Generator<string> {
-  const directory = opendirSync(rawPath(path), { encoding: "latin1", bufferSize: 128 });
-  try {
-    for (let entry = directory.readSync(); entry; entry = directory.readSync()) yield entry.name;
-  } finally {
-    directory.closeSync();
-  }
 }

@@ -1,5 +1,4 @@
-import { readdirSync } from "node:fs";
-import { readLong, readShort } from "./files.ts";
+import type { Files } from "../host/host.ts";
 import { own } from "./text.ts";
 
 // Small readers, one per file of /proc/PID. They throw when the read fails.
@@ -8,21 +7,22 @@ import { own } from "./text.ts";
 const MAX_EXEC_BYTES = 8 * 1024 * 1024;
 const MAX_ARGV_BYTES = 256 * 1024;
 
-export function listPids(directory = "/proc"): number[] {
-  return readdirSync(directory)
+export function listPids(host: Files, directory = "/proc"): number[] {
+  return host
+    .list(directory)
     .map(Number)
     .filter((pid) => pid > 0);
 }
 
-export function readArgv(pid: number): string[] {
-  const argv = readLong(`/proc/${pid}/cmdline`, MAX_ARGV_BYTES).split("\0");
+export function readArgv(host: Files, pid: number): string[] {
+  const argv = host.readLong(`/proc/${pid}/cmdline`, MAX_ARGV_BYTES).split("\0");
   if (argv.at(-1) === "") argv.pop();
   return argv;
 }
 
 /** Only the named variables leave this function, as the rest hold secrets. */
-export function readVariables(pid: number, names: readonly string[]): string[] {
-  return pickVariables(readLong(`/proc/${pid}/environ`, MAX_EXEC_BYTES), names);
+export function readVariables(host: Files, pid: number, names: readonly string[]): string[] {
+  return pickVariables(host.readLong(`/proc/${pid}/environ`, MAX_EXEC_BYTES), names);
 }
 
 export function pickVariables(environ: string, names: readonly string[]): string[] {
@@ -38,9 +38,9 @@ export function pickVariables(environ: string, names: readonly string[]): string
   return values;
 }
 
-/** The kernel function that the main thread sleeps in; "0" when it runs, or when we may not know. */
-export function readWchan(pid: number): string {
-  return readShort(`/proc/${pid}/wchan`).trim();
+/** The kernel function that a thread sleeps in; "0" when it runs, or when we may not know. */
+export function readWchan(host: Files, tid: number): string {
+  return host.readShort(`/proc/${tid}/wchan`).trim();
 }
 
 /** The symbol differs between kernels. */
@@ -48,25 +48,32 @@ export function isFutex(wchan: string): boolean {
   return wchan.includes("futex");
 }
 
-export function readChildren(pid: number): number[] {
-  return readShort(`/proc/${pid}/task/${pid}/children`).split(" ").filter(Boolean).map(Number);
+export function readChildren(host: Files, pid: number): number[] {
+  return host.readShort(`/proc/${pid}/task/${pid}/children`).split(" ").filter(Boolean).map(Number);
 }
 
 export interface Io {
   /** Bytes and calls summed: it only grows, so any read or write changes it. */
   total: number;
+  readBytes: number;
   writtenBytes: number;
 }
 
 export function parseIo(text: string): Io {
   const match = /^rchar: (\d+)\nwchar: (\d+)\nsyscr: (\d+)\nsyscw: (\d+)\n/.exec(text);
   if (!match) throw new SyntaxError("malformed io");
+  const readBytes = Number(match[1]);
   const writtenBytes = Number(match[2]);
-  return { total: Number(match[1]) + writtenBytes + Number(match[3]) + Number(match[4]), writtenBytes };
+  return { total: readBytes + writtenBytes + Number(match[3]) + Number(match[4]), readBytes, writtenBytes };
 }
 
-export function readIo(pid: number): Io {
-  return parseIo(readShort(`/proc/${pid}/io`));
+export function readIo(host: Files, pid: number): Io {
+  return parseIo(host.readShort(`/proc/${pid}/io`));
+}
+
+/** Without its other threads and the children that it has reaped. */
+export function readMainThreadIo(host: Files, pid: number): Io {
+  return parseIo(host.readShort(`/proc/${pid}/task/${pid}/io`));
 }
 
 export interface ThreadStatus {
@@ -82,13 +89,29 @@ export function parseThreadStatus(text: string): ThreadStatus {
   return { state, sleeps: Number(sleeps) };
 }
 
-export function readThreadStatus(pid: number, tid: number): ThreadStatus {
-  return parseThreadStatus(readShort(`/proc/${pid}/task/${tid}/status`));
+export function readThreadStatus(host: Files, pid: number, tid: number): ThreadStatus {
+  return parseThreadStatus(host.readShort(`/proc/${pid}/task/${tid}/status`));
 }
 
 /** The real user and group. Anyone may read these. */
-export function readOwner(pid: number): { uid: number; gid: number } {
-  const match = /\nUid:\t(\d+).*\nGid:\t(\d+)/.exec(readShort(`/proc/${pid}/status`));
+export function readOwner(host: Files, pid: number): { uid: number; gid: number } {
+  const match = /\nUid:\t(\d+).*\nGid:\t(\d+)/.exec(host.readShort(`/proc/${pid}/status`));
   if (!match) throw new SyntaxError("malformed status");
   return { uid: Number(match[1]), gid: Number(match[2]) };
+}
+
+/** How many CPUs it may run on. */
+export function readCpuCount(host: Files, pid: number): number | undefined {
+  const list = /\nCpus_allowed_list:\t(.+)/.exec(host.readShort(`/proc/${pid}/status`))?.[1];
+  return list?.split(",").reduce((count, range) => {
+    const [first = 0, last = first] = range.split("-").map(Number);
+    return count + last - first + 1;
+  }, 0);
+}
+
+/** Its memory, with each shared page divided among those who share it. The kernel walks all its pages for this. */
+export function readProportionalBytes(host: Files, pid: number): number {
+  const kilobytes = /\nPss: +(\d+)/.exec(host.readShort(`/proc/${pid}/smaps_rollup`))?.[1];
+  if (kilobytes === undefined) throw new SyntaxError("malformed smaps_rollup");
+  return Number(kilobytes) * 1024;
 }

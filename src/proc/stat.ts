@@ -1,7 +1,8 @@
-import { readShort } from "./files.ts";
+import type { Files } from "../host/host.ts";
 
 /** USER_HZ is 100 on every architecture that Node runs on. */
 export const TICK_MS = 10;
+const PAGE_BYTES = 4096;
 const PF_EXITING = 0x4;
 const PF_FORKNOEXEC = 0x40;
 const SIGINT_BIT = 2;
@@ -17,6 +18,10 @@ export interface Stat {
   /** CPU of the children that it has waited for. */
   childCpuMs: number;
   threads: number;
+  /** Pages that it had to wait for. */
+  majorFaults: number;
+  /** Too low on a kernel with larger pages. It only estimates what was not measured. */
+  residentBytes: number;
   /** Forked, and has not called exec since. */
   forked: boolean;
   exiting: boolean;
@@ -42,6 +47,8 @@ export function parseStat(text: string): Stat {
     cpuMs: (field(14) + field(15)) * TICK_MS,
     childCpuMs: (field(16) + field(17)) * TICK_MS,
     threads: field(20),
+    majorFaults: field(12),
+    residentBytes: field(24) * PAGE_BYTES,
     forked: (flags & PF_FORKNOEXEC) !== 0,
     exiting: (flags & PF_EXITING) !== 0,
     catchesSigint: (field(34) & SIGINT_BIT) !== 0,
@@ -54,8 +61,8 @@ export function parseStat(text: string): Stat {
   return stat;
 }
 
-export function readStat(pid: number): Stat {
-  return parseStat(readShort(`/proc/${pid}/stat`));
+export function readStat(host: Files, pid: number): Stat {
+  return parseStat(host.readShort(`/proc/${pid}/stat`));
 }
 
 /** A main thread that ended before its other threads also shows as a zombie, but that process lives. */

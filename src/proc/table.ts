@@ -1,5 +1,6 @@
+import { attempt, isGone } from "../host/errors.ts";
+import type { Files } from "../host/host.ts";
 import { Discovery } from "./discovery.ts";
-import { attempt, isGone, readShort } from "./files.ts";
 import { readArgv, readChildren } from "./process.ts";
 import { isZombie, parseStat, type Stat } from "./stat.ts";
 
@@ -13,6 +14,8 @@ const NONE: ReadonlySet<never> = new Set();
 /** One object per (pid, start time), so object identity is process identity. */
 export interface Process<Command> {
   readonly pid: number;
+  /** Its identity as plain data. */
+  readonly id: string;
   stat: Stat;
   /** What the caller made of argv, which is not kept. */
   command: Command | undefined;
@@ -39,13 +42,18 @@ export interface TableOptions<Command> {
 export class ProcessTable<Command> {
   private readonly entries = new Map<number, Entry<Command>>();
   private readonly byParent = new Map<number, Set<Entry<Command>>>();
-  private readonly discovery = new Discovery();
+  private readonly discovery: Discovery;
   private readonly retry = new Set<number>();
   private sweep = this.entries.keys();
   private sinceSweepMs = 0;
   private round = 0;
 
-  constructor(private readonly options: TableOptions<Command>) {}
+  constructor(
+    private readonly host: Files,
+    private readonly options: TableOptions<Command>,
+  ) {
+    this.discovery = new Discovery(host);
+  }
 
   get size(): number {
     return this.entries.size;
@@ -89,7 +97,7 @@ export class ProcessTable<Command> {
     for (const pid of pids) this.read(pid);
     const leaves = [...pinned].filter((process) => this.read(process.pid) && this.children(process).size === 0);
     // Where a child is awaited, ask the kernel too, in case the pids went all the way round between two scans.
-    for (const leaf of leaves) for (const pid of attempt(() => readChildren(leaf.pid)) ?? []) this.read(pid);
+    for (const leaf of leaves) for (const pid of attempt(() => readChildren(this.host, leaf.pid)) ?? []) this.read(pid);
     this.sweepSome(elapsedMs);
   }
 
@@ -115,7 +123,7 @@ export class ProcessTable<Command> {
     let entry = this.entries.get(pid);
     if (entry?.readAt === this.round) return true;
     try {
-      const text = readShort(`/proc/${pid}/stat`);
+      const text = this.host.readShort(`/proc/${pid}/stat`);
       if (entry?.text === text && !entry.stale) {
         entry.readAt = this.round;
         return true;
@@ -146,8 +154,18 @@ export class ProcessTable<Command> {
       !before || before.argvAt !== stat.argvAt || before.comm !== stat.comm || before.forked !== stat.forked;
     // A dying process has no argv any more; it stays what it was.
     const dying = stat.exiting || isZombie(stat);
-    const command = replaced && !dying ? this.options.describe(readArgv(pid)) : known?.command;
-    const entry = known ?? { pid, stat, command, gone: false, stale: false, reparented: false, text, readAt: 0 };
+    const command = replaced && !dying ? this.options.describe(readArgv(this.host, pid)) : known?.command;
+    const entry = known ?? {
+      pid,
+      id: `${pid}@${stat.startMs}`,
+      stat,
+      command,
+      gone: false,
+      stale: false,
+      reparented: false,
+      text,
+      readAt: 0,
+    };
     const moved = before?.ppid !== stat.ppid;
     if (known && moved) {
       this.unlink(known);
@@ -169,6 +187,8 @@ export class ProcessTable<Command> {
     entry.gone = true;
     this.options.onChange(entry);
     for (const child of [...(this.byParent.get(entry.pid) ?? NONE)]) this.read(child.pid);
+    // A parent may end with its child.
+    if (this.entries.has(entry.stat.ppid)) this.read(entry.stat.ppid);
   }
 
   private unlink(entry: Entry<Command>): void {

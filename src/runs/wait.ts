@@ -27,7 +27,7 @@ export interface Program {
 /** What becomes of a finished module. */
 export type Fate =
   | { plan: "at_work"; objection: string }
-  | { plan: "kill"; afterSeconds: number }
+  | { plan: "kill" | "one_look"; afterSeconds: number }
   | { plan: "dry_run" | "excluded" | "failed" | "restless_off" };
 
 /** What a run waits for. */
@@ -46,7 +46,7 @@ export interface Wait {
   /** The peer that is the operator's own proxy to the API server. */
   apiProxy?: string;
   /** More about a wait for the reason `no_worker` or `other`. */
-  detail?: "worker_lost" | "playbook_busy" | "stopped";
+  detail?: "worker_lost" | "playbook_busy" | "stopped" | "unreadable";
   /** The hosts that have not answered, and how many have. */
   hosts?: string[];
   answered?: number;

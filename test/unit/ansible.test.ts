@@ -2,11 +2,9 @@ import { execFileSync } from "node:child_process";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { describeCommand } from "../../src/ansible/command.ts";
-import { parseTask } from "../../src/ansible/events.ts";
 import { parseResource } from "../../src/ansible/runner.ts";
 import { shellLaunches, splitWords } from "../../src/ansible/shell.ts";
 import { listZip } from "../../src/ansible/zip.ts";
-import { printable } from "../../src/proc/text.ts";
 import { bytes, holds } from "../support/property.ts";
 
 const TMP = "/h/.ansible/tmp/ansible-tmp-1700000000.5-77-123";
@@ -68,13 +66,10 @@ describe("a shell's script", () => {
     });
   });
 
-  it.each([
-    "python3",
-    "python3 <x && sleep 0",
-    "x | python3 && sleep 0",
-    "x; python3 && sleep 0",
-    "python3 x && sleep 0",
-  ])("%s starts no module", (script) => expect(shellLaunches(script)).toBe("other"));
+  it.each(["python3 <x && sleep 0", "x | python3 && sleep 0", "x; python3 && sleep 0", "python3 x && sleep 0"])(
+    "%s starts no module",
+    (script) => expect(shellLaunches(script)).toBe("other"),
+  );
 });
 
 describe("a runner's directory", () => {
@@ -97,33 +92,6 @@ describe("a runner's directory", () => {
     "v1/Kind/a\nb",
     "../v1/Kind/x",
   ])("%j names no resource", (path) => expect(parseResource(`/tmp/ansible-operator/runner/${path}`)).toBeUndefined());
-});
-
-describe("an event", () => {
-  const event = (name, stdout, type = "playbook_on_task_start") =>
-    JSON.stringify({
-      stdout,
-      event: type,
-      event_data: { task: name, task_action: "k8s", res: { task_path: "SECRET" } },
-    });
-
-  it("gives the task's name, and nothing from its output or result", () => {
-    holds(fc.string({ unit: "binary" }), (name) => {
-      const task = parseTask(event(name, '{"task": "SECRET", "res": 1}'));
-      expect(task).toEqual({ name: printable(name), action: "k8s", path: undefined });
-    });
-  });
-
-  it("gives the whole name or none when it is cut short", () => {
-    const text = event("Apply it", "");
-    holds(fc.nat(text.length), (length) => {
-      expect([undefined, "Apply it"]).toContain(parseTask(text.slice(0, length))?.name);
-    });
-  });
-
-  it("names no task unless that task is running", () => {
-    expect(parseTask(event("Done", '"event": "runner_on_start"', "runner_on_ok"))).toBeUndefined();
-  });
 });
 
 describe("a zip", () => {

@@ -2,9 +2,10 @@ import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node
 import { tmpdir } from "node:os";
 import fc from "fast-check";
 import { afterAll, describe, expect, it } from "vitest";
-import { parseEndpoint } from "../../src/proc/net.ts";
+import { linuxHost } from "../../src/host/linux.ts";
 import { resolveInRoot } from "../../src/proc/paths.ts";
 import { parseIo, parseThreadStatus, pickVariables } from "../../src/proc/process.ts";
+import { parseEndpoint } from "../../src/proc/sockets.ts";
 import { isZombie, parseStat, readStat } from "../../src/proc/stat.ts";
 import { printable } from "../../src/proc/text.ts";
 import { bytes, holds } from "../support/property.ts";
@@ -46,7 +47,12 @@ describe("stat", () => {
   });
 
   it("agrees with the kernel about this process", () => {
-    expect(readStat(process.pid)).toMatchObject({ ppid: process.ppid, isThread: false, forked: false, exiting: false });
+    expect(readStat(linuxHost, process.pid)).toMatchObject({
+      ppid: process.ppid,
+      isThread: false,
+      forked: false,
+      exiting: false,
+    });
   });
 
   it("takes a process whose main thread alone has ended as alive", () => {
@@ -125,10 +131,10 @@ describe("a path in another root", () => {
     ["/loop", undefined],
     ["/file/tmp", undefined],
   ])("%s is %s", (path, expected) => {
-    expect(resolveInRoot(root, path)).toBe(expected && root + expected);
+    expect(resolveInRoot(linuxHost, root, path)).toBe(expected && root + expected);
   });
 
   it("is unknown if it leads through /proc", () => {
-    expect(() => resolveInRoot(root, "/self/cwd")).toThrow();
+    expect(() => resolveInRoot(linuxHost, root, "/self/cwd")).toThrow();
   });
 });

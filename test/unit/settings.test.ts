@@ -4,10 +4,11 @@ import { describe, expect, it } from "vitest";
 import { parseArguments } from "../../src/commands/arguments.ts";
 import { SETTINGS, UsageError } from "../../src/commands/settings.ts";
 import { parseAddress, parseDuration } from "../../src/commands/values.ts";
-import { thresholdMs } from "../../src/detect/stall.ts";
+import { durationFor, gracesFor } from "../../src/core/policy.ts";
+import { linuxHost } from "../../src/host/linux.ts";
 import { holds } from "../support/property.ts";
 
-const settings = (args, env = {}) => parseArguments(args, env).settings;
+const settings = (args, env = {}) => parseArguments(args, env, linuxHost).settings;
 
 describe("a duration", () => {
   it.each([
@@ -47,10 +48,12 @@ it.each([
 
 describe("the settings", () => {
   it("have the documented defaults", () => {
-    expect(parseArguments([], {})).toMatchObject({
+    expect(parseArguments([], {}, linuxHost)).toMatchObject({
       command: "run",
       settings: {
-        graceMs: 30_000,
+        grace: { defaultMs: 30_000 },
+        stacks: true,
+        kubeEvents: false,
         intervalMs: 1000,
         dryRun: false,
         excludeModules: [],
@@ -74,7 +77,7 @@ describe("the settings", () => {
       ANSIBLE_WATCHDOG_LISTEN: " ",
     };
     expect(settings(["--grace-period=5s"], env)).toMatchObject({
-      graceMs: 5000,
+      grace: { defaultMs: 5000 },
       intervalMs: 2000,
       listen: { port: 9742 },
     });
@@ -98,16 +101,39 @@ describe("the settings", () => {
     const { stallAfter, abortAfter } = settings([
       ...["--stall-after", "awxbackup = 2h", "--abort-after", "30m", "--abort-after", "AWXRestore=off"],
     ]);
-    expect(["AWXBackup", "AWX", undefined].map((kind) => thresholdMs(stallAfter, kind))).toEqual([
+    expect(["AWXBackup", "AWX", undefined].map((kind) => durationFor(stallAfter, kind))).toEqual([
       7_200_000, 300_000, 300_000,
     ]);
-    expect(["AWX", "AWXRestore"].map((kind) => thresholdMs(abortAfter, kind))).toEqual([
+    expect(["AWX", "AWXRestore"].map((kind) => durationFor(abortAfter, kind))).toEqual([
       1_800_000,
       Number.POSITIVE_INFINITY,
     ]);
   });
 
   it.each([
+    [[], "k8s", [30, 300]],
+    [["--grace-period", "1m, kubernetes.core.K8s = 2s"], "k8s", [2, 20]],
+    [["--grace-period", "k8s=2s"], "helm", [30, 300]],
+    [["--grace-period", "5s", "--grace-period", "k8s=2s", "--grace-period", "7s"], "helm", [7, 70]],
+    [["--grace-period", "k8s=2s", "--restless-grace-period", "1m"], "k8s", [2, 60]],
+    [["--restless-grace-period", "k8s=1m"], "helm", [30, 300]],
+    [["--restless-grace-period", "OFF"], "k8s", [30, Number.POSITIVE_INFINITY]],
+    [["--grace-period", "k8s=2s,uri=1m"], undefined, [60, 600]],
+  ])("%j give the module %s its graces", (args, module, seconds) => {
+    const { stillMs, restlessMs } = gracesFor(settings(args), module);
+    expect([stillMs / 1000, restlessMs / 1000]).toEqual(seconds);
+  });
+
+  it.each([[["abort"]], [["ps", "--force"]], [["doctor", "AWX/prod/demo"]], [["ps", "AWX", "prod/demo"]]])(
+    "refuse the command %j",
+    (args) => expect(() => settings(args)).toThrow(UsageError),
+  );
+
+  it.each([
+    ["--grace-period=off"],
+    ["--grace-period="],
+    ["--grace-period=1,5m"],
+    ["--grace-period=k8s=0"],
     ["--grace-period=0"],
     ["--abort-after=0"],
     ["--interval=49ms"],

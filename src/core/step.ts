@@ -1,0 +1,152 @@
+import type { AccessProblem } from "../events/events.ts";
+import { type Cures, type FindRun, stepCures } from "../modules/cures.ts";
+import { fateOf } from "../modules/fate.ts";
+import { type Modules, type ModulesSample, NO_MODULES, stepModules } from "../modules/step.ts";
+import { type Casualties, noteSuspects, settle } from "../operators/casualties.ts";
+import { cpuThrottled, type OperatorSample, stepOperator } from "../operators/operator.ts";
+import { type Resources, stepResources } from "../resources/step.ts";
+import { type Aborts, stepAborts } from "../runs/aborts.ts";
+import { findEnded, stepEnded } from "../runs/endings.ts";
+import { identify, type Run } from "../runs/run.ts";
+import type { RunSample } from "../runs/sample.ts";
+import { type RunContext, stepRun } from "../runs/step.ts";
+import { type DryRunReading, HEALTHY, type Health, stepHealth } from "./health.ts";
+import type { Policy } from "./policy.ts";
+import { Effects, type Scan } from "./scan.ts";
+
+/** All that one scan read, as plain data. */
+export interface Sample extends ModulesSample {
+  scan: Scan;
+  dryRun: DryRunReading;
+  problem: AccessProblem | undefined;
+  operators: OperatorSample[];
+  runs: RunSample[];
+}
+
+/** All that the watchdog knows. A step makes a new one and leaves the old as it was. */
+export interface State extends Casualties {
+  scan: Pick<Scan, "number" | "now" | "wallMs">;
+  health: Health;
+  modules: Modules;
+  cures: Cures;
+  runs: ReadonlyMap<string, Run>;
+  aborts: Aborts;
+  resources: Resources;
+}
+
+export const INITIAL_STATE: State = {
+  scan: { number: 0, now: 0, wallMs: 0 },
+  health: HEALTHY,
+  modules: NO_MODULES,
+  cures: new Map(),
+  runs: new Map(),
+  aborts: new Map(),
+  resources: new Map(),
+  operators: new Map(),
+  ended: [],
+  suspects: new Map(),
+};
+
+/** Every decision, with no I/O. Each line sees only what the lines above it have made. */
+export function step(before: State, sample: Sample, policy: Policy): { state: State; effects: Effects } {
+  const { scan } = sample;
+  const effects = new Effects();
+  const health = stepHealth(before.health, sample.problem, sample.dryRun, effects);
+  const operators = new Map(
+    sample.operators.map((one) => [one.id, stepOperator(before.operators.get(one.id), one, scan)]),
+  );
+  const modules = stepModules(before.modules, sample, scan, policy, effects);
+  const runs = stepRuns(before, sample, { operators, modules }, policy, effects);
+  const cures = policy.oneLook
+    ? before.cures
+    : stepCures(before.cures, modules.byId, runFinder(runs), { scan, policy, effects });
+  const aborted = [...runs.values()].filter(
+    (run) => run.abort === "sent" && before.runs.get(run.sample.id)?.abort !== "sent",
+  );
+  const aborts = stepAborts(before.aborts, aborted, scan, effects);
+  const ended = stepEnded([...before.ended, ...findEnded(before.runs, runs, scan)], aborts, scan, policy, effects);
+  const suspects = noteSuspects({ operators, ended, suspects: before.suspects }, before.runs, runs, scan);
+  const { closed, ...casualties } = settle({ operators, ended, suspects }, scan, effects);
+  const holdingSlots = [...runs.values(), ...casualties.ended.map(({ run }) => run)].filter(
+    (run) => run.sample.runner === "alive",
+  );
+  const running = holdingSlots.flatMap((run) => run.sample.resource ?? []);
+  const slotsOf = (kind: string): number | undefined =>
+    sample.operators.map(({ slots }) => slots.get(kind)).find(Boolean);
+  const resources = stepResources(before.resources, { closed, running, slotsOf }, scan, effects);
+  const { number, now, wallMs } = scan;
+  return {
+    state: { scan: { number, now, wallMs }, health, modules, cures, runs, aborts, resources, ...casualties },
+    effects,
+  };
+}
+
+function stepRuns(
+  before: State,
+  { scan, runs, problem }: Sample,
+  { operators, modules }: Pick<State, "operators" | "modules">,
+  policy: Policy,
+  effects: Effects,
+): State["runs"] {
+  const inGrace = [...modules.byId.values()].filter(({ verdict }) => verdict.state === "hung");
+  const context: RunContext = {
+    scan,
+    policy,
+    effects,
+    canInspect: problem === undefined,
+    modules: modules.byId,
+    curing: new Set(
+      inGrace.filter(({ sample }) => !before.cures.get(sample.id)?.hang).map(({ sample }) => sample.runId),
+    ),
+    fateOf: (module) => fateOf(module, before.cures.get(module.sample.id), scan, policy),
+    cpuThrottled(id) {
+      const operator = id === undefined ? undefined : operators.get(id);
+      return operator && cpuThrottled(operator);
+    },
+  };
+  const after = new Map(runs.map((one) => [one.id, stepRun(before.runs.get(one.id), one, context)]));
+  // Its outcome was told when it lost its runner.
+  for (const [id, run] of before.runs) {
+    if (run.sample.runner === "lost" && run.logged.length > 0 && !after.has(id)) {
+      effects.events.push({ event: "stall_over", ...identify(run), outcome: "interrupted" });
+    }
+  }
+  return after;
+}
+
+function runFinder(runs: State["runs"]): FindRun {
+  return ({ sample }) => {
+    const run = sample.runId === undefined ? undefined : runs.get(sample.runId);
+    return run && { identity: identify(run), pending: run.progress.asked !== undefined };
+  };
+}
+
+/** After a scan that failed: no evidence was seen, so grace and the time towards an abort start again. */
+export function afterFailedScan(state: State): State {
+  const byId = new Map(
+    [...state.modules.byId].map(([id, module]) => [id, { ...module, idle: undefined, hungAt: undefined }]),
+  );
+  const runs = new Map(
+    [...state.runs].map(([id, run]) => [
+      id,
+      { ...run, overdue: false, waiting: run.waiting && { ...run.waiting, since: Number.POSITIVE_INFINITY } },
+    ]),
+  );
+  return { ...state, modules: { ...state.modules, byId }, runs };
+}
+
+/** Nothing is under way that a scan of an unchanged process table could move on. */
+export function isAtRest(state: State): boolean {
+  const pending = [...state.operators.values()].some(({ untold, diedAt }) => untold || diedAt !== undefined);
+  return !pending && state.modules.byId.size + state.runs.size + state.aborts.size + state.ended.length === 0;
+}
+
+/** The runs whose artifacts or processes may still be asked for. */
+export function runsInUse(state: State): Set<string> {
+  return new Set([
+    ...state.runs.keys(),
+    ...state.aborts.keys(),
+    ...state.ended.map(({ run }) => run.sample.id),
+    ...[...state.resources.values()].flatMap(({ lookup }) => lookup ?? []),
+  ]);
+}

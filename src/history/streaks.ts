@@ -1,0 +1,50 @@
+import { kindKey, resourceKey } from "../ansible/runner.ts";
+import { readChangedInAll } from "../artifacts/changes.ts";
+import { readResourceFacts } from "../artifacts/resource.ts";
+import { seconds } from "../core/scan.ts";
+import type { State } from "../core/step.ts";
+import type { Host } from "../host/host.ts";
+import { BACK_TO_BACK_MS, extendStreak, LOOPING_RUNS, overdueAfterMs, type Streak } from "../resources/streak.ts";
+import type { FoundResource } from "./find.ts";
+import { readPastRuns } from "./runs.ts";
+
+/** The streak that a sidecar would have by now, from the runs whose artifacts the operator has kept. */
+export async function replayStreak(host: Host, found: FoundResource, state: State): Promise<Streak | undefined> {
+  const { resource, path } = found;
+  const running = [...state.runs.values()].map(({ sample }) => sample).filter(({ runner }) => runner === "alive");
+  const past = await readPastRuns(host, found, new Set(running.flatMap(({ job }) => job ?? [])), state.scan.wallMs);
+  let streak: Streak | undefined;
+  for (const { job, startedMs, endedMs, ending } of past) {
+    const result = {
+      job,
+      outcome: ending.outcome,
+      cause: ending.cause,
+      task: ending.task,
+      runSeconds: seconds(endedMs - startedMs),
+    };
+    streak = extendStreak(streak, { resource, result, startedWallMs: startedMs, endedWallMs: endedMs });
+  }
+  if (!streak) return undefined;
+
+  const current = running.find((run) => resourceKey(run.resource) === resourceKey(resource));
+  const restedMs = (current?.startedWallMs ?? state.scan.wallMs) - streak.endedWallMs;
+  if (streak.failures > 0) {
+    const kind = kindKey(resource);
+    const slots = [...state.operators.values()].map(({ sample }) => sample.slots.get(kind)).find(Boolean) ?? 1;
+    const mayWait = current || running.filter((run) => run.resource && kindKey(run.resource) === kind).length >= slots;
+    if (!mayWait && restedMs >= overdueAfterMs(streak)) return undefined;
+    return {
+      ...streak,
+      last: { ...streak.last, finalizer: (await readResourceFacts(host, path, resource))?.finalizer },
+    };
+  }
+  if (restedMs > (current ? BACK_TO_BACK_MS : overdueAfterMs(streak))) return undefined;
+  if (streak.backToBack < LOOPING_RUNS) return streak;
+  return {
+    ...streak,
+    changedTasks: await readChangedInAll(
+      host,
+      past.slice(-LOOPING_RUNS).map(({ runDir }) => runDir),
+    ),
+  };
+}

@@ -1,0 +1,84 @@
+import { failure } from "../host/errors.ts";
+import type { Directories, Directory } from "./directories.ts";
+import type { ModuleSample, Search } from "./sample.ts";
+import { MIN_UNPACKED_BYTES, type Signs } from "./signs.ts";
+
+// A payload directory's name holds no pid, so all we can do is rule out those that a module cannot own.
+
+/** Which directories may be a module's own: those that were there when we listed them, so younger ones never count. */
+export interface Claim extends Search {
+  candidates: ReadonlySet<string>;
+  /** How much it had written by then. */
+  writtenBytes: number;
+  /** It has removed its own, so no other is. */
+  released: boolean;
+}
+
+export type Payload =
+  | { state: "gone" }
+  | { state: "unpacking" }
+  | { state: "present"; directory: string }
+  /** `ranSince` if the module's main thread has run since the directory was last seen. */
+  | { state: "deleted"; directory: string; ranSince: boolean }
+  | { state: "unknown"; error: string };
+
+export type PossibleOwner = Pick<ModuleSample, "fileName" | "notBeforeMs">;
+
+export function mayOwn(module: PossibleOwner, directory: Pick<Directory, "name" | "bornByMs" | "modules">): boolean {
+  if (directory.bornByMs < module.notBeforeMs) return false;
+  if (module.fileName === undefined || directory.modules === undefined) return true;
+  if (isNamedAfter(directory.name, module.fileName)) return true;
+  // A deprecated module's file has an underscore that its name in the zip may lack.
+  const bare = (name: string): string => name.replace(/^_+/, "");
+  return directory.modules.map(bare).includes(bare(module.fileName));
+}
+
+export function isNamedAfter(directoryName: string, fileName: string): boolean {
+  return directoryName.startsWith(`ansible_${fileName}_payload_`) || directoryName.includes(`.${fileName}_payload_`);
+}
+
+/** It has written enough for a zip since its directories were last listed, so it may have made its own only now. */
+export function needsSearch(claim: Claim | undefined, writtenBytes: number): boolean {
+  return !claim?.released && writtenBytes - (claim?.writtenBytes ?? 0) >= MIN_UNPACKED_BYTES;
+}
+
+export function stepClaim(
+  before: Claim | undefined,
+  sample: ModuleSample,
+  directories: Directories,
+): Claim | undefined {
+  const { search, vitals } = sample;
+  if (!search || !vitals) return before;
+  const candidates = new Set(before?.candidates);
+  for (const [key, directory] of directories) {
+    if (directory.gone || !search.tempDirIds.includes(directory.parentId)) continue;
+    if (mayOwn(sample, directory)) candidates.add(key);
+  }
+  return { ...search, candidates, writtenBytes: vitals.io.writtenBytes, released: false };
+}
+
+/** What the directories say of a module. */
+export function judgePayload(
+  claim: Claim | undefined,
+  sample: ModuleSample,
+  signs: Signs,
+  directories: Directories,
+): Payload {
+  if (claim?.released) return { state: "gone" };
+  if (sample.searchError !== undefined) return { state: "unknown", error: sample.searchError };
+  if (!claim || (claim.candidates.size === 0 && !claim.mayHaveUnpacked)) return { state: "unpacking" };
+  let deleted: Directory | undefined;
+  for (const key of claim.candidates) {
+    const directory = directories.get(key);
+    if (!directory) throw failure("ELOST", "a candidate was forgotten");
+    if (!directory.gone) {
+      // Its zip may have been half written when it was listed.
+      if (mayOwn(sample, directory)) return { state: "present", directory: directory.name };
+      continue;
+    }
+    // Whatever vanished before the module's output needs no explaining: that output was its result.
+    if (!directory.gone.explained && signs.outputScan < directory.seenScan) deleted ??= directory;
+  }
+  if (!deleted) return { state: "gone" };
+  return { state: "deleted", directory: deleted.name, ranSince: signs.ranScan > deleted.seenScan };
+}

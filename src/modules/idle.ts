@@ -1,0 +1,93 @@
+import { NEVER, type Scan } from "../core/scan.ts";
+import { anyThreadWoke, cpuExcess, findWork, type Work } from "../proc/activity.ts";
+import type { Socket } from "../proc/sockets.ts";
+import type { Family } from "./sample.ts";
+
+export type LateWork = Work | "child" | "connections" | "traffic" | "unmeasured";
+
+/** How long a finished module and its descendants have been idle. */
+export interface Idle {
+  family: Family;
+  /** Undefined after the first sample, which has nothing to be compared with. */
+  work: LateWork | "none" | undefined;
+  /** Since when nothing has worked, and since when nothing has so much as woken. */
+  idleSince: number;
+  stillSince: number;
+  /** The scans that showed a wake-up, since it became idle. */
+  wakeUps: number;
+  traffic: Measurement | undefined;
+  cpuExcessMs: number;
+}
+
+interface Measurement {
+  at: number;
+  /** The connections that it covers, and their bytes so far. Undefined bytes: it failed. */
+  inodes: string;
+  bytes: number | undefined;
+  moving: boolean;
+}
+
+export function stepIdle(before: Idle | undefined, family: Family, onFutex: boolean, scan: Scan): Idle {
+  const { now } = scan;
+  if (!before) {
+    return { family, work: undefined, idleSince: now, stillSince: now, wakeUps: 0, traffic: undefined, cpuExcessMs: 0 };
+  }
+  const [then, activity] = [before.family.activity, family.activity];
+  const cpuExcessMs = cpuExcess(before.cpuExcessMs, activity.cpuMs - then.cpuMs, scan.sinceLastMs);
+  const traffic = measure(before, family.connections, scan);
+  const restless = !onFutex || anyThreadWoke(then, activity);
+  const work = findWork(then, activity, cpuExcessMs) ?? findHiddenWork(before, family, traffic, restless, scan);
+  return {
+    family,
+    work: work ?? "none",
+    idleSince: work ? now : before.idleSince,
+    stillSince: work || restless ? now : before.stillSince,
+    wakeUps: work ? 0 : before.wakeUps + Number(restless),
+    traffic,
+    cpuExcessMs,
+  };
+}
+
+/** send and recv do not show in the I/O counters, and a child may be what a thread waits for. */
+function findHiddenWork(
+  before: Idle,
+  { connections, hasChild }: Family,
+  traffic: Measurement | undefined,
+  restless: boolean,
+  scan: Scan,
+): LateWork | undefined {
+  if (traffic?.moving) return "traffic";
+  if (inodesOf(before.family.connections) !== inodesOf(connections)) return "connections";
+  if (!restless) return undefined;
+  if (hasChild) return "child";
+  const failed = !scan.canMeasureTraffic || (traffic !== undefined && traffic.bytes === undefined);
+  return connections.some(({ protocol }) => failed || protocol !== "tcp") ? "unmeasured" : undefined;
+}
+
+function measure(before: Idle, connections: readonly Socket[], scan: Scan): Measurement | undefined {
+  const tcp = connections.filter(({ protocol }) => protocol === "tcp");
+  const inodes = inodesOf(tcp);
+  const last = before.traffic?.inodes === inodes ? before.traffic : undefined;
+  const answer = scan.answers.traffic;
+  if (tcp.length === 0) return undefined;
+  // Nothing will say that it has stopped, so what counts now is whether a thread wakes.
+  if (!answer) return scan.canMeasureTraffic ? last : undefined;
+  const counters = tcp.flatMap(({ inode }) => answer.get(inode) ?? []);
+  if (counters.length < tcp.length) return { at: scan.now, inodes, bytes: undefined, moving: false };
+  const bytes = counters.reduce((sum, counter) => sum + counter.bytes, 0);
+  const moving =
+    last?.bytes === undefined
+      ? counters.some(({ silentMs }) => silentMs < scan.now - before.idleSince)
+      : last.bytes !== bytes;
+  return { at: scan.now, inodes, bytes, moving };
+}
+
+/** When its connections were last measured. Undefined if there is nothing to measure. */
+export function trafficMeasuredAt(idle: Idle, scan: Scan): number | undefined {
+  const measurable = scan.canMeasureTraffic && idle.family.connections.some(({ protocol }) => protocol === "tcp");
+  return measurable ? (idle.traffic?.at ?? NEVER) : undefined;
+}
+
+function inodesOf(connections: readonly Socket[]): string {
+  return connections.map(({ inode }) => inode).join();
+}

@@ -1,0 +1,55 @@
+import { NEVER, type Scan } from "../core/scan.ts";
+import type { CpuPeriods } from "../proc/cgroup.ts";
+
+/** The parent of a runner in the operator's directory layout, as one scan read it. */
+export interface OperatorSample {
+  id: string;
+  pid: number;
+  alive: boolean;
+  /** It is called ansible-operator. Any other may be a script that ends with its last run. */
+  named: boolean;
+  /** By `kindKey`. */
+  slots: ReadonlyMap<string, number>;
+  /** From its cgroup. Undefined where that cannot be read. */
+  oomKills: number | undefined;
+  limitBytes: number | undefined;
+  cpuPeriods: CpuPeriods | undefined;
+}
+
+export interface Operator {
+  sample: OperatorSample;
+  /** The last count that could be read: the cgroup goes with the container. */
+  oomKills: number | undefined;
+  lastOomAt: number;
+  /** The OOM kills that have not been told yet. */
+  untold: { kills: number; since: number } | undefined;
+  diedAt: number | undefined;
+  /** Two earlier readings, of which the older is the start of the span for `cpuThrottled`. */
+  marks: readonly { at: number; periods: CpuPeriods }[];
+}
+
+const THROTTLE_SPAN_MS = 30_000;
+const MIN_PERIODS = 2;
+
+export function stepOperator(before: Operator | undefined, sample: OperatorSample, { now }: Scan): Operator {
+  const oomKills = sample.oomKills ?? before?.oomKills;
+  const kills = (oomKills ?? 0) - (before?.oomKills ?? oomKills ?? 0);
+  const untold = before?.untold;
+  const marks = before?.marks ?? [];
+  const isMarkDue = now - (marks.at(-1)?.at ?? NEVER) >= THROTTLE_SPAN_MS;
+  return {
+    sample,
+    oomKills,
+    lastOomAt: kills > 0 ? now : (before?.lastOomAt ?? NEVER),
+    untold: kills > 0 ? { kills: kills + (untold?.kills ?? 0), since: untold?.since ?? now } : untold,
+    diedAt: sample.alive ? undefined : (before?.diedAt ?? now),
+    marks: sample.cpuPeriods && isMarkDue ? [...marks.slice(-1), { at: now, periods: sample.cpuPeriods }] : marks,
+  };
+}
+
+/** The share of the scheduler's recent periods in which its container hit its CPU limit. */
+export function cpuThrottled({ sample, marks }: Operator): number | undefined {
+  const [then, now] = [marks[0]?.periods, sample.cpuPeriods];
+  if (!then || !now || now.all - then.all < MIN_PERIODS) return undefined;
+  return Math.round((100 * (now.throttled - then.throttled)) / (now.all - then.all)) / 100;
+}

@@ -1,0 +1,89 @@
+import { SocketAddress } from "node:net";
+import { endianness } from "node:os";
+import { failure, isGone } from "../host/errors.ts";
+import type { Files } from "../host/host.ts";
+
+const MAX_TABLE_BYTES = 2 * 1024 * 1024;
+const STATES: Record<string, Socket["state"]> = { "01": "established", "02": "connecting", "0A": "listening" };
+
+export interface Socket {
+  inode: string;
+  protocol: "tcp" | "udp" | "unix";
+  state: "established" | "connecting" | "listening";
+  /** The far end, or for a listener its own. */
+  address: string;
+}
+
+/** Turns `0100007F:1F90`, as /proc/net prints it, into `127.0.0.1:8080`. Undefined when there is no peer. */
+export function parseEndpoint(text: string): string | undefined {
+  const [, hex, portHex] = /^([0-9A-F]{8}|[0-9A-F]{32}):([0-9A-F]{4})$/.exec(text) ?? [];
+  if (!hex || !portHex || portHex === "0000") return undefined;
+  const port = Number.parseInt(portHex, 16);
+  const bytes = Buffer.from(hex, "hex");
+  // The kernel prints each 32-bit word in host order.
+  if (endianness() === "LE") bytes.swap32();
+  const digits = bytes.toString("hex");
+  if (bytes.length === 4 || digits.startsWith(`${"0".repeat(20)}ffff`))
+    return `${bytes.subarray(-4).join(".")}:${port}`;
+  return `[${new SocketAddress({ address: digits.replace(/.{4}(?!$)/g, "$&:"), family: "ipv6" }).address}]:${port}`;
+}
+
+/** The socket tables of one network namespace at one moment. Each is read when it is first needed. */
+export class SocketTables {
+  private readonly texts = new Map<string, string>();
+
+  constructor(private readonly host: Files) {}
+
+  /** Those of the inodes that listen or are connected to someone else. */
+  find(pid: number, inodes: readonly string[]): Socket[] {
+    const sockets = inodes.flatMap((inode) => this.lookUp(pid, inode) ?? []);
+    const local = new Set(sockets.filter(({ protocol }) => protocol === "unix").map(({ inode }) => Number(inode)));
+    // /proc does not give a local socket's peer. The two ends of a self-pipe are made together, and numbered in a row.
+    return sockets.filter(
+      ({ protocol, inode }) => protocol !== "unix" || !(local.has(Number(inode) + 1) || local.has(Number(inode) - 1)),
+    );
+  }
+
+  private lookUp(pid: number, inode: string): Socket | undefined {
+    for (const table of ["tcp", "tcp6", "unix", "udp", "udp6"]) {
+      const fields = findRow(this.text(pid, table), inode, table === "unix" ? 6 : 9);
+      if (!fields) continue;
+      if (table === "unix") {
+        // Datagrams, as to syslog, are no conversation.
+        const connected = fields[4] !== "0002" && fields[5] === "03";
+        return connected ? { inode, protocol: "unix", state: "established", address: "a local socket" } : undefined;
+      }
+      const state = STATES[fields[3] ?? ""];
+      const address = parseEndpoint(fields[state === "listening" ? 1 : 2] ?? "");
+      return state && address
+        ? { inode, protocol: table.startsWith("tcp") ? "tcp" : "udp", state, address }
+        : undefined;
+    }
+    return undefined;
+  }
+
+  private text(pid: number, table: string): string {
+    let text = this.texts.get(table);
+    try {
+      text ??= this.host.readLong(`/proc/${pid}/net/${table}`, MAX_TABLE_BYTES);
+    } catch (error) {
+      // A kernel without IPv6.
+      if (!isGone(error) || !table.endsWith("6")) throw error;
+      text = "";
+    }
+    if (text.length >= MAX_TABLE_BYTES) throw failure("E2BIG", "too many sockets");
+    this.texts.set(table, text);
+    return text;
+  }
+}
+
+function findRow(text: string, inode: string, column: number): string[] | undefined {
+  for (let at = text.indexOf(` ${inode}`); at >= 0; at = text.indexOf(` ${inode}`, at + 1)) {
+    const fields = text
+      .slice(text.lastIndexOf("\n", at) + 1, text.indexOf("\n", at))
+      .trim()
+      .split(/ +/);
+    if (fields[column] === inode) return fields;
+  }
+  return undefined;
+}

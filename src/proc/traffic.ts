@@ -1,0 +1,21 @@
+/** What has moved on one TCP connection. */
+export interface Traffic {
+  bytes: number;
+  silentMs: number;
+}
+
+export const SS_ARGUMENTS = ["-tieHn"];
+
+/** Reads what `ss` prints, by socket inode. A connection that is left out was not measured. */
+export function parseTraffic(output: string): Map<string, Traffic> {
+  const traffic = new Map<string, Traffic>();
+  // A connection's counters are on a second, indented line, which leaves out those that are zero.
+  for (const [, inode, counters] of output.matchAll(/^ESTAB .* ino:(\d+) .*\n\s+(.*\bmss:\d.*)$/gm)) {
+    const counter = (name: string): number => Number(new RegExp(`\\b${name}:(\\d+)`).exec(counters ?? "")?.[1] ?? 0);
+    traffic.set(String(Number(inode)), {
+      bytes: counter("bytes_sent") + counter("bytes_acked") + counter("bytes_received"),
+      silentMs: Math.min(counter("lastsnd"), counter("lastrcv")),
+    });
+  }
+  return traffic;
+}

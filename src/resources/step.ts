@@ -1,0 +1,106 @@
+import { kindKey, type Resource, resourceKey } from "../ansible/runner.ts";
+import { type Effects, type Scan, seconds } from "../core/scan.ts";
+import type { RunResult } from "../events/events.ts";
+import type { ClosedRun } from "../operators/casualties.ts";
+import { identify } from "../runs/run.ts";
+import { extendStreak, LOOPING_RUNS, overdueAfterMs, type Streak } from "./streak.ts";
+
+export const MAX_STREAKS = 200;
+
+export interface Tracked extends Streak {
+  /** The last time at which it had a run, or could not have had one. */
+  busyAt: number;
+  /** The run whose artifacts lead to those of the others, while `changedTasks` is being looked up. */
+  lookup: string | undefined;
+}
+
+/** By `resourceKey`. */
+export type Resources = ReadonlyMap<string, Tracked>;
+
+export interface Activity {
+  closed: readonly ClosedRun[];
+  /** Those with a run that holds a slot, or whose outcome is still to be told. */
+  running: readonly Resource[];
+  slotsOf(kind: string): number | undefined;
+}
+
+export function stepResources(before: Resources, activity: Activity, scan: Scan, effects: Effects): Resources {
+  if (before.size + activity.closed.length === 0) return before;
+  const after = new Map(before);
+  for (const closed of activity.closed) close(after, closed, scan, effects);
+  const running = new Set(activity.running.map(resourceKey));
+  const taken = new Map<string, number>();
+  for (const kind of activity.running.map(kindKey)) taken.set(kind, (taken.get(kind) ?? 0) + 1);
+  for (const [key, last] of after) {
+    const tracked = tellLooping(last, scan, effects);
+    const kind = kindKey(tracked.resource);
+    const waitsForSlot = tracked.failures > 0 && (taken.get(kind) ?? 0) >= (activity.slotsOf(kind) ?? 1);
+    if (running.has(key) || waitsForSlot || tracked.lookup) after.set(key, { ...tracked, busyAt: scan.now });
+    else if (scan.now - tracked.busyAt >= overdueAfterMs(tracked)) after.delete(key);
+    else after.set(key, tracked);
+  }
+  if (after.size <= MAX_STREAKS) return after;
+  // A crowd of single runs must not push out a real loop.
+  const length = ({ failures, backToBack }: Tracked): number => failures || backToBack - 1;
+  return new Map([...after].sort(([, a], [, b]) => length(b) - length(a) || b.busyAt - a.busyAt).slice(0, MAX_STREAKS));
+}
+
+function close(resources: Map<string, Tracked>, closed: ClosedRun, scan: Scan, effects: Effects): void {
+  const { sample, logged } = closed.run;
+  const { resource, startedWallMs } = sample;
+  const result = describeResult(closed);
+  if (logged.length > 0 && !closed.goesOn && !closed.cutOff) {
+    effects.events.push({ event: "stall_over", ...identify(closed.run), outcome: result.outcome });
+  }
+  const key = resourceKey(resource);
+  const endedWallMs = closed.answer?.ending.endedMs ?? closed.wallMs;
+  const streak = resource && extendStreak(resources.get(key), { resource, result, startedWallMs, endedWallMs });
+  if (streak) {
+    const startsLooping = streak.backToBack >= LOOPING_RUNS && !streak.changedTasks;
+    resources.set(key, { ...streak, busyAt: scan.now, lookup: startsLooping ? sample.id : undefined });
+  }
+  const failed = result.outcome !== "successful" && result.outcome !== "unknown";
+  effects.events.push(
+    failed
+      ? { event: "run_failed", ...result, consecutiveFailures: streak?.failures }
+      : { event: "run_ended", ...result },
+  );
+}
+
+function describeResult({ run, at, answer, cause }: ClosedRun): RunResult {
+  const { ending = { outcome: "unknown" }, facts } = answer ?? {};
+  const aborted = run.abort === "sent" && ending.outcome !== "successful";
+  const toSeconds = (ms: number | undefined): number | undefined => (ms === undefined ? undefined : seconds(ms));
+  const identity = identify(run);
+  return {
+    ...identity,
+    uid: run.uid ?? facts?.uid,
+    task: aborted ? (identity.task ?? ending.task) : ending.task,
+    outcome: aborted ? "aborted" : ending.outcome,
+    cause: aborted ? undefined : cause,
+    runSeconds: seconds(at - run.startedAt),
+    taskSeconds: toSeconds(aborted ? at - run.progress.eventAt : ending.taskQuietMs),
+    taskTotalSeconds: toSeconds(ending.taskTotalMs),
+    finalizer: facts?.finalizer,
+    peakMemoryBytes: run.usage.peakMemoryBytes,
+  };
+}
+
+function tellLooping(tracked: Tracked, scan: Scan, effects: Effects): Tracked {
+  const { lookup, resource, last, jobs } = tracked;
+  if (lookup === undefined) return tracked;
+  const changedTasks = scan.answers.changes.get(lookup);
+  if (!changedTasks) {
+    effects.requests.push({ kind: "changes", id: lookup, jobs });
+    return tracked;
+  }
+  effects.events.push({
+    event: "looping",
+    resource,
+    uid: last.uid,
+    job: last.job,
+    runs: tracked.backToBack,
+    changedTasks,
+  });
+  return { ...tracked, changedTasks, lookup: undefined };
+}

@@ -1,0 +1,58 @@
+import { NEVER } from "../core/scan.ts";
+import { anyThreadWoke, cpuExcess, findWork, neverSlept } from "../proc/activity.ts";
+import type { Leader, WaitSample } from "./sample.ts";
+
+// When each worker, or the playbook itself, last showed that it is not stuck.
+
+/** A waiting playbook wakes every millisecond and so uses CPU, but little each time. */
+const COMPUTING_MS_PER_SLEEP = 2;
+const MIN_COMPUTING_MS = 20;
+
+export interface Effort {
+  workedAt: number;
+  wokeAt: number;
+  cpuExcessMs: number;
+}
+
+/** By process id. One that was sampled only once is missing: it is not known to be idle. */
+export type Efforts = ReadonlyMap<string, Effort>;
+
+const NONE: Effort = { workedAt: NEVER, wokeAt: NEVER, cpuExcessMs: 0 };
+
+export function stepEfforts(
+  before: Efforts,
+  last: WaitSample,
+  sample: WaitSample,
+  now: number,
+  elapsedMs: number,
+): Efforts {
+  const after = new Map<string, Effort>();
+  for (const { id, activity } of sample.workers) {
+    const then = last.workers.find((worker) => worker.id === id)?.activity;
+    if (!then) continue;
+    const effort = before.get(id) ?? NONE;
+    const cpuExcessMs = cpuExcess(effort.cpuExcessMs, activity.cpuMs - then.cpuMs, elapsedMs);
+    after.set(id, {
+      workedAt: findWork(then, activity, cpuExcessMs) ? now : effort.workedAt,
+      wokeAt: anyThreadWoke(then, activity) ? now : effort.wokeAt,
+      cpuExcessMs,
+    });
+  }
+  const { leader } = sample;
+  if (leader && last.leader?.id === leader.id) {
+    const effort = before.get(leader.id) ?? NONE;
+    after.set(leader.id, labours(last.leader, leader) ? { ...effort, workedAt: now } : effort);
+  }
+  return after;
+}
+
+/** It computes, runs programs, or is starved of CPU or memory. */
+function labours(before: Leader, after: Leader): boolean {
+  const [then, now] = [before.activity, after.activity];
+  const sleeps = ({ threads }: Leader["activity"]): number =>
+    [...threads.values()].reduce((sum, thread) => sum + thread.sleeps, 0);
+  const usedMs = now.cpuMs - then.cpuMs;
+  if (usedMs > MIN_COMPUTING_MS && usedMs > COMPUTING_MS_PER_SLEEP * (sleeps(now) - sleeps(then))) return true;
+  if (then.io !== now.io || then.members !== now.members || neverSlept(then, now)) return true;
+  return before.majorFaults !== after.majorFaults || [...now.threads.values()].some(({ state }) => state === "D");
+}

@@ -1,0 +1,121 @@
+import type { Journal } from "../artifacts/types.ts";
+import { labelOf, type Module } from "../modules/module.ts";
+import type { Socket } from "../proc/sockets.ts";
+import type { Efforts } from "./effort.ts";
+import type { Waiter, WaitSample, Worker } from "./sample.ts";
+import type { Fate, StallReason, Wait } from "./wait.ts";
+
+export interface Facts {
+  sample: WaitSample;
+  efforts: Efforts;
+  modules: ReadonlyMap<string, Module>;
+  fateOf(module: Module): Fate;
+  journal: Journal | undefined;
+  runnerLost: boolean;
+  /** Events still come, though they are no progress. */
+  hasEvents: boolean;
+  /** Whatever worked at this time or later counts as busy. */
+  busySince: number;
+  now: number;
+}
+
+/** A wait, with the process whose stack and connections can say more of it. */
+export interface Explanation {
+  wait: Wait;
+  subject?: { id: string; pid: number };
+  connections?: Socket[];
+}
+
+/** What a run waits for. The first reason that fits wins. */
+export function explainWait(facts: Facts): Explanation {
+  const found = explainProcesses(facts);
+  const { reason } = found.wait;
+  const attempts = facts.journal?.attempts || undefined;
+  // An attempt that is itself stuck is told as that.
+  if (attempts && !facts.runnerLost && (facts.hasEvents || (reason === "other" && !found.wait.detail))) {
+    return { wait: { reason: "retrying", attempts } };
+  }
+  return {
+    ...found,
+    wait: { ...found.wait, attempts, reason: facts.runnerLost && reason !== "exit_hang" ? "no_runner" : reason },
+  };
+}
+
+function explainProcesses(facts: Facts): Explanation {
+  const { sample } = facts;
+  if (sample.unreadable) return { wait: { reason: "other", detail: "unreadable" } };
+  const modules = sample.modules.flatMap((waiter) => {
+    const module = facts.modules.get(waiter.id);
+    return module ? { waiter, module } : [];
+  });
+  const about = (
+    { waiter, module }: (typeof modules)[number],
+    reason: StallReason,
+    more?: Partial<Wait>,
+  ): Explanation => explain(waiter, { reason, module: labelOf(module), ...more });
+
+  // Every module is finished for a moment before it exits.
+  const finished = modules.find(({ module }) => (module.finishedAt ?? facts.now) < facts.now);
+  if (finished) return about(finished, "exit_hang", { fate: facts.fateOf(finished.module) });
+  if (sample.pipeHolder) {
+    const { waiter, holder } = sample.pipeHolder;
+    const held = modules.find((one) => one.waiter.pid === waiter.pid);
+    return held ? about(held, "pipe_held", { program: holder }) : { wait: { reason: "pipe_held", program: holder } };
+  }
+  const running = modules.filter(({ waiter }) => !waiter.stopped);
+  const rules: [StallReason, (one: (typeof modules)[number]) => boolean][] = [
+    ["module_child", ({ waiter }) => waiter.child !== undefined],
+    ["module_busy", ({ module }) => module.signs.busyAt >= facts.busySince],
+    ["module_lock", ({ module }) => module.signs.onFutex],
+    ["module_network", ({ waiter }) => waiter.connections.length > 0],
+  ];
+  for (const [reason, fits] of rules) {
+    const one = running.find(fits);
+    if (one) return about(one, reason);
+  }
+  const [resting] = modules;
+  const fallback = resting && about(resting, "other", resting.waiter.stopped ? { detail: "stopped" } : {});
+  return explainWorkers(facts, fallback) ?? explainLeader(facts);
+}
+
+/** `worker_lock` needs every live worker to be stuck, with no thread, child or connection at work. */
+function explainWorkers(
+  { sample, efforts, busySince }: Facts,
+  ofModule: Explanation | undefined,
+): Explanation | undefined {
+  const isStuck = ({ id, allOnFutex }: Worker): boolean =>
+    allOnFutex && (efforts.get(id)?.wokeAt ?? busySince) < busySince;
+  const running = sample.workers.filter((worker) => !worker.stopped);
+  const rules: [StallReason, (worker: Worker) => boolean][] = [
+    ["worker_child", (worker) => worker.child !== undefined],
+    ["worker_busy", (worker) => (efforts.get(worker.id)?.workedAt ?? Number.NEGATIVE_INFINITY) >= busySince],
+    ["worker_network", (worker) => worker.connections.length > 0 && !isStuck(worker)],
+  ];
+  for (const [reason, fits] of rules) {
+    const worker = running.find(fits);
+    if (worker) return explain(worker, { reason });
+  }
+  if (ofModule) return ofModule;
+  const free = sample.workers.find((worker) => worker.stopped || !isStuck(worker));
+  if (free) return explain(free, { reason: "other", detail: free.stopped ? "stopped" : undefined });
+  const [locked] = sample.workers;
+  return locked && explain({ ...locked, connections: [] }, { reason: "worker_lock" });
+}
+
+function explainLeader({ sample: { leader }, efforts, busySince, journal }: Facts): Explanation {
+  // Its worker's module has only just gone.
+  if (!leader) return { wait: { reason: "other" } };
+  const about = (wait: Wait): Explanation => ({ wait: { ...wait, pid: leader.pid }, subject: leader });
+  if ([...leader.activity.threads.values()].some(({ state }) => "Tt".includes(state))) {
+    return about({ reason: "other", detail: "stopped" });
+  }
+  if ((efforts.get(leader.id)?.workedAt ?? busySince) >= busySince)
+    return about({ reason: "other", detail: "playbook_busy" });
+  return about({ reason: "no_worker", detail: leader.isPlaybook && journal?.hosts.length ? "worker_lost" : undefined });
+}
+
+function explain(waiter: Waiter, wait: Wait): Explanation {
+  const { id, pid, child, connections } = waiter;
+  const program = wait.reason.endsWith("_child") ? child : undefined;
+  return { wait: { pid, program, ...wait }, subject: { id, pid }, connections };
+}

@@ -1,0 +1,78 @@
+import { NEVER } from "../core/scan.ts";
+import { attempt } from "../host/errors.ts";
+import type { Host } from "../host/host.ts";
+import { yamaAllowsReading } from "../proc/access.ts";
+import { readStat } from "../proc/stat.ts";
+import { parseTraffic, SS_ARGUMENTS, type Traffic } from "../proc/traffic.ts";
+import { parseStack, type Stack } from "../python/stack.ts";
+
+const LIMITS = { timeoutMs: 5000, maxBytes: 1024 * 1024 };
+/** After a timeout a program is left alone for this long, or it would hold up every cure in turn. */
+const REST_MS = 30_000;
+const RECHECK_MS = 60_000;
+const MAX_MAPS_BYTES = 2 * 1024 * 1024;
+/** So many failed reads with never a success mean that something forbids them. */
+const REFUSED_AFTER = 3;
+
+/** Why stacks cannot be had. */
+export type NoStacks = "off" | "yama" | "missing" | "refused";
+
+type Program = "py-spy" | "ss";
+
+/** The two helper programs: whether they can be used, and one run of each. */
+export class Helpers {
+  private readonly found = new Map<Program, { at: number; usable: boolean }>();
+  private readonly timedOutAt = new Map<Program, number>();
+  private failures = 0;
+
+  constructor(
+    private readonly host: Host,
+    private readonly stacksOn: boolean,
+  ) {}
+
+  whyNoStacks(): NoStacks | undefined {
+    if (!this.stacksOn) return "off";
+    if (!yamaAllowsReading(this.host)) return "yama";
+    if (!this.host.hasProgram("py-spy")) return "missing";
+    return this.failures >= REFUSED_AFTER ? "refused" : undefined;
+  }
+
+  /** Cheap enough for every scan. */
+  canUse(program: Program): boolean {
+    const now = this.host.monotonicMs();
+    let found = this.found.get(program);
+    if (!found || now - found.at >= RECHECK_MS) {
+      const usable = program === "ss" ? this.host.hasProgram(program) : (this.whyNoStacks() ?? "refused") === "refused";
+      found = { at: now, usable };
+      this.found.set(program, found);
+    }
+    return found.usable && now - (this.timedOutAt.get(program) ?? NEVER) >= REST_MS;
+  }
+
+  async readStack(pid: number): Promise<Stack | undefined> {
+    const { host } = this;
+    const startOf = (): number | undefined => attempt(() => readStat(host, pid).startMs);
+    const startMs = startOf();
+    if (startMs === undefined || !yamaAllowsReading(host)) return undefined;
+    // Never the text output or --locals, which hold the target's secrets. --nonblocking never stops it.
+    const output = await this.run("py-spy", ["dump", "--nonblocking", "--json", "--pid", String(pid)]);
+    const maps = attempt(() => host.readLong(`/proc/${pid}/maps`, MAX_MAPS_BYTES));
+    if (startOf() !== startMs) return undefined;
+    const usesGreenlets = !maps || maps.length >= MAX_MAPS_BYTES || maps.includes("greenlet");
+    const stack = output === undefined ? undefined : parseStack(output, pid, usesGreenlets);
+    this.failures = stack ? Number.NEGATIVE_INFINITY : this.failures + 1;
+    return stack;
+  }
+
+  async measureTraffic(): Promise<Map<string, Traffic>> {
+    return parseTraffic((await this.run("ss", SS_ARGUMENTS)) ?? "");
+  }
+
+  private async run(program: Program, args: readonly string[]): Promise<string | undefined> {
+    const result = await this.host.run(program, args, LIMITS);
+    if ("output" in result) return result.output;
+    if (result.failure === "timeout") this.timedOutAt.set(program, this.host.monotonicMs());
+    if (result.failure === "missing") this.found.delete(program);
+    return undefined;
+  }
+}

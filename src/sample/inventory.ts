@@ -1,0 +1,105 @@
+import { describeCommand, type Proc, type Table } from "../ansible/command.ts";
+import { hasKind, isPlaybook, isRunner, leadsRun, mayRunModule } from "../ansible/roles.ts";
+import type { Host } from "../host/host.ts";
+import { isAlive, ProcessTable } from "../proc/table.ts";
+import { printableBytes } from "../proc/text.ts";
+import type { Program } from "../runs/wait.ts";
+
+const ANSIBLE_KINDS = new Set(["runner", "job_runner", "playbook", "async_wrapper", "module_file", "bare_python"]);
+/** So many zombies and orphans are followed closely; of a larger pile, the count may lag. */
+const MAX_LINGERING = 32;
+
+/** The process table, an index of Ansible's processes in it, and which processes are ours to watch. */
+export class Inventory {
+  readonly table: Table;
+  /** Live processes with the argv of a runner, playbook, worker, wrapper or module, in scope or not. */
+  readonly ansible = new Set<Proc>();
+  /** Live turbo servers and ssh masters. */
+  readonly helpers = new Set<Proc>();
+  /** Goes up when a process comes, goes or changes its program. */
+  changes = 0;
+  private readonly lingering = new Set<Proc>();
+  private readonly adopted = new WeakSet<Proc>();
+  private rootProcess: Proc | undefined;
+  private rootSettled = false;
+
+  constructor(
+    private readonly host: Host,
+    readonly rootPid: number | undefined,
+    onError: (error: unknown) => void,
+  ) {
+    const onChange = (process: Proc): void => this.index(process);
+    this.table = new ProcessTable(host, { describe: describeCommand, onChange, onError });
+  }
+
+  get root(): Proc | undefined {
+    return this.rootProcess;
+  }
+
+  /** Reads what is new, and again what is `pinned`. */
+  refresh(pinned: Proc[], elapsedMs: number): void {
+    this.table.refresh([...this.lingering, ...this.helpers, ...pinned], elapsedMs);
+    if (this.rootPid === undefined || this.rootSettled) return;
+    this.rootProcess = this.table.get(this.rootPid);
+    // Settled once, unless the read failed: a process that takes over the pid later is not the root.
+    this.rootSettled = this.rootProcess !== undefined || !this.host.exists(`/proc/${this.rootPid}`);
+    if (this.rootProcess) this.adopt(this.rootProcess);
+  }
+
+  /** Once in scope, always: a process that loses its parent is still the root's doing. */
+  inScope(process: Proc): boolean {
+    if (this.rootPid === undefined || this.adopted.has(process)) return true;
+    if (!this.ancestors(process).some((ancestor) => this.adopted.has(ancestor))) return false;
+    this.adopt(process);
+    return true;
+  }
+
+  adopt(process: Proc): void {
+    this.adopted.add(process);
+  }
+
+  /** Nearest first. */
+  ancestors(process: Proc): Proc[] {
+    const found: Proc[] = [];
+    for (let next = this.table.parent(process); next && !found.includes(next); next = this.table.parent(next)) {
+      found.push(next);
+    }
+    return found;
+  }
+
+  modules(): Proc[] {
+    return [...this.ansible].filter((process) => mayRunModule(this.table, process));
+  }
+
+  /** Whether it starts a run: a runner, or a playbook that is not part of a larger run. */
+  isRunRoot(process: Proc): boolean {
+    if (!leadsRun(process) || !this.inScope(process)) return false;
+    // It waits on stdin until its job arrives.
+    if (hasKind(process, "job_runner")) return this.table.subtree(process).some(isPlaybook);
+    return isRunner(process) || !this.ancestors(process).some((above) => leadsRun(above) && this.inScope(above));
+  }
+
+  private index(process: Proc): void {
+    this.changes++;
+    if (isAlive(process) && ANSIBLE_KINDS.has(process.command?.kind ?? "")) this.ansible.add(process);
+    else this.ansible.delete(process);
+    const { command } = process;
+    if (isAlive(process) && command?.kind === "helper" && command.type !== "resource_tracker")
+      this.helpers.add(process);
+    else this.helpers.delete(process);
+    if (process.gone) this.lingering.delete(process);
+    else if ((process.reparented || !isAlive(process)) && this.lingering.size < MAX_LINGERING) {
+      this.lingering.add(process);
+    }
+  }
+}
+
+/** Kubernetes' own PID 1 in a pod with a shared process namespace; CRI-O calls it `pod`. */
+export function isPause(process: Proc | undefined): boolean {
+  return process?.pid === 1 && /^(pause|pod)$/.test(process.stat.comm);
+}
+
+/** By comm, never by argv, which can hold secrets. */
+export function toProgram(process: Proc): Program {
+  return { pid: process.pid, name: printableBytes(process.stat.comm) };
+}

@@ -1,0 +1,200 @@
+import type { Proc } from "../ansible/command.ts";
+import { findTempDirs, mayHaveUnpacked, type TempDir } from "../ansible/payload.ts";
+import { findLaunch, hasKind, isMarkedLaunch } from "../ansible/roles.ts";
+import { isWrapperScript, wasFedPayload } from "../ansible/wrapper.ts";
+import { errorCode, isDenied, isGone } from "../host/errors.ts";
+import type { Host } from "../host/host.ts";
+import { needsSearch } from "../modules/claim.ts";
+import type { Module } from "../modules/module.ts";
+import type { Family, ModuleSample, Vitals } from "../modules/sample.ts";
+import type { Modules, ModulesSample } from "../modules/step.ts";
+import { readActivity } from "../proc/activity.ts";
+import { readPipeBirthMs } from "../proc/fds.ts";
+import { readIo, readMainThreadIo, readThreadStatus, readWchan } from "../proc/process.ts";
+import { isAlive } from "../proc/table.ts";
+import type { Connections } from "./connections.ts";
+import { DirectoryReader } from "./directories.ts";
+import type { Inventory } from "./inventory.ts";
+import type { RunTrees } from "./run-trees.ts";
+
+/** Start times, uptime and file times each come in steps of up to 10 ms. */
+const CLOCK_SLACK_MS = 50;
+
+/** What is read of a module only once. */
+interface Constants {
+  /** An exec makes a new program, of which nothing that we knew holds. */
+  id: string;
+  command: Proc["command"];
+  tempDirs: TempDir[];
+}
+
+interface Reading {
+  process: Proc;
+  reader: Proc | undefined;
+  constants: Constants;
+  before: Module | undefined;
+  sample: ModuleSample;
+}
+
+/** Reads every module: all their vitals first, then the directories, then the threads of those that may have finished. */
+export class ModuleReader {
+  private readonly constants = new WeakMap<Proc, Constants>();
+
+  constructor(
+    private readonly host: Host,
+    private readonly inventory: Inventory,
+    private readonly trees: RunTrees,
+    private readonly connections: Connections,
+    private readonly onError: (error: unknown) => void,
+  ) {}
+
+  idOf(process: Proc): string | undefined {
+    return this.constants.get(process)?.id;
+  }
+
+  tempDirsOf(process: Proc): readonly TempDir[] {
+    return this.constants.get(process)?.tempDirs ?? [];
+  }
+
+  read(known: Modules, bootWallMs: number): ModulesSample {
+    const readings = this.inventory.modules().map((process) => this.start(process, known, bootWallMs));
+    const directories = new DirectoryReader(this.host, known.directories);
+    for (const { sample, constants } of readings) {
+      sample.searchError = this.guard(() => {
+        for (const dir of constants.tempDirs) directories.check(dir);
+      });
+    }
+    const waitsForNone = ({ before }: Reading): boolean => {
+      if (before?.claim?.released) return true;
+      for (const key of before?.claim?.candidates ?? []) if (directories.remains(key)) return false;
+      return true;
+    };
+    const searchers = readings.filter((reading) => {
+      const { vitals, isWrapper } = reading.sample;
+      return (
+        vitals &&
+        isWrapper !== false &&
+        needsSearch(reading.before?.claim, vitals.io.writtenBytes) &&
+        waitsForNone(reading)
+      );
+    });
+    const owners = searchers.map(({ sample }) => sample);
+    for (const reading of searchers)
+      reading.sample.searchError ??= this.guard(() => this.search(reading, directories, owners));
+    for (const reading of readings) {
+      const { sample, before, process } = reading;
+      const mayBeDone = sample.search ? !directories.hasAnyFor(sample) : before?.claim && waitsForNone(reading);
+      if (!(mayBeDone || before?.finishedAt !== undefined) || !sample.watched || sample.unreadable !== undefined)
+        continue;
+      sample.unreadable = this.guard(() => {
+        sample.family = this.readFamily(process);
+      });
+    }
+    return { modules: readings.map(({ sample }) => sample), directories: directories.sample };
+  }
+
+  private start(process: Proc, known: Modules, bootWallMs: number): Reading {
+    const { pid, stat, command } = process;
+    const { table } = this.inventory;
+    const constants = this.constantsOf(process);
+    const before = known.byId.get(constants.id);
+    const file = command?.kind === "module_file" ? command : undefined;
+    const { launch, reader } = findLaunch(table, process) ?? {};
+    // The pipes carry the wall clock as it was at the start, whatever it has done since.
+    const pipesMs =
+      before?.sample.notBeforeMs ?? (readPipeBirthMs(this.host, pid) ?? Number.NEGATIVE_INFINITY) - CLOCK_SLACK_MS;
+    const sample: ModuleSample = {
+      id: constants.id,
+      pid,
+      startMs: stat.startMs,
+      name: file?.name,
+      // For other file names, Ansible lists the module in the zip under the name by which it was called.
+      fileName: before
+        ? before.sample.fileName
+        : /\/AnsiballZ_\w+\.py$/.test(file?.script ?? "")
+          ? file?.name
+          : undefined,
+      watched: this.inventory.inScope(process),
+      runId: this.trees.of(process)?.root.id,
+      launch,
+      isWrapper: before?.sample.isWrapper,
+      looksLikeModule: file !== undefined || isMarkedLaunch(table, process),
+      notBeforeMs: Math.min(pipesMs, bootWallMs + stat.startMs - CLOCK_SLACK_MS),
+      threads: stat.threads,
+      cpuMs: stat.cpuMs,
+      catchesSigint: stat.catchesSigint,
+      unreadable: process.stale ? "read failed" : undefined,
+      vitals: undefined,
+      search: undefined,
+      searchError: undefined,
+      family: undefined,
+    };
+    sample.unreadable ??= this.guard(() => {
+      sample.vitals = this.readVitals(pid, reader, before?.sample.vitals);
+      if (file) sample.isWrapper ??= file.script !== undefined && isWrapperScript(this.host, pid, file.script);
+    });
+    return { process, reader, constants, before, sample };
+  }
+
+  private constantsOf(process: Proc): Constants {
+    const known = this.constants.get(process);
+    if (known && known.command === process.command) return known;
+    const constants = { id: known ? `${known.id}+` : process.id, command: process.command, tempDirs: [] };
+    this.constants.set(process, constants);
+    return constants;
+  }
+
+  private readVitals(pid: number, reader: Proc | undefined, last: Vitals | undefined): Vitals {
+    const { host } = this;
+    const readerBytes = reader && readMainThreadIo(host, reader.pid).readBytes;
+    const main = readThreadStatus(host, pid, pid);
+    const io = readIo(host, pid);
+    // A thread that has not woken still sleeps where it did.
+    const sleepsOn =
+      last && last.wchan !== "0" && main.state === "S" && last.main.state === "S" && last.main.sleeps === main.sleeps;
+    return { readerBytes, main, io, wchan: sleepsOn ? last.wchan : readWchan(host, pid) };
+  }
+
+  private search(
+    { process, reader, constants, sample }: Reading,
+    directories: DirectoryReader,
+    owners: ModuleSample[],
+  ): void {
+    const { host } = this;
+    constants.tempDirs = findTempDirs(host, process.pid, process.stat.ppid);
+    for (const dir of constants.tempDirs) {
+      directories.check(dir);
+      directories.list(dir, owners);
+    }
+    const unpacked = mayHaveUnpacked(host, constants.tempDirs, sample.notBeforeMs);
+    const viaShell = process.stat.ppid !== reader?.pid;
+    if (sample.name === undefined && unpacked && reader && wasFedPayload(host, process.pid, reader.pid, viaShell)) {
+      sample.isWrapper = true;
+    }
+    sample.search = { tempDirIds: constants.tempDirs.map(({ id }) => id), mayHaveUnpacked: unpacked };
+  }
+
+  private readFamily(module: Proc): Family {
+    const family = this.inventory.table.subtree(module);
+    return {
+      activity: readActivity(
+        this.host,
+        family.map(({ pid }) => pid),
+      ),
+      hasChild: family.slice(1).some((member) => isAlive(member) && !hasKind(member, "helper")),
+      connections: this.connections.of(family),
+    };
+  }
+
+  /** Returns the errno if `read` fails. */
+  private guard(read: () => void): string | undefined {
+    try {
+      read();
+      return undefined;
+    } catch (error) {
+      // Vanishing is normal, and a refusal shows in the verdict and in can_inspect.
+      if (!isGone(error) && !isDenied(error)) this.onError(error);
+      return errorCode(error);
+    }
+  }
+}

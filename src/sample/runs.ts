@@ -1,0 +1,61 @@
+import type { Proc } from "../ansible/command.ts";
+import { isRunner } from "../ansible/roles.ts";
+import type { Host } from "../host/host.ts";
+import { isAlive } from "../proc/table.ts";
+import type { RunSample } from "../runs/sample.ts";
+import type { MemoryMeter } from "./memory.ts";
+import { readEventMs } from "./run-files.ts";
+import type { RunTree } from "./run-trees.ts";
+
+export interface Times {
+  wallMs: number;
+  bootWallMs: number;
+}
+
+/** Turns a run's tree into plain data. It reads one file; the rest is in the process table. */
+export class RunReader {
+  private readonly lastMembers = new WeakMap<RunTree, readonly Proc[]>();
+
+  constructor(
+    private readonly host: Host,
+    private readonly memory: MemoryMeter,
+  ) {}
+
+  read(tree: RunTree, before: RunSample | undefined, operatorId: string | undefined, times: Times): RunSample {
+    const { root, members, artifacts } = tree;
+    const last = this.lastMembers.get(tree) ?? [];
+    const alive = members.filter(isAlive);
+    this.lastMembers.set(tree, alive);
+    const eventMs = artifacts && readEventMs(this.host, artifacts);
+    let [cpuMs, workerStartMs, signature] = [0, before?.workerStartMs ?? root.stat.startMs, ""];
+    for (const { pid, stat, command } of members) {
+      cpuMs += stat.cpuMs + stat.childCpuMs;
+      const isAnsible = command?.kind === "playbook";
+      // With no events to go by, a module is all that shows a loop's next item.
+      const isStep = isAnsible || (eventMs === undefined && command?.kind === "module_file");
+      if (isStep) workerStartMs = Math.max(workerStartMs, stat.startMs);
+      // Workers that fit between two scans show as reaped CPU time.
+      if (isStep && eventMs === undefined) signature += isAnsible ? `${pid}:${stat.childCpuMs},` : `${pid},`;
+    }
+    const hasOwnRunner = isRunner(root) && isAlive(root);
+    const lostProcess = !last.every(isAlive);
+    return {
+      id: root.id,
+      pid: isAlive(root) ? root.pid : (tree.playbook ?? root).pid,
+      resource: tree.resource,
+      job: tree.job,
+      operatorId,
+      runner: hasOwnRunner ? "alive" : tree.hasRunner ? "lost" : "none",
+      startedWallMs: before?.startedWallMs ?? Math.min(times.wallMs, times.bootWallMs + root.stat.startMs),
+      eventMs,
+      workerStartMs,
+      workerStartWallMs: times.bootWallMs + workerStartMs,
+      signature,
+      membersChanged: lostProcess || last.length !== alive.length,
+      lostProcess,
+      cpuMs,
+      memoryBytes: this.memory.bytes(alive),
+      wait: undefined,
+    };
+  }
+}

@@ -1,0 +1,125 @@
+import type { Proc } from "../ansible/command.ts";
+import { hasKind } from "../ansible/roles.ts";
+import type { Policy } from "../core/policy.ts";
+import { runsInUse, type Sample, type State } from "../core/step.ts";
+import type { Host } from "../host/host.ts";
+import { readBootWallMs } from "../proc/clock.ts";
+import { needsWaitSample } from "../runs/run.ts";
+import { AccessCheck } from "./access.ts";
+import { Connections } from "./connections.ts";
+import { Inventory } from "./inventory.ts";
+import { MemoryMeter } from "./memory.ts";
+import { ModuleReader } from "./modules.ts";
+import { OperatorReader } from "./operators.ts";
+import { readRunMarker } from "./run-files.ts";
+import { RunTrees } from "./run-trees.ts";
+import { RunReader } from "./runs.ts";
+import { WaitReader } from "./waits.ts";
+
+export interface SamplerOptions {
+  policy: Policy;
+  rootPid: number | undefined;
+  trySignal: boolean;
+  onError(error: unknown): void;
+}
+
+export interface Occasion {
+  now: number;
+  wallMs: number;
+  /** Real time since the last scan. */
+  elapsedMs: number;
+  inDetail: boolean;
+}
+
+/** Reads the host into plain data. The state tells it where to look closely; it decides nothing, and sends no signal. */
+export class Sampler {
+  readonly inventory: Inventory;
+  readonly trees: RunTrees;
+  readonly memory: MemoryMeter;
+  readonly modules: ModuleReader;
+  private readonly connections: Connections;
+  private readonly operators: OperatorReader;
+  private readonly runs: RunReader;
+  private readonly waits: WaitReader;
+  private readonly access: AccessCheck;
+
+  constructor(
+    private readonly host: Host,
+    private readonly options: SamplerOptions,
+  ) {
+    this.inventory = new Inventory(host, options.rootPid, options.onError);
+    const { table } = this.inventory;
+    this.trees = new RunTrees(host, this.inventory);
+    this.memory = new MemoryMeter(host, table);
+    this.connections = new Connections(host);
+    this.modules = new ModuleReader(host, this.inventory, this.trees, this.connections, options.onError);
+    this.operators = new OperatorReader(host, table);
+    this.runs = new RunReader(host, this.memory);
+    this.waits = new WaitReader(host, table, this.connections);
+    this.access = new AccessCheck(host, this.inventory, options.trySignal);
+  }
+
+  /** False when a scan is sure to find nothing new. It takes one system call. */
+  mayHaveNews(elapsedMs: number): boolean {
+    return this.inventory.ansible.size > 0 || !this.inventory.table.isCurrent(elapsedMs);
+  }
+
+  /** In scope, or detached before we saw it from a run that is. */
+  isOurs(process: Proc): boolean {
+    if (this.inventory.inScope(process)) return true;
+    const marker = readRunMarker(this.host, process.pid);
+    const isOurs = marker !== undefined && this.trees.all().some((tree) => tree.marker === marker);
+    if (isOurs) this.inventory.adopt(process);
+    return isOurs;
+  }
+
+  /** Brings one run's processes up to date, and reads nothing else. */
+  follow(runId: string): void {
+    const tree = this.trees.get(runId);
+    this.inventory.refresh(tree?.members ?? [], 0);
+    this.trees.update();
+  }
+
+  take(state: State, { now, wallMs, elapsedMs, inDetail }: Occasion): Omit<Sample, "scan" | "dryRun"> {
+    this.trees.keepOnly(runsInUse(state));
+    this.inventory.refresh(this.pinned(state), elapsedMs);
+    this.trees.update();
+    this.connections.startScan();
+    const bootWallMs = this.inventory.ansible.size > 0 ? readBootWallMs(this.host) : 0;
+    const modules = this.modules.read(state.modules, bootWallMs);
+    const moduleIds = new Set(
+      modules.modules
+        .filter((one) => one.looksLikeModule || one.isWrapper || state.modules.byId.get(one.id)?.seenAsModule)
+        .map(({ id }) => id),
+    );
+    const runs = this.trees.live().map((tree) => {
+      const before = state.runs.get(tree.root.id);
+      const operator = this.operators.of(tree);
+      const run = this.runs.read(tree, before?.sample, operator?.id, { wallMs, bootWallMs });
+      if (!inDetail && !(before && needsWaitSample(before, now, run.membersChanged, this.options.policy))) return run;
+      return { ...run, wait: this.waits.read(tree, (process) => moduleIds.has(process.id), operator) };
+    });
+    const operators = this.operators.read(state.operators);
+    return { ...modules, runs, operators, problem: this.access.check(this.operators.hasSeenAny) };
+  }
+
+  /** The processes to read again. A shell changes only with its child, so it is left out unless a signal may be near. */
+  private pinned(state: State): Proc[] {
+    const { inventory, trees } = this;
+    const { table } = inventory;
+    const isPassingOn = (process: Proc): boolean => hasKind(process, "shell") && table.children(process).size > 0;
+    const pinned = [...inventory.ansible, ...this.operators.processes()];
+    for (const { root, members } of trees.all()) {
+      const isWatchedClosely = state.runs.get(root.id)?.overdue || state.aborts.has(root.id);
+      for (const member of members) if (isWatchedClosely || !isPassingOn(member)) pinned.push(member);
+    }
+    for (const { sample, finishedAt } of state.modules.byId.values()) {
+      const process =
+        finishedAt !== undefined || (sample.watched && !state.runs.has(sample.runId ?? ""))
+          ? table.get(sample.pid)
+          : undefined;
+      if (process) pinned.push(...inventory.ancestors(process), ...table.subtree(process));
+    }
+    return pinned;
+  }
+}

@@ -1,0 +1,120 @@
+import type { Proc, Table } from "../ansible/command.ts";
+import { hasKind, isWorker } from "../ansible/roles.ts";
+import { attempt } from "../host/errors.ts";
+import type { Files } from "../host/host.ts";
+import { readActivity } from "../proc/activity.ts";
+import { isFutex, readWchan } from "../proc/process.ts";
+import { isAlive } from "../proc/table.ts";
+import type { Leader, Waiter, WaitSample, Worker } from "../runs/sample.ts";
+import type { Connections } from "./connections.ts";
+import { toProgram } from "./inventory.ts";
+import { PipeHolders } from "./pipes.ts";
+import type { RunTree } from "./run-trees.ts";
+
+const UNREADABLE: WaitSample = {
+  unreadable: true,
+  modules: [],
+  workers: [],
+  leader: undefined,
+  pipeHolder: undefined,
+  apiProxy: undefined,
+};
+
+/** Reads the facts from which `explainWait` tells what a run waits for. */
+export class WaitReader {
+  private readonly pipes: PipeHolders;
+
+  constructor(
+    private readonly host: Files,
+    private readonly table: Table,
+    private readonly connections: Connections,
+  ) {
+    this.pipes = new PipeHolders(host, table);
+  }
+
+  read(tree: RunTree, isModule: (process: Proc) => boolean, operator: Proc | undefined): WaitSample {
+    if (tree.members.some((member) => member.stale)) return UNREADABLE;
+    return attempt(() => this.readOrThrow(tree, isModule, operator)) ?? UNREADABLE;
+  }
+
+  private readOrThrow(tree: RunTree, isModule: (process: Proc) => boolean, operator: Proc | undefined): WaitSample {
+    const { table } = this;
+    const alive = tree.members.filter(isAlive);
+    const modulesOf = (process: Proc): Proc[] => table.subtree(process).filter(isModule);
+    const workers = alive.filter((member) => isWorker(table, member));
+    // A worker that polls an async job waits for that job. The run does not wait for one whose worker has moved on.
+    const awaited = workers.flatMap((worker) => {
+      const jobs = alive.filter(({ command }) => command?.kind === "async_wrapper" && command.workerPid === worker.pid);
+      return jobs.length > 0 ? jobs : worker;
+    });
+    const modules = [...new Set(awaited.flatMap(modulesOf))];
+    const bare = awaited.filter((process) => modulesOf(process).length === 0);
+    const sample = {
+      unreadable: false,
+      modules: modules.map((module) => this.readWaiter(module)),
+      workers: bare.filter((process) => workers.includes(process)).map((worker) => this.readWorker(worker)),
+      leader: workers.length === 0 ? this.readLeader(tree) : undefined,
+      pipeHolder: this.findPipeHolder([...modules, ...bare]),
+    };
+    const peers = [...sample.modules, ...sample.workers].flatMap(({ connections }) =>
+      connections.map(({ address }) => address),
+    );
+    const local = peers.filter((peer) => peer.startsWith("127.0.0.1:"));
+    const listeners = (operator && local.length > 0 && attempt(() => this.connections.listenersOf(operator))) || [];
+    return { ...sample, apiProxy: listeners.find(({ address }) => local.includes(address))?.address };
+  }
+
+  private readWaiter(process: Proc): Waiter {
+    const family = this.familyOf(process);
+    // "sh" tells nobody anything.
+    const child = family.slice(1).find((member) => !hasKind(member, "shell")) ?? family[1];
+    return {
+      id: process.id,
+      pid: process.pid,
+      stopped: "Tt".includes(process.stat.state),
+      child: child && toProgram(child),
+      connections: this.connections.of(family),
+    };
+  }
+
+  private readWorker(worker: Proc): Worker {
+    const waiter = this.readWaiter(worker);
+    const activity = readActivity(this.host, [worker.pid]);
+    const parent = waiter.connections.length > 0 ? this.table.parent(worker) : undefined;
+    const inherited = this.connections.of(parent ? [parent] : []).map(({ inode }) => inode);
+    return {
+      ...waiter,
+      connections: waiter.connections.filter(({ inode }) => !inherited.includes(inode)),
+      activity,
+      allOnFutex: [...activity.threads.keys()].every((tid) => isFutex(readWchan(this.host, tid))),
+    };
+  }
+
+  private readLeader({ root, playbook }: RunTree): Leader {
+    const leader = playbook && isAlive(playbook) ? playbook : root;
+    const family = this.familyOf(leader);
+    return {
+      id: leader.id,
+      pid: leader.pid,
+      isPlaybook: leader === playbook,
+      activity: readActivity(
+        this.host,
+        family.map(({ pid }) => pid),
+      ),
+      majorFaults: family.reduce((sum, { stat }) => sum + stat.majorFaults, 0),
+    };
+  }
+
+  private findPipeHolder(waiters: Proc[]): WaitSample["pipeHolder"] {
+    for (const waiter of waiters) {
+      const holder = this.pipes.find(waiter);
+      if (holder) return { waiter: toProgram(waiter), holder: toProgram(holder) };
+    }
+    return undefined;
+  }
+
+  /** It and its live descendants, but for those that idle by design. */
+  private familyOf(process: Proc): Proc[] {
+    return this.table.subtree(process).filter((member) => isAlive(member) && !hasKind(member, "helper"));
+  }
+}

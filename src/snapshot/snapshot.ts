@@ -1,0 +1,91 @@
+import { seconds } from "../core/scan.ts";
+import type { State } from "../core/step.ts";
+import { isModule, labelOf, type Module, phaseOf } from "../modules/module.ts";
+import type { Streak } from "../resources/streak.ts";
+import { cpuCoresOf, identify, type Run, taskTotalSeconds } from "../runs/run.ts";
+import type { ProcessListing } from "../sample/processes.ts";
+import { describeAccess } from "../words/access.ts";
+import { describeWait } from "../words/waits.ts";
+import type { ModuleView, RunView, Snapshot } from "./views.ts";
+
+/** What is read on demand, since no decision needs it. */
+export interface Extras {
+  listing: ProcessListing;
+  canReadStacks: boolean;
+  dryRun: boolean;
+  /** The sidecar remembers them; `ps` works them out from the artifacts. */
+  streaks: readonly Streak[];
+}
+
+export function takeSnapshot(state: State, { listing, canReadStacks, dryRun, streaks }: Extras): Snapshot {
+  const { problem } = state.health;
+  const modulesByRun = new Map<string | undefined, ModuleView[]>();
+  for (const module of [...state.modules.byId.values()].filter(isModule)) {
+    const runId = state.runs.has(module.sample.runId ?? "") ? module.sample.runId : undefined;
+    modulesByRun.set(runId, [...(modulesByRun.get(runId) ?? []), viewModule(module, state)]);
+  }
+  const runs = [...state.runs].map(([id, run]) => viewRun(run, state, listing, modulesByRun.get(id) ?? []));
+  const longest = streaks.toSorted((a, b) => b.failures + b.backToBack - (a.failures + a.backToBack));
+  const slots = new Map([...state.operators.values()].flatMap(({ sample }) => [...sample.slots]));
+  return {
+    canInspect: problem === undefined,
+    canReadStacks,
+    problem: problem && describeAccess(problem),
+    dryRun,
+    processes: listing.counts,
+    runs: runs.sort((a, b) => Number(b.stalled) - Number(a.stalled) || b.quietSeconds - a.quietSeconds),
+    otherModules: modulesByRun.get(undefined) ?? [],
+    failing: longest
+      .filter(({ failures }) => failures > 0)
+      .map(({ last, resource, failures }) => ({ ...last, resource, consecutiveFailures: failures })),
+    looping: longest.flatMap(({ resource, backToBack, changedTasks }) =>
+      changedTasks ? { resource, runs: backToBack, changedTasks } : [],
+    ),
+    backToBack: longest.flatMap(({ resource, backToBack }) => (backToBack > 1 ? { resource, runs: backToBack } : [])),
+    helpers: listing.helpers,
+    slots: [...slots].map(([key, count]) => {
+      const [group = "", version = "", kind = ""] = key.split("/");
+      return { group, version, kind, slots: count };
+    }),
+  };
+}
+
+function viewRun(run: Run, { scan }: State, listing: ProcessListing, modules: ModuleView[]): RunView {
+  const { sample, progress, wait = { reason: "other" } } = run;
+  const { processes = [], memoryBytes = sample.memoryBytes } = listing.runs.get(sample.id) ?? {};
+  const identity = identify(run);
+  return {
+    ...identity,
+    pid: sample.pid,
+    ageSeconds: seconds(scan.now - run.startedAt),
+    quietSeconds: seconds(scan.now - progress.at),
+    taskTotalSeconds: taskTotalSeconds(run, scan),
+    startTimestampSeconds: seconds(sample.startedWallMs),
+    lastProgressTimestampSeconds: seconds(progress.wallMs),
+    stalled: run.stalled,
+    wait: { ...wait, ...describeWait(wait, identity) },
+    cpuCores: cpuCoresOf(run, scan.now),
+    memoryBytes,
+    processes: processes.map((process) =>
+      modules.some(({ pid }) => pid === process.pid) ? { ...process, role: "module" } : process,
+    ),
+    modules,
+  };
+}
+
+function viewModule(module: Module, { cures }: State): ModuleView {
+  const { sample, verdict, quiet, reading } = module;
+  const view = { pid: sample.pid, module: labelOf(module), ...verdict };
+  // One that was signalled stays hung until it is gone, whatever it looks like while it dies.
+  const state = cures.get(sample.id)?.signalledAt === undefined ? verdict.state : "hung";
+  if (state === "working") return view;
+  const stack = reading?.stack?.shows === "work" ? undefined : reading?.stack;
+  return {
+    ...view,
+    state,
+    phase: phaseOf(module),
+    idleSeconds: seconds(quiet.idleMs),
+    where: stack?.where,
+    stack: stack?.threads,
+  };
+}

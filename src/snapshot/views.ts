@@ -1,0 +1,61 @@
+import type { Resource } from "../ansible/runner.ts";
+import type { Task } from "../artifacts/types.ts";
+import type { Phase, RunIdentity, RunResult } from "../events/events.ts";
+import type { Usage } from "../host/host.ts";
+import type { Verdict } from "../modules/rule.ts";
+import type { Thread } from "../python/stack.ts";
+import type { Wait } from "../runs/wait.ts";
+import type { HelperProcess, ProcessCounts, RunProcess } from "../sample/processes.ts";
+import type { Advice } from "../words/format.ts";
+
+/** The plain data behind /metrics, /status and `ps`. Only named fields go in, so no argv, variable or result can. */
+export interface Snapshot {
+  canInspect: boolean;
+  canReadStacks: boolean;
+  problem?: Advice;
+  dryRun: boolean;
+  processes: ProcessCounts;
+  /** The stalled ones first, then those quiet for longest. */
+  runs: RunView[];
+  /** Modules that belong to no running reconcile. */
+  otherModules: ModuleView[];
+  /** The longest streaks first. */
+  failing: FailingView[];
+  looping: LoopingView[];
+  backToBack: { resource: Resource; runs: number }[];
+  helpers: HelperProcess[];
+  slots: { group: string; version: string; kind: string; slots: number }[];
+}
+
+export interface ModuleView extends Verdict {
+  pid: number;
+  module: string;
+  phase?: Phase;
+  idleSeconds?: number;
+  where?: string;
+  stack?: Thread[];
+}
+
+export interface RunView extends RunIdentity, Usage {
+  pid: number;
+  ageSeconds: number;
+  quietSeconds: number;
+  taskTotalSeconds?: number;
+  startTimestampSeconds: number;
+  lastProgressTimestampSeconds: number;
+  stalled: boolean;
+  wait: Wait & Advice;
+  processes: RunProcess[];
+  modules: ModuleView[];
+}
+
+export interface FailingView extends RunResult {
+  resource: Resource;
+  consecutiveFailures: number;
+}
+
+export interface LoopingView {
+  resource: Resource;
+  runs: number;
+  changedTasks: readonly Task[];
+}

@@ -1,0 +1,105 @@
+import type { HangOutcome, RunHit, RunResult, WatchdogEvent } from "../events/events.ts";
+import { describeAccess } from "./access.ts";
+import { count, formatBytes, formatDuration, formatResource } from "./format.ts";
+import { describeWait } from "./waits.ts";
+
+const HANG_OUTCOMES: Record<HangOutcome, string> = {
+  killed: "ended the hung module; its result stands",
+  dry_run: "dry run: left the hung module running",
+  excluded: "left the hung module running, because of --exclude-module",
+  failed: "could not end the hung module",
+  gone: "the hung module ended without our signal",
+};
+
+const CAUSES: Record<NonNullable<RunResult["cause"]>, string> = {
+  rescued: "the playbook rescued the task, but the operator ignores rescue and retries",
+  oom_kill: "the kernel killed a process of it for want of memory",
+  operator_died: "the operator died",
+  worker_killed: "a worker was killed",
+  process_killed: "the task's process was killed",
+  playbook_killed: "the playbook was killed",
+  runner_killed: "its runner was killed",
+};
+
+/** One sentence for each event that is told to people. Undefined for those that only count. */
+export function describeEvent(event: WatchdogEvent): string | undefined {
+  switch (event.event) {
+    case "hang":
+      return `a module has written its result and hangs at exit${at(event.where)}`;
+    case "hang_outcome":
+      return HANG_OUTCOMES[event.outcome];
+    case "run_started":
+      return "a reconcile started";
+    case "run_ended":
+      return "a reconcile ended";
+    case "run_failed":
+      return `a reconcile ${describeFailure(event, event.consecutiveFailures)}`;
+    case "stall":
+      return `a reconcile is stalled${at(event.where)}: ${describeWait(event, event).summary}`;
+    case "stall_over":
+      return event.outcome ? "the stalled reconcile ended" : "the stalled reconcile makes progress again";
+    case "abort":
+      return `${event.dryRun ? "dry run: would abort" : "aborting"} a stuck reconcile: ${describeWait(event, event).summary}`;
+    case "abort_outcome":
+      return event.outcome === "aborted"
+        ? "nothing is left of the aborted run"
+        : "could not end every process of the run";
+    case "looping":
+      return `a resource does not come to rest: ${describeLoop(event.runs, event.changedTasks.length)}`;
+    case "oom_kill": {
+      const hit = event.runs.length > 0 ? `it hit ${listRuns(event.runs)}` : "which run it hit, if any, cannot be told";
+      const killed = event.kills === 1 ? "a process" : `${event.kills} processes`;
+      return `the kernel killed ${killed} in the operator's container for want of memory${limit(event.limitBytes)}; ${hit}`;
+    }
+    case "operator_died": {
+      const cutOff = event.runs.length > 0 ? `, which cut off ${listRuns(event.runs)}` : "";
+      return `the operator died${event.cause ? ` after an OOM kill${limit(event.limitBytes)}` : ""}${cutOff}`;
+    }
+    case "blind": {
+      const { summary, nextStep } = describeAccess(event.cause);
+      return `${summary}. ${nextStep}`;
+    }
+    case "sighted":
+      return "can inspect processes now";
+    case "scan_error":
+      return "a read failed; whatever it leaves unknown is not ended";
+    case "dry_run":
+      return event.trouble
+        ? `--dry-run-file ${event.trouble}, so dry run is on`
+        : `dry run is ${event.dryRun ? "on" : "off"}`;
+    case "kube_events_failed":
+      return `cannot post Kubernetes Events (${event.error}). ${event.fix}`;
+    default:
+      return undefined;
+  }
+}
+
+export function describeFailure({ outcome, runSeconds, cause, finalizer }: RunResult, inARow = 0): string {
+  return [
+    `${outcome === "failed" ? "failed" : `was ${outcome}`} after ${formatDuration(1000 * runSeconds)}`,
+    inARow > 1 ? `, ${inARow} times in a row` : "",
+    cause ? `: ${CAUSES[cause]}` : "",
+    finalizer ? "; it is a finalizer's run, so the resource cannot be deleted" : "",
+  ].join("");
+}
+
+export function describeLoop(runs: number, changedTasks: number): string {
+  const changed =
+    changedTasks > 0
+      ? `${count(changedTasks, "task")} changed in all of the last ones`
+      : "no task changed in all of them";
+  return `${runs} successful runs back to back, and ${changed}`;
+}
+
+function at(where: string | undefined): string {
+  return where ? ` in ${where}` : "";
+}
+
+function limit(bytes: number | undefined): string {
+  return bytes === undefined ? "" : ` (limit ${formatBytes(bytes)})`;
+}
+
+function listRuns(runs: RunHit[]): string {
+  const [only] = runs;
+  return runs.length === 1 && only?.resource ? formatResource(only.resource) : count(runs.length, "run");
+}
