@@ -49,7 +49,7 @@ async function select(host: Host, all: FoundResource[], selector: string): Promi
 }
 
 function describeUnknown(selector: string, all: FoundResource[]): string {
-  const unknown = `No resource or job is called "${printable(selector)}".`;
+  const unknown = `no resource or job matches "${printable(selector)}".`;
   if (all.length === 0) return `${unknown}\n${NO_HISTORY}`;
   return `${unknown} These have a history:\n${all.map(({ resource }) => `  ${resourceSelector(resource)}\n`).join("")}`;
 }

@@ -10,6 +10,7 @@ import type { FoundResource } from "./find.ts";
 /** The operator keeps 20, unless it is told to keep more or all. */
 const MAX_RUNS = 100;
 const MAX_ENTRIES = 50_000;
+const MAX_STARTUP_MS = 20_000;
 
 export interface StartedRun {
   job: string;
@@ -35,16 +36,31 @@ export async function readPastRuns(
 ): Promise<PastRun[]> {
   const reader = startReading(host);
   const past: PastRun[] = [];
-  for (const run of await listRuns(host, found)) {
+  const runs = await listRuns(host, found);
+  const startupMs = readStartupMs(host, found, runs.at(-1));
+  for (const run of runs) {
     if (reader.isDue()) await reader.giveWay();
     if (runningJobs.has(run.job) || (run.startedMs > seenMs && !host.exists(`${run.runDir}/status`))) continue;
     const ending = await readEnding(host, run.runDir, true);
     // It was rotated away as we read.
     if (!host.exists(run.runDir)) continue;
     const endedMs = ending.endedMs ?? attempt(() => host.stat(eventsPath(run.runDir))?.mtimeMs) ?? 0;
-    past.push({ ...run, endedMs: Math.max(run.startedMs, endedMs), ending });
+    // One run's start-up is only an estimate of another's, and must not make two runs overlap.
+    const notBeforeMs = Math.min(run.startedMs, past.at(-1)?.endedMs ?? 0);
+    const startedMs = Math.max(notBeforeMs, run.startedMs - startupMs);
+    past.push({ ...run, startedMs, endedMs: Math.max(run.startedMs, endedMs), ending });
   }
   return past;
+}
+
+/**
+ * How long a runner takes to write its first file. Short of CPU that is seconds, which would pass for a rest between
+ * runs. The operator writes extravars just before it starts a runner, so the newest run tells.
+ */
+function readStartupMs(host: Host, { path }: FoundResource, newest: StartedRun | undefined): number {
+  const spawnedMs = attempt(() => host.stat(`${path}/env/extravars`)?.mtimeMs);
+  const startupMs = newest && spawnedMs !== undefined ? newest.startedMs - spawnedMs : 0;
+  return startupMs > 0 && startupMs <= MAX_STARTUP_MS ? startupMs : 0;
 }
 
 /** The newest runs, running ones too, oldest first. */

@@ -3,10 +3,10 @@ import { describe, expect } from "vitest";
 import { stringify } from "yaml";
 import { readEnding } from "../../src/artifacts/ending.ts";
 import { readJournal } from "../../src/artifacts/journal.ts";
-import { history } from "../../src/commands/history.ts";
 import { linuxHost as host } from "../../src/host/linux.ts";
 import { it } from "../support/fixtures.ts";
 import { readIfThere, until } from "../support/wait.ts";
+import { cli } from "../support/watchdog.ts";
 
 const CANARY = "c4n4ry-s3cr3t";
 
@@ -151,10 +151,22 @@ describe.concurrent("the ending of a real run", () => {
   });
 });
 
-describe("history", () => {
+describe.concurrent("history", () => {
+  const ask = (box, ...args) => cli(["history", "--root-pid", String(box.operator.pid), ...args]);
+
+  it("leaves out a run that goes on, and shows it as interrupted once its runner is killed", async ({ box }) => {
+    const runs = async () => JSON.parse((await ask(box, run.job, "--json")).stdout).resources[0].runs;
+    const module = box.scenario("work_lock");
+    const run = await box.reconcile(module.tasks);
+    await module.pid();
+    await journalOf(run, ({ task }) => task?.name === module.task.name);
+    expect(await runs()).toEqual([]);
+    process.kill(run.pid, "SIGKILL");
+    await run.ended();
+    expect(await runs()).toMatchObject([{ job: run.job, outcome: "interrupted", task: { name: module.task.name } }]);
+  });
+
   it("lists real runs, the slowest task and what changes every time, and no secret [versions]", async ({ box }) => {
-    const ask = (selector, json = false) =>
-      history(host, { pids: [box.operator.pid], runnerDirs: [], runningJobs: new Set() }, selector, json);
     const tasks = [
       { name: "Once", copy: { dest: box.path("once"), content: CANARY } },
       { name: "Slow", raw: "sleep 2", changed_when: false },
@@ -169,17 +181,13 @@ describe("history", () => {
     await Promise.all([second.succeeds(), failing.ended()]);
     symlinkSync(second.artifacts, `${second.dir}/artifacts/latest`);
 
-    const answers = [
-      await ask(undefined),
-      await ask("awx/prod/demo", true),
-      await ask(failing.job),
-      await ask("No/no"),
-    ];
+    const questions = [[], ["awx/prod/demo", "--json"], [failing.job], ["No/no"]];
+    const answers = await Promise.all(questions.map((args) => ask(box, ...args)));
     expect(answers.map(({ status }) => status)).toEqual([0, 0, 0, 1]);
-    const [all, json, job, unknown] = answers.map(({ text }) => text);
+    const [all, json, job] = answers.map(({ stdout }) => stdout);
     expect(all).toMatch(new RegExp(`^AWX prod/demo: 2 successful\n.*\n.*${first.job}.*\n.*${second.job}`, "m"));
     expect(job).toMatch(/^Node n1: 1 failed\n.*\n.* failed +at Refuse /);
-    expect(unknown).toContain("  Node/n1\n  AWX/prod/demo\n");
+    expect(answers[3].stderr).toContain("  Node/n1\n  AWX/prod/demo\n");
     const [{ runs, slowestTasks, changedTasks }] = JSON.parse(json).resources;
     const slow = slowestTasks.find(({ task }) => task.name === "Slow");
     expect(slow.runs).toBe(2);

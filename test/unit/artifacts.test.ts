@@ -578,7 +578,7 @@ Changed in all 2 successful runs
     expect(resources.map(({ runs }) => runs.length)).toEqual([1, 1, 1, 1, 1]);
     expect(await ask("Pod/\u001b")).toEqual({
       status: 1,
-      text: `No resource or job is called "Pod/\\x1b". These have a history:
+      text: `no resource or job matches "Pod/\\x1b". These have a history:
   Node/n
   Pod/ns/p
   Big/one
@@ -594,6 +594,23 @@ Changed in all 2 successful runs
     start("2", (Date.now() - T0) / 60_000 + 10).task("Just started");
     const [{ runs }] = JSON.parse((await ask(undefined, { json: true })).text).resources;
     expect(runs).toMatchObject([{ job: "1", outcome: "interrupted", task: { name: "Killed" } }]);
+  });
+
+  it("counts a slow runner's start-up as part of its run, but lets no runs overlap", async () => {
+    const { ask, start } = operator();
+    start("1", 1).wait(57).succeed();
+    const { dir } = start("2", 2).succeed();
+    const extravars = `${dir}/../../env/extravars`;
+    fs.mkdirSync(`${dir}/../../env`);
+    const starts = async (spawnedSeconds) => {
+      fs.writeFileSync(extravars, "{}");
+      fs.utimesSync(extravars, 0, T0 / 1000 + spawnedSeconds);
+      const [{ runs }] = JSON.parse((await ask(undefined, { json: true })).text).resources;
+      return runs.map(({ startedAt }) => (Date.parse(startedAt) - T0) / 1000);
+    };
+    expect(await starts(117)).toEqual([57, 118]);
+    // It was written for a run that has no artifacts yet, or long before any.
+    expect([await starts(125), await starts(0)].flat()).toEqual([60, 120, 60, 120]);
   });
 
   it("says why there may be nothing to show", async () => {
