@@ -63,6 +63,13 @@ function readStartupMs(host: Host, { path }: FoundResource, newest: StartedRun |
   return startupMs > 0 && startupMs <= MAX_STARTUP_MS ? startupMs : 0;
 }
 
+/** When the newest run was last heard of. Opens no file. */
+export async function readLastEndMs(host: Host, found: FoundResource): Promise<number> {
+  const newest = (await listRuns(host, found)).at(-1);
+  const paths = newest ? [eventsPath(newest.runDir), `${newest.runDir}/status`] : [];
+  return Math.max(0, ...paths.map((path) => attempt(() => host.stat(path)?.mtimeMs) ?? 0));
+}
+
 /** The newest runs, running ones too, oldest first. */
 export async function listRuns(host: Host, { path }: FoundResource): Promise<StartedRun[]> {
   const reader = startReading(host);

@@ -6,12 +6,22 @@ import type { State } from "../core/step.ts";
 import type { Host } from "../host/host.ts";
 import { BACK_TO_BACK_MS, extendStreak, LOOPING_RUNS, overdueAfterMs, type Streak } from "../resources/streak.ts";
 import type { FoundResource } from "./find.ts";
-import { readPastRuns } from "./runs.ts";
+import { readLastEndMs, readPastRuns } from "./runs.ts";
+
+/** More than `overdueAfterMs` ever allows. */
+const LONGEST_WAIT_MS = 30 * 60_000;
 
 /** The streak that a sidecar would have by now, from the runs whose artifacts the operator has kept. */
 export async function replayStreak(host: Host, found: FoundResource, state: State): Promise<Streak | undefined> {
   const { resource, path } = found;
   const running = [...state.runs.values()].map(({ sample }) => sample).filter(({ runner }) => runner === "alive");
+  const current = running.find((run) => resourceKey(run.resource) === resourceKey(resource));
+  const kind = kindKey(resource);
+  const slots = [...state.operators.values()].map(({ sample }) => sample.slots.get(kind)).find(Boolean) ?? 1;
+  const mayWait = current || running.filter((run) => run.resource && kindKey(run.resource) === kind).length >= slots;
+  // A deleted resource leaves its artifacts behind, and failed runs are dear to read.
+  if (!mayWait && state.scan.wallMs - (await readLastEndMs(host, found)) >= LONGEST_WAIT_MS) return undefined;
+
   const past = await readPastRuns(host, found, new Set(running.flatMap(({ job }) => job ?? [])), state.scan.wallMs);
   let streak: Streak | undefined;
   for (const { job, startedMs, endedMs, ending } of past) {
@@ -26,12 +36,8 @@ export async function replayStreak(host: Host, found: FoundResource, state: Stat
   }
   if (!streak) return undefined;
 
-  const current = running.find((run) => resourceKey(run.resource) === resourceKey(resource));
   const restedMs = (current?.startedWallMs ?? state.scan.wallMs) - streak.endedWallMs;
   if (streak.failures > 0) {
-    const kind = kindKey(resource);
-    const slots = [...state.operators.values()].map(({ sample }) => sample.slots.get(kind)).find(Boolean) ?? 1;
-    const mayWait = current || running.filter((run) => run.resource && kindKey(run.resource) === kind).length >= slots;
     if (!mayWait && restedMs >= overdueAfterMs(streak)) return undefined;
     return {
       ...streak,

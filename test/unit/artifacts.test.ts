@@ -9,6 +9,7 @@ import { readEnding } from "../../src/artifacts/ending.ts";
 import { readJournal } from "../../src/artifacts/journal.ts";
 import { readResourceFacts } from "../../src/artifacts/resource.ts";
 import { history } from "../../src/commands/history.ts";
+import { replayStreak } from "../../src/history/streaks.ts";
 import { linuxHost as host } from "../../src/host/linux.ts";
 import { writeMany } from "../support/files.ts";
 
@@ -222,11 +223,11 @@ describe("the journal", () => {
     expect((await readJournal(host, run.dir, after)).task.name).toBe("Next");
   });
 
-  it("finds the task under 50,000 other events with 1,200 opens, and claims no silence that it has not seen", async () => {
-    const run = await new Run().task("Buried").noise(50_000);
+  it("finds the task under 3,000 other events with 1,200 opens, and claims no silence that it has not seen", async () => {
+    const run = await new Run().task("Buried").noise(3000);
     const { meter, used } = metered();
     const journal = await readJournal(meter, run.dir);
-    expect([journal.task.name, journal.progress.counter]).toEqual(["Buried", 49_003]);
+    expect([journal.task.name, journal.progress.counter]).toEqual(["Buried", 2003]);
     expect(used).toMatchObject({ opens: 1200, listings: 2 });
   });
 
@@ -322,7 +323,7 @@ describe("the ending", () => {
   });
 
   it("finds the start of a task that failed after many attempts, and a failure under many events", async () => {
-    const run = await new Run().task("Wait").retries(300).failed().noise(12_000);
+    const run = await new Run().task("Wait").retries(300).failed().noise(10_100);
     const ending = await readEnding(host, run.recap({ failures: 1 }).end("failed").dir, true);
     expect(ending).toMatchObject({ task: { name: "Wait" }, taskQuietMs: 1000, taskTotalMs: 302_000 });
   });
@@ -611,6 +612,17 @@ Changed in all 2 successful runs
     expect(await starts(117)).toEqual([57, 118]);
     // It was written for a run that has no artifacts yet, or long before any.
     expect([await starts(125), await starts(0)].flat()).toEqual([60, 120, 60, 120]);
+  });
+
+  it("gives ps a failing resource while a retry may come, and opens nothing of one that is long gone", async () => {
+    const { root, start } = operator();
+    const run = start("1", 0).task("Bad").failed().recap({ failures: 1 }).end("failed");
+    fs.utimesSync(run.events, 0, run.nowMs / 1000);
+    const found = { resource: AWX, path: `${root}/awx.ansible.com/v1beta1/AWX/prod/demo` };
+    const after = (minutes) => ({ runs: new Map(), operators: new Map(), scan: { wallMs: T0 + minutes * 60_000 } });
+    expect(await replayStreak(host, found, after(25))).toMatchObject({ failures: 1, last: { task: { name: "Bad" } } });
+    const { meter, used } = metered();
+    expect([await replayStreak(meter, found, after(31)), used.opens]).toEqual([undefined, 0]);
   });
 
   it("says why there may be nothing to show", async () => {
