@@ -6,11 +6,11 @@ import { freePort } from "../support/ports.ts";
 import { REPO } from "../support/sandbox.ts";
 import { STALLS } from "../support/stalls.ts";
 import { until } from "../support/wait.ts";
-import { parseMetrics } from "../support/watchdog.ts";
+import { cli, parseMetrics } from "../support/watchdog.ts";
 
 const chartFile = (name) => readFileSync(`${REPO}charts/ansible-watchdog/files/${name}`, "utf8");
 
-/** Gives every metric a series: a cure, a failed run and a stall. */
+/** Gives nearly every metric a series: a cure, a failed run and a stall. */
 async function exercise(box, watchdog) {
   await (await box.reconcile([box.scenario("hang_failed").task], { resource: "v1/Secret/prod/failing" })).ended();
   await watchdog.reaches("reconcile_consecutive_failures", {}, 1);
@@ -18,6 +18,16 @@ async function exercise(box, watchdog) {
   await box.reconcile(module.tasks);
   await watchdog.reaches("reconcile_stalled", { reason: "module_lock" }, 1);
   return module.pid();
+}
+
+/** A deadlock under an operator of its own, which allows one run of the Kind at a time. */
+async function holdTheOnlySlot(box) {
+  const { enter } = box;
+  const slots = "MAX_CONCURRENT_RECONCILES_AWXRESTORE_AWX_ANSIBLE_COM=1";
+  box.enter = (argv) => ["env", slots, "sh", "-c", '"$@"; sleep 3600', "operator", ...argv];
+  const run = await STALLS.worker_lock(box, { resource: "awx.ansible.com/v1beta1/AWXRestore/prod/locked" });
+  box.enter = enter;
+  return run;
 }
 
 async function startPrometheus(box, target) {
@@ -60,8 +70,16 @@ describe.concurrent("Prometheus", () => {
     const atStart = await watchdog.get("/metrics");
     check(atStart);
     const zeros = parseMetrics(atStart).filter(({ value }) => value === 0);
-    expect(zeros.filter(({ name }) => name === "modules")).toHaveLength(3);
-    expect(zeros.filter(({ name }) => name === "aborts_total")).toHaveLength(9);
+    const zerosOf = (wanted) => zeros.filter(({ name }) => name === wanted);
+    expect(zerosOf("modules")).toHaveLength(4);
+    expect(zerosOf("oom_kills_total")).toHaveLength(1);
+    const runbook = readFileSync(`${REPO}docs/runbook.md`, "utf8");
+    const reasons = /### Stall reasons([^#]|#\w)*/.exec(runbook)[0].match(/(?<=^\| `)\w+/gm);
+    expect(
+      zerosOf("aborts_total")
+        .map(({ labels }) => labels.reason)
+        .sort(),
+    ).toEqual(reasons.sort());
 
     await exercise(box, watchdog);
     const text = await watchdog.get("/metrics");
@@ -75,7 +93,10 @@ describe.concurrent("Prometheus", () => {
     expect(served.sort()).toEqual([...rows].map(([, name, type]) => `${name} ${type}`).sort());
   });
 
-  it("alerts on a real stall by name, resolves, and evaluates every dashboard query", async ({ box, watch }) => {
+  it("alerts on real stalls with their line and command, resolves, and evaluates every dashboard query", async ({
+    box,
+    watch,
+  }) => {
     const watchdog = await watch(["--stall-after", "1s"]);
     const api = await startPrometheus(box, new URL(watchdog.url).host);
     const firing = async (alertname) =>
@@ -83,25 +104,42 @@ describe.concurrent("Prometheus", () => {
         (alert) => alert.state === "firing" && alert.labels.alertname === alertname,
       );
     const pid = await exercise(box, watchdog);
-    await STALLS.worker_lock(box, { resource: "awx.ansible.com/v1beta1/AWXRestore/prod/locked" });
+    const { playbook } = await holdTheOnlySlot(box);
+    const line =
+      readFileSync(playbook, "utf8")
+        .split("\n")
+        .findIndex((text) => text.includes("Deadlock")) + 1;
 
     const named = (name) => (alert) => alert.labels.resource_name === name;
+    const atTheLine = (alert) => alert.annotations.description.includes(`${playbook}:${line}.`);
     const deadlock = await until("the deadlock alert", async () =>
-      (await firing("AnsibleReconcileDeadlocked")).find(named("locked")),
+      (await firing("AnsibleReconcileDeadlocked")).find(atTheLine),
     );
     expect(deadlock.labels).toMatchObject({ severity: "critical", kind: "AWXRestore", resource_namespace: "prod" });
-    expect(Object.values(deadlock.annotations).join()).toContain("prod/locked");
+    const [, ...command] = /ansible-watchdog ps \S+$/.exec(deadlock.annotations.description)[0].split(" ");
+    const shown = await cli([...command, "--root-pid", String(box.operator.pid)]);
+    expect(shown).toMatchObject({ status: 0, stdout: expect.stringContaining("prod/locked") });
+    expect(shown.stdout).not.toContain("prod/demo");
+    const starved = await until("the starvation alert", async () =>
+      (await firing("AnsibleOperatorStarved")).find(atTheLine),
+    );
+    expect(starved.labels.kind).toBe("AWXRestore");
     await until("the stall alert", async () => (await firing("AnsibleReconcileStalled")).find(named("demo")));
 
     const queries = dashboardQueries();
     expect(queries.length).toBeGreaterThan(10);
-    const known = new Set(parseMetrics(await watchdog.get("/metrics")).map(({ name }) => name));
+    const text = await watchdog.get("/metrics");
+    const known = [...parseMetrics(text).map(({ name }) => name), ...text.match(/(?<=^# TYPE ansible_watchdog_)\w+/gm)];
     for (const query of queries) {
       expect(await api("query", { query }), query).toMatchObject({ status: "success" });
     }
     for (const [, name] of [...queries, chartFile("alerts.yaml")].join().matchAll(/ansible_watchdog_(\w+)/g)) {
       expect(known).toContain(name);
     }
+    const { data } = await api("query", { query: queries.find((query) => /task_info.*stalled/.test(query)) });
+    expect(data.result.map(({ metric }) => metric)).toContainEqual(
+      expect.objectContaining({ resource_name: "locked", reason: "worker_lock", task_path: `${playbook}:${line}` }),
+    );
     const rules = (await api("rules")).data.groups.flatMap((group) => group.rules);
     expect(rules.filter((rule) => rule.health !== "ok")).toEqual([]);
 
