@@ -1,5 +1,6 @@
 import type { Resource } from "../ansible/runner.ts";
 import type { RunIdentity, WatchdogEvent } from "../events/events.ts";
+import { describeEvent } from "../words/events.ts";
 
 /** As for the alert: one failure is the operator's to report. */
 const FAILURE_LOOP = 3;
@@ -47,31 +48,8 @@ export function toNotices(event: WatchdogEvent): Notice[] {
 
 /** The task's line and never its name, which can hold a secret: more people may read Events than the log. */
 function describe(event: WatchdogEvent, { task, job }: RunIdentity): string {
-  const where = "where" in event && event.where;
-  return [headline(event), task?.path && `Task: ${task.path}`, where && `Python: ${where}`, job && `Job: ${job}`]
-    .filter(Boolean)
-    .join(". ");
-}
-
-function headline(event: WatchdogEvent): string {
-  switch (event.event) {
-    case "hang_outcome":
-      return event.outcome === "killed"
-        ? `Ended module ${event.module}, which hung after writing its result; the result stands`
-        : `Module ${event.module} hangs after writing its result, and was not ended (${event.outcome})`;
-    case "stall":
-      return `The reconcile makes no progress (${event.reason})`;
-    case "stall_over":
-      return event.outcome ? `The stalled reconcile ended (${event.outcome})` : "The reconcile makes progress again";
-    case "abort":
-      return `Aborting the stuck reconcile (${event.reason})`;
-    case "run_failed":
-      return `The reconcile failed ${event.consecutiveFailures} times in a row`;
-    case "looping":
-      return `The reconcile succeeded ${event.runs} times back to back`;
-    case "oom_kill":
-      return "The kernel killed a process of the reconcile for want of memory";
-    default:
-      return "The operator died during the reconcile";
-  }
+  const hang = event.event === "hang_outcome" ? event : undefined;
+  const facts = { Module: hang?.module, Python: hang?.where, Task: task?.path, Job: job };
+  const sentence = (describeEvent(event) ?? "").replace(/^./, (first) => first.toUpperCase());
+  return [sentence, ...Object.entries(facts).flatMap(([name, text]) => (text ? `${name}: ${text}` : []))].join(". ");
 }

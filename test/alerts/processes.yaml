@@ -117,6 +117,16 @@ tests:
       - { alertname: AnsibleModuleHangNotCured, eval_time: 20m, exp_alerts: [] }
       - { alertname: AnsibleModuleHangNotCured, eval_time: 30m, exp_alerts: [] }
 
+  - name: a busy operator, which always has some module on its way out, raises nothing
+    interval: 1m
+    input_series:
+      - series: ansible_watchdog_modules{job="any",instance="a:9742",state="finished"}
+        values: 3 2 2 4 1 3 3 3 2 5 2 2 1 4 3 3 2 4 4 1 2
+      - series: ansible_watchdog_kills_total{job="any",instance="a:9742"}
+        values: 0x20
+    alert_rule_test:
+      - { alertname: AnsibleModuleHangNotCured, eval_time: 20m, exp_alerts: [] }
+
   - name: a module that works for long, then is cured after the restless grace period, raises nothing
     interval: 1m
     input_series:

@@ -85,7 +85,7 @@ describe("what is posted", () => {
             name: "demo",
             uid: "uid-1",
           },
-          message: expect.stringMatching(/main\.yml:12.*__del__ \(api_client\.py:78\)/),
+          message: expect.stringMatching(/^Ended .*k8s.*__del__ \(api_client\.py:78\).*main\.yml:12/),
           count: 1,
           firstTimestamp: "2030-01-02T03:04:05Z",
           lastTimestamp: "2030-01-02T03:04:05Z",

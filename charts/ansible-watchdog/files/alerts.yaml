@@ -122,7 +122,7 @@ groups:
           runbook_url: docs/runbook.md#ansiblemoduleskilledoften
 
       # The gauge cannot tell one module that stays from many that pass through. So one that is not yet hung counts only
-      # if the same run has waited for it for the default restless grace period, or if nothing is being cured.
+      # if one run has waited for it for the default restless grace period, or if the count stands still with no cure.
       - alert: AnsibleModuleHangNotCured
         expr: |-
           (
@@ -132,7 +132,8 @@ groups:
               and ansible_watchdog_reconcile_stalled offset 5m
               and ignoring (reason) time() - ansible_watchdog_reconcile_last_progress_timestamp_seconds > 300
             )
-            or sum without (state) (min_over_time(ansible_watchdog_modules{state="finished"}[5m]))
+            or sum without (state) (ansible_watchdog_modules{state="finished"})
+              unless ignoring (state) changes(ansible_watchdog_modules{state="finished"}[5m]) > 0
               unless increase(ansible_watchdog_kills_total[10m]) > 0
           ) > 0
         for: 5m
