@@ -27,13 +27,14 @@ describe.each(releases)("the interface of %s", (_, { commands, settings, names }
     expect(flatten(names[group]).filter((name) => !shown[group]?.includes(name))).toEqual([]);
   });
 
-  it.for(commands)("keeps the command %s", async (command, { box, watch }) => {
+  it.for(Object.entries(commands))("keeps the command %s", async ([command, status], { box, watch }) => {
     if (command === "run") {
       const watchdog = await watch([], { command: [process.execPath, CLI, "run"] });
       expect(await watchdog.get("/healthz")).toBe("ok");
+      expect(await watchdog.stop("SIGTERM")).toBe(status);
     } else {
       const result = await cli([...command.split(" "), "--root-pid", String(box.operator.pid)]);
-      expect(result).toMatchObject({ status: 0, stdout: expect.stringMatching(/\S/), stderr: "" });
+      expect(result).toMatchObject({ status, [status === 0 ? "stdout" : "stderr"]: expect.stringMatching(/\S/) });
     }
   });
 

@@ -1,6 +1,7 @@
 # The public names of release 0.1.0. A name is never taken out of this file; a new release gets a file of its own.
 # `name:type` is a field, and `name=word` one value that it takes. A nested key is a prefix, and `.` is none.
-commands: [run, ps, ps --json, doctor, help, --help, --version]
+# Each command with its exit status.
+commands: { run: 0, ps: 0, ps --json: 0, doctor: 0, help: 0, --help: 0, --version: 0 }
 # Each flag with its variable, a value that it takes and one that it refuses.
 settings:
   - [--grace-period, ANSIBLE_WATCHDOG_GRACE_PERIOD, 1m30s, soon]

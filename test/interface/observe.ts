@@ -3,11 +3,11 @@ import { readFileSync, rmSync } from "node:fs";
 import { parse } from "yaml";
 import { REPO, Sandbox } from "../support/sandbox.ts";
 import { STALLS } from "../support/stalls.ts";
-import { until } from "../support/wait.ts";
+import { signal, until } from "../support/wait.ts";
 import { CLI, cli, execute, FAST, parseMetrics, Watchdog } from "../support/watchdog.ts";
 
 /** Labels and fields that take one of a few documented words, which queries depend on. */
-const WORDS = /^action$|(^|\.)(state|phase|outcome|reason|role|launch|payloadDirectory|proof|problem)$/;
+const WORDS = /^action$|(^|\.)(state|phase|outcome|reason|role|launch|payloadDirectory|proof|problem|cause)$/;
 const WITH_FAULTS = [process.execPath, "--import", `${REPO}test/fixtures/faults.mjs`, CLI];
 
 /** `{ a: [{ b: 1 }] }` gives `a:array`, `a[]:object` and `a[].b:number`. A word gives `reason=other` too. */
@@ -24,7 +24,7 @@ function namesIn(value, path) {
 
 function metricNames(text) {
   const types = new Map([...text.matchAll(/^# TYPE (\w+) (\w+)$/gm)].map(([, name, type]) => [name, type]));
-  return text.split("\n").flatMap((line) => {
+  const ofSeries = text.split("\n").flatMap((line) => {
     const [series] = parseMetrics(line);
     if (!series) return [];
     const [written] = /^\w+/.exec(line);
@@ -32,8 +32,9 @@ function metricNames(text) {
     const labels = Object.entries(series.labels).map(([label, value]) =>
       label === "le" || WORDS.test(label) ? `${label}=${value}` : label,
     );
-    return [types.get(name), ...labels].map((fact) => [name, fact]);
+    return labels.map((label) => [name, label]);
   });
+  return [...types, ...ofSeries];
 }
 
 class Names {
@@ -48,8 +49,8 @@ class Names {
     return this.#json("/status", await watchdog.status());
   }
 
-  ps({ stdout }) {
-    return this.#json("ps --json", JSON.parse(stdout));
+  printed(command, { stdout }) {
+    return this.#json(`${command} --json`, JSON.parse(stdout));
   }
 
   log(watchdog) {
@@ -62,22 +63,23 @@ class Names {
   }
 }
 
-const psOptions = (box) => ["--json", "--root-pid", String(box.operator.pid)];
+const asJson = (box) => ["--json", "--root-pid", String(box.operator.pid)];
 const resource = (kind) => ({ resource: `example.com/v1/${kind}/prod/demo` });
 
 /** A cure, a failure, a success, stalls, an abort and a dry run. */
 async function observeRuns(names, box, watch) {
   const file = box.write("dry-run", "true");
   const args = ["--log-level", "debug", "--stall-after", "1s", "--dry-run-file", file, "--exclude-module", "k8s"];
+  // With no API server in its environment, Events fail before any connection is made.
   const watchdog = await watch([...args, "--abort-after", "Locked=1s", "--abort-reason", "worker_lock"], {
-    env: { ANSIBLE_WATCHDOG_TYPO: "1" },
+    env: { ANSIBLE_WATCHDOG_TYPO: "1", ANSIBLE_WATCHDOG_KUBE_EVENTS: "on" },
   });
   // A directory each, so that no module waits for its twin.
   const start = async (mode, kind, keywords = {}) => {
     const module = box.scenario(mode, { environment: { TMPDIR: box.mkdir(kind) }, ...keywords });
     return { run: await box.reconcile([module.task], resource(kind)), pid: await module.pid() };
   };
-  const [failing, , , detached] = await Promise.all([
+  const [failing, child, , detached] = await Promise.all([
     start("hang_failed", "Failing"),
     start("work_child", "Child"),
     start("work_socket", "Socket"),
@@ -93,15 +95,17 @@ async function observeRuns(names, box, watch) {
   // Neither waits long for tasks and usage, so on a busy machine one answer can lack them.
   const isComplete = ({ runs }) => runs.every((run) => run.task && run.cpuCores !== undefined);
   await until("a complete /status", async () => isComplete(await names.look(watchdog)));
-  await until("a complete ps", async () => isComplete(names.ps(await cli(["ps", ...psOptions(box)]))));
+  await until("a complete ps", async () => isComplete(names.printed("ps", await cli(["ps", ...asJson(box)]))));
 
   rmSync(file);
+  signal(child.run.pid, "SIGKILL");
   await watchdog.record("hang_outcome", ({ pid, outcome }) => pid === failing.pid && outcome === "killed");
   await watchdog.record("abort_outcome");
-  for (const kind of ["Failing", "Locked"]) {
+  for (const kind of ["Failing", "Locked", "Child"]) {
     await watchdog.record("run_failed", (record) => record.resource.kind === kind);
   }
   await names.look(watchdog);
+  names.printed("history", await cli(["history", "Failing/prod/demo", ...asJson(box)]));
   for (const route of ["/metrics", "/healthz", "/status"]) {
     const { status, headers } = await fetch(watchdog.url + route);
     names.add("routes", [`${route}:${status}:${headers.get("content-type").split(";")[0]}`]);
@@ -118,7 +122,7 @@ async function observeFaults(names, box, watch) {
   const watchdog = await watch(["--abort-after", "1s", "--abort-reason", "exit_hang"], { command: WITH_FAULTS, env });
   await watchdog.record("blind");
   await names.look(watchdog);
-  names.ps(await execute([...WITH_FAULTS, "ps", ...psOptions(box)], env));
+  names.printed("ps", await execute([...WITH_FAULTS, "ps", ...asJson(box)], env));
 
   cause({ kill: "EPERM" });
   await box.reconcile(box.scenario("hang_del").tasks);
