@@ -171,9 +171,9 @@ export function variableOf(setting: Setting<unknown>): string {
 export function resolveSettings(flags: ReadonlyMap<string, string[]>, env: NodeJS.ProcessEnv): Settings {
   const resolve = (setting: Setting<unknown>): unknown => {
     const given = flags.get(setting.flag);
-    const lastPlain = given?.findLastIndex((text) => !text.includes("="));
-    const kept =
-      setting.list === "exceptions" ? given?.filter((text, at) => at === lastPlain || text.includes("=")) : given;
+    const lastPlain = given?.findLastIndex((text) => text.split(",").some((item) => !item.includes("=")));
+    const isKept = (text: string, at: number): boolean => at === lastPlain || text.includes("=");
+    const kept = setting.list === "exceptions" ? given?.filter(isKept) : given;
     const fromFlag = setting.list ? kept?.join(",") : kept?.at(-1);
     const text = fromFlag ?? (env[variableOf(setting)]?.trim() || setting.default);
     if (text === undefined) return undefined;

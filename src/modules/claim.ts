@@ -8,8 +8,9 @@ import { MIN_UNPACKED_BYTES, type Signs } from "./signs.ts";
 /** Which directories may be a module's own: those that were there when we listed them, so younger ones never count. */
 export interface Claim extends Search {
   candidates: ReadonlySet<string>;
-  /** How much it had written by then. */
+  /** How much it had written by then, and how often we have listed them. */
   writtenBytes: number;
+  searches: number;
   /** It has removed its own, so no other is. */
   released: boolean;
 }
@@ -38,8 +39,10 @@ export function isNamedAfter(directoryName: string, fileName: string): boolean {
 }
 
 /** It has written enough for a zip since its directories were last listed, so it may have made its own only now. */
-export function needsSearch(claim: Claim | undefined, writtenBytes: number): boolean {
-  return !claim?.released && writtenBytes - (claim?.writtenBytes ?? 0) >= MIN_UNPACKED_BYTES;
+export function needsSearch(claim: Claim | undefined, writtenBytes: number, waitsForNone: () => boolean): boolean {
+  if (claim?.released || writtenBytes - (claim?.writtenBytes ?? 0) < MIN_UNPACKED_BYTES) return false;
+  // One that keeps writing would claim every younger directory, so after a second look it waits until it matters.
+  return (claim?.searches ?? 0) < 2 || waitsForNone();
 }
 
 export function stepClaim(
@@ -54,7 +57,13 @@ export function stepClaim(
     if (directory.gone || !search.tempDirIds.includes(directory.parentId)) continue;
     if (mayOwn(sample, directory)) candidates.add(key);
   }
-  return { ...search, candidates, writtenBytes: vitals.io.writtenBytes, released: false };
+  return {
+    ...search,
+    candidates,
+    writtenBytes: vitals.io.writtenBytes,
+    searches: (before?.searches ?? 0) + 1,
+    released: false,
+  };
 }
 
 /** What the directories say of a module. */

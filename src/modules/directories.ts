@@ -90,6 +90,8 @@ export function explainRemovals(
 
   const { unexplained, needed } = matchRemovers(removersOf);
   const surelyRemoved = new Set<string>();
+  // This overrules a directory that is still there, so it takes output that came at once, and none since.
+  const scanOf = new Map(removers.map((remover) => [remover.id, remover.scan]));
   for (const [key, ids] of removersOf) {
     const directory = directories.get(key);
     if (!directory?.gone || directory.gone.settled) continue;
@@ -98,7 +100,9 @@ export function explainRemovals(
       ...directory,
       gone: { ...directory.gone, removers: ids, explained: !unexplained.has(key), settled },
     });
-    if (settled) for (const id of ids) if (needed.has(id)) surelyRemoved.add(id);
+    if (settled)
+      for (const id of ids)
+        if (needed.has(id) && (scanOf.get(id) ?? 0) <= directory.gone.scan + 1) surelyRemoved.add(id);
   }
   return { directories: after, surelyRemoved };
 }

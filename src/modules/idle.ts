@@ -10,6 +10,9 @@ export interface Idle {
   family: Family;
   /** Undefined after the first sample, which has nothing to be compared with. */
   work: LateWork | "none" | undefined;
+  /** The last work that it showed, and in how many scans it has shown any. */
+  lastWork: LateWork | undefined;
+  workScans: number;
   /** Since when nothing has worked, and since when nothing has so much as woken. */
   idleSince: number;
   stillSince: number;
@@ -30,7 +33,17 @@ interface Measurement {
 export function stepIdle(before: Idle | undefined, family: Family, onFutex: boolean, scan: Scan): Idle {
   const { now } = scan;
   if (!before) {
-    return { family, work: undefined, idleSince: now, stillSince: now, wakeUps: 0, traffic: undefined, cpuExcessMs: 0 };
+    return {
+      family,
+      work: undefined,
+      lastWork: undefined,
+      workScans: 0,
+      idleSince: now,
+      stillSince: now,
+      wakeUps: 0,
+      traffic: undefined,
+      cpuExcessMs: 0,
+    };
   }
   const [then, activity] = [before.family.activity, family.activity];
   const cpuExcessMs = cpuExcess(before.cpuExcessMs, activity.cpuMs - then.cpuMs, scan.sinceLastMs);
@@ -40,12 +53,19 @@ export function stepIdle(before: Idle | undefined, family: Family, onFutex: bool
   return {
     family,
     work: work ?? "none",
+    lastWork: work ?? before.lastWork,
+    workScans: before.workScans + (work ? 1 : 0),
     idleSince: work ? now : before.idleSince,
     stillSince: work || restless ? now : before.stillSince,
     wakeUps: work ? 0 : before.wakeUps + Number(restless),
     traffic,
     cpuExcessMs,
   };
+}
+
+/** Work comes in bursts, so it counts for `holdMs` after each. One burst alone may be the end of its result. */
+export function recentWork({ work, lastWork, workScans, idleSince }: Idle, now: number, holdMs: number): Idle["work"] {
+  return workScans > 1 && now - idleSince < holdMs ? lastWork : work;
 }
 
 /** send and recv do not show in the I/O counters, and a child may be what a thread waits for. */
@@ -56,8 +76,8 @@ function findHiddenWork(
   restless: boolean,
   scan: Scan,
 ): LateWork | undefined {
-  if (traffic?.moving) return "traffic";
   if (inodesOf(before.family.connections) !== inodesOf(connections)) return "connections";
+  if (traffic?.moving) return "traffic";
   if (!restless) return undefined;
   if (hasChild) return "child";
   const failed = !scan.canMeasureTraffic || (traffic !== undefined && traffic.bytes === undefined);

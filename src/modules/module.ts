@@ -4,7 +4,7 @@ import type { Phase } from "../events/events.ts";
 import type { Stack } from "../python/stack.ts";
 import { type Claim, judgePayload } from "./claim.ts";
 import type { Directories } from "./directories.ts";
-import { type Idle, stepIdle } from "./idle.ts";
+import { type Idle, recentWork, stepIdle } from "./idle.ts";
 import { type Evidence, findDoubt, judge, type Quiet, type Verdict } from "./rule.ts";
 import type { ModuleSample } from "./sample.ts";
 import type { Signs } from "./signs.ts";
@@ -58,18 +58,18 @@ export function stepModule(
     isWrapper: sample.isWrapper ?? (sample.name === undefined && seenAsModule ? true : undefined),
     stack: witness(reading, signs),
     payload,
-    resultMissing: (seenWorking || signs.seenStarting || lostItsOwn) && signs.outputScan === 0,
+    resultMissing: lostItsOwn || ((seenWorking || signs.seenStarting) && signs.outputScan === 0),
     work: undefined,
   };
   const finished = findDoubt(evidence) === undefined;
   const idle = finished && sample.family ? stepIdle(before?.idle, sample.family, signs.onFutex, scan) : undefined;
-  evidence.work = idle?.work;
+  const graces = before?.graces ?? gracesFor(policy, sample.name);
+  evidence.work = idle && recentWork(idle, scan.now, Math.min(graces.stillMs, graces.restlessMs) / 2);
   const quiet = {
     idleMs: scan.now - (idle?.idleSince ?? scan.now),
     stillMs: scan.now - (idle?.stillSince ?? scan.now),
     restless: idle !== undefined && (!signs.onFutex || idle.wakeUps >= RESTLESS_WAKE_UPS),
   };
-  const graces = before?.graces ?? gracesFor(policy, sample.name);
   // So short a look cannot prove a hang, whatever the grace period.
   const verdict = judge(evidence, policy.oneLook ? { ...quiet, idleMs: 0, stillMs: 0 } : quiet, graces);
   return {

@@ -59,9 +59,8 @@ function asRemover({ sample, claim }: Observed, scan: number): Remover {
     id: sample.id,
     scan,
     mayOwn: (directory) =>
-      claim
-        ? claim.candidates.has(directory.key)
-        : (directory.newborn || sample.unreadable !== undefined) && mayOwn(sample, directory),
+      claim?.candidates.has(directory.key) ||
+      ((directory.newborn || sample.unreadable !== undefined) && mayOwn(sample, directory)),
   };
 }
 

@@ -53,7 +53,7 @@ export function findWork(before: Activity, after: Activity, cpuExcessMs: number)
   if (threads.some(({ state }) => !"SRZ".includes(state))) return "stopped";
   if (before.io !== after.io) return "io";
   if (before.members !== after.members) return "processes";
-  return usesCpu(cpuExcessMs) || neverSlept(before, after) ? "cpu" : undefined;
+  return usesCpu(cpuExcessMs) || neverSlept(before, after) || isStarved(before, after) ? "cpu" : undefined;
 }
 
 /** A thread wants the CPU and has not slept: it computes, however little of a core it is given. */
@@ -61,6 +61,15 @@ export function neverSlept(before: Activity, after: Activity): boolean {
   for (const [tid, now] of after.threads) {
     const then = before.threads.get(tid);
     if (then?.state === "R" && now.state === "R" && then.sleeps === now.sleeps) return true;
+  }
+  return false;
+}
+
+/** A thread that computes between sleeps, and gets too little of a core for that to show. */
+function isStarved(before: Activity, after: Activity): boolean {
+  for (const [tid, now] of after.threads) {
+    const then = before.threads.get(tid);
+    if (then?.state === "R" && now.state === "R" && then.preemptions !== now.preemptions) return true;
   }
   return false;
 }

@@ -80,13 +80,16 @@ export interface ThreadStatus {
   state: string;
   /** How often it has gone to sleep. */
   sleeps: number;
+  /** How often it has had to give up the CPU. */
+  preemptions: number;
 }
 
 export function parseThreadStatus(text: string): ThreadStatus {
   const state = /\nState:\t(\S)/.exec(text)?.[1];
   const sleeps = /\nvoluntary_ctxt_switches:\t(\d+)\n/.exec(text)?.[1];
   if (state === undefined || sleeps === undefined) throw new SyntaxError("malformed status");
-  return { state, sleeps: Number(sleeps) };
+  const preemptions = Number(/\nnonvoluntary_ctxt_switches:\t(\d+)/.exec(text)?.[1] ?? 0);
+  return { state, sleeps: Number(sleeps), preemptions };
 }
 
 export function readThreadStatus(host: Files, pid: number, tid: number): ThreadStatus {

@@ -74,8 +74,7 @@ export class ModuleReader {
       return (
         vitals &&
         isWrapper !== false &&
-        needsSearch(reading.before?.claim, vitals.io.writtenBytes) &&
-        waitsForNone(reading)
+        needsSearch(reading.before?.claim, vitals.io.writtenBytes, () => waitsForNone(reading))
       );
     });
     const owners = searchers.map(({ sample }) => sample);

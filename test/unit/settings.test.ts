@@ -113,6 +113,7 @@ describe("the settings", () => {
   it.each([
     [[], "k8s", [30, 300]],
     [["--grace-period", "1m, kubernetes.core.K8s = 2s"], "k8s", [2, 20]],
+    [["--grace-period", "5s", "--grace-period", "1m,k8s=2s"], "helm", [60, 600]],
     [["--grace-period", "k8s=2s"], "helm", [30, 300]],
     [["--grace-period", "5s", "--grace-period", "k8s=2s", "--grace-period", "7s"], "helm", [7, 70]],
     [["--grace-period", "k8s=2s", "--restless-grace-period", "1m"], "k8s", [2, 60]],
