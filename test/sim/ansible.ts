@@ -1,0 +1,216 @@
+// An operator, its runs and their modules, doing on a simulated machine what the real ones do.
+
+const ZIP_BYTES = 120_000;
+const RESULT_BYTES = 20;
+const THREADING = "/usr/lib/python3.11/threading.py";
+
+export function sleepIn(process, wchan, thread = process.threads[0]) {
+  Object.assign(thread, { state: "S", wchan, sleeps: thread.sleeps + 1 });
+}
+
+export class Operator {
+  #jobs = 0;
+
+  constructor(machine, { argv = ["ansible-operator", "run"], env = {} } = {}) {
+    this.machine = machine;
+    if (!machine.processes.has(1)) machine.spawn(undefined, ["/pause"], { pid: 1 });
+    this.process = machine.spawn(undefined, argv, { env: { HOME: "/home", ...env }, cgroup: "/cgroup" });
+    machine.write("/cgroup/memory.max", String(2 ** 30));
+    this.oomKills = -1;
+    this.countOomKill();
+  }
+
+  countOomKill() {
+    this.machine.write("/cgroup/memory.events", `oom 0\noom_kill ${++this.oomKills}\n`);
+  }
+
+  setPeriods(all, throttled) {
+    this.machine.write("/cgroup/cpu.stat", `nr_periods ${all}\nnr_throttled ${throttled}\n`);
+  }
+
+  reconcile(name = "demo") {
+    return new Run(this.machine, this.process, name, String(++this.#jobs));
+  }
+}
+
+export class Run {
+  #events = 0;
+  #tasks = 0;
+
+  constructor(machine, operator, name, job) {
+    const directory = `/tmp/ansible-operator/runner/g.io/v1/AWX/prod/${name}`;
+    Object.assign(this, { machine, job, artifacts: `${directory}/artifacts/${job}` });
+    this.runner = machine.spawn(operator, ["python3", "/bin/ansible-runner", "run", directory, "-i", job]);
+    const env = { AWX_ISOLATED_DATA_DIR: this.artifacts };
+    this.playbook = machine.spawn(this.runner, ["python3", "/bin/ansible-playbook"], { env });
+    this.event("playbook_on_start");
+  }
+
+  event(event, data = {}) {
+    // The start of a task carries an id of Ansible's own, which ends in a small number.
+    const uuid = `00000000-0000-4000-8000-${String(++this.#events).padStart(12, event.endsWith("task_start") ? "0" : "f")}`;
+    const event_data = { ...this.task, ...data };
+    this.machine.write(
+      `${this.artifacts}/job_events/${this.#events}-${uuid}.json`,
+      JSON.stringify({ uuid, event, event_data }),
+    );
+  }
+
+  /** Returns the task's worker. */
+  startTask(name = "Apply it") {
+    this.task = {
+      task: name,
+      task_uuid: `task-${++this.#tasks}`,
+      task_action: "k8s",
+      task_path: `/play.yml:${this.#tasks}`,
+    };
+    this.event("playbook_on_task_start");
+    this.event("runner_on_start", { host: "localhost" });
+    this.worker = this.fork();
+    return this.worker;
+  }
+
+  fork(wchan = "do_epoll_wait") {
+    const worker = this.machine.spawn(this.playbook, this.playbook.argv, { forked: true });
+    worker.stack = [[["run", "/plugins/lookup/vault.py"]]];
+    sleepIn(worker, wchan);
+    return worker;
+  }
+
+  /** Starts a task whose worker deadlocks. */
+  deadlock() {
+    sleepIn(this.startTask("Look it up"), "futex_wait");
+    return this.worker;
+  }
+
+  startModule(options = {}) {
+    return new Module(this.machine, this.startTask(), options);
+  }
+
+  /** `result` is the last task's: changed, failed or rescued. */
+  end(result = "changed") {
+    const host = "localhost";
+    if (result === "changed") this.event("runner_on_ok", { host, res: { changed: true } });
+    else this.event("runner_on_failed", { host, res: {}, ignore_errors: null });
+    const count = (name) => (result === name ? { localhost: 1 } : {});
+    const stats = {
+      changed: count("changed"),
+      dark: {},
+      failures: count("failed"),
+      ignored: {},
+      ok: {},
+      rescued: count("rescued"),
+    };
+    this.task = undefined;
+    this.event("playbook_on_stats", stats);
+    this.machine.write(`${this.artifacts}/status`, result === "failed" ? "failed" : "successful");
+    this.die();
+  }
+
+  die() {
+    for (const process of [this.worker, this.playbook, this.runner]) if (process) this.machine.exit(process);
+  }
+}
+
+/** A module, from its start until it has unpacked itself, worked, given its result and exited, or not. */
+export class Module {
+  delivered = false;
+
+  /** `shell` is "marked" as before Ansible 2.21, "plain" as after, or "none" as under bash. */
+  constructor(machine, worker, { name = "k8s", pipelined = false, shell = "marked", zipped = name, env = {} } = {}) {
+    Object.assign(this, { machine, worker, name, zipped });
+    this.script = pipelined ? "<stdin>" : `/home/ansible-tmp-1.5-${worker.pid}-1/AnsiballZ_${name}.py`;
+    const argv = pipelined ? ["python3"] : ["python3", this.script];
+    if (!pipelined) machine.write(this.script, "_ANSIBALLZ_WRAPPER = True");
+    worker.written += 2 * ZIP_BYTES;
+    const command = argv.join(" ") + (shell === "marked" ? " && sleep 0" : "");
+    const parent = shell === "none" ? worker : machine.spawn(worker, ["/bin/sh", "-c", command]);
+    this.process = machine.spawn(parent, argv, { env: shell === "none" ? { _: "python3", ...env } : env });
+    this.process.onExit = () => parent !== worker && machine.exit(parent);
+    this.directory = `${env.TMPDIR ?? "/tmp"}/ansible_${name}_payload_${this.process.pid}`;
+    this.file = `${this.directory}/ansible_${name}_payload.zip/ansible_collections/acme/core/plugins/modules/${name}.py`;
+    this.process.stack = [[["_find_and_load", "<frozen importlib._bootstrap>"]]];
+    this.wait();
+  }
+
+  get alive() {
+    return this.machine.isAlive(this.process);
+  }
+
+  /** Its main thread has run, and now sleeps there. */
+  wait(wchan = "futex_wait") {
+    sleepIn(this.process, wchan);
+    return this;
+  }
+
+  write(bytes) {
+    this.process.written += bytes;
+    return this.wait();
+  }
+
+  makeDirectory() {
+    this.machine.mkdir(this.directory);
+    this.process.stack = [
+      [
+        ["main", this.file],
+        ["_ansiballz_main", this.script],
+        ["<module>", this.script],
+      ],
+    ];
+    return this.wait();
+  }
+
+  unpack() {
+    this.makeDirectory();
+    this.machine.write(
+      `${this.directory}/ansible_${this.name}_payload.zip`,
+      zipOf(`ansible/modules/${this.zipped}.py`),
+    );
+    return this.write(ZIP_BYTES);
+  }
+
+  print(bytes = RESULT_BYTES) {
+    this.worker.read += bytes;
+    return this.write(bytes);
+  }
+
+  removeDirectory() {
+    this.machine.remove(this.directory);
+    return this.wait();
+  }
+
+  /** The wrapper returns. Python goes on to join a thread, or into a finalizer. */
+  leaveWrapper(into = "__del__") {
+    const leftover = [
+      ["wait", THREADING],
+      ["watch", this.file],
+      ["_bootstrap", THREADING],
+    ];
+    this.process.stack = into === "thread" ? [[["_shutdown", THREADING]], leftover] : [[[into, this.file]]];
+    return this.wait();
+  }
+
+  flush() {
+    this.delivered = true;
+    return this.print();
+  }
+
+  /** Gives its result, and does not exit. */
+  hang(into = "__del__") {
+    return this.removeDirectory().flush().leaveWrapper(into);
+  }
+
+  finish() {
+    this.machine.exit(this.hang().process);
+  }
+}
+
+function zipOf(name) {
+  const [header, end] = [Buffer.alloc(46), Buffer.alloc(22)];
+  header.writeUInt32LE(0x02014b50);
+  header.writeUInt16LE(name.length, 28);
+  end.writeUInt32LE(0x06054b50);
+  end.writeUInt16LE(1, 10);
+  end.writeUInt32LE(46 + name.length, 12);
+  return Buffer.concat([header, Buffer.from(name), end]);
+}

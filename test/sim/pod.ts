@@ -1,0 +1,78 @@
+import { resolveSettings } from "../../src/commands/settings.ts";
+import { Loop } from "../../src/loop/loop.ts";
+import { snapshotOf } from "../../src/snapshot/take.ts";
+import { Operator } from "./ansible.ts";
+import { SimHost } from "./host.ts";
+import { Machine } from "./machine.ts";
+
+export const SECOND = 1000;
+export const MINUTE = 60_000;
+
+export function settingsOf(flags) {
+  return resolveSettings(new Map(Object.entries(flags).map(([flag, value]) => [flag, [value]])), {});
+}
+
+/** An operator with the real watchdog beside it, on a simulated machine. */
+export class SimPod {
+  machine = new Machine();
+  clock = this.machine.clock;
+  events = [];
+  /** Each SIGKILL that was sent: to which process, and when. */
+  kills = [];
+
+  constructor(operator = {}) {
+    this.operator = new Operator(this.machine, operator);
+  }
+
+  /** Starts the watchdog, in place of the one before. `flags` are as on the command line. */
+  watch(flags = {}, prepare = (_host) => {}, settings = settingsOf(flags)) {
+    this.stop();
+    this.host = new SimHost(this.machine);
+    this.host.beforeKill = (process) => void this.kills.push({ process, at: this.clock.now });
+    prepare(this.host);
+    this.loop = new Loop(this.host, settings, (event) => this.events.push({ ...event, time: this.clock.now }));
+    this.loop.start();
+    return this;
+  }
+
+  stop() {
+    this.loop?.stop();
+    if (this.host) this.machine.exit(this.host.process);
+  }
+
+  /** Lets time pass, calling `each` once a second. */
+  async pass(ms, each = undefined) {
+    for (let left = ms; each && left >= SECOND; left -= SECOND) {
+      each();
+      await this.clock.run(SECOND);
+    }
+    await this.clock.run(each ? ms % SECOND : ms);
+  }
+
+  /** Nothing in the pod runs. */
+  async freeze(ms) {
+    this.clock.postpone(ms);
+    await this.clock.run(ms);
+  }
+
+  /** The watchdog waits for a CPU, while all else runs. */
+  async starve(ms) {
+    this.clock.postpone(ms, this.host);
+    this.host.waitedMs += ms;
+    await this.clock.run(ms);
+  }
+
+  told(event) {
+    return this.events.filter((one) => one.event === event);
+  }
+
+  snapshot() {
+    return snapshotOf(this.host, this.loop.scanner);
+  }
+
+  /** What the watchdog makes of a module. Undefined if it does not count it as one. */
+  async verdictOn({ process }) {
+    const { runs, otherModules } = await this.snapshot();
+    return [...runs.flatMap((run) => run.modules), ...otherModules].find(({ pid }) => pid === process.pid);
+  }
+}

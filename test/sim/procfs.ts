@@ -1,0 +1,67 @@
+// What the kernel and the helper programs would print of a simulated machine.
+
+const ticks = (ms) => Math.floor(ms / 10);
+const io = ({ read, written }) => `rchar: ${read}\nwchar: ${written}\nsyscr: 0\nsyscw: 0\n`;
+const status = (process, { state, sleeps, preemptions = 0 }) =>
+  `Name:\tx\nState:\t${state}\nUid:\t${process.uid ?? 1001}\t1001\nGid:\t0\t0\nCpus_allowed_list:\t0-1\nvoluntary_ctxt_switches:\t${sleeps}\nnonvoluntary_ctxt_switches:\t${preemptions}\n`;
+
+function stat({ pid, argv, ppid, forked, threads, cpuMs, majorFaults, startMs, residentBytes }) {
+  const comm = argv[0].slice(argv[0].lastIndexOf("/") + 1);
+  const flags = forked ? 0x40 : 0;
+  const pages = residentBytes / 4096;
+  return `${pid} (${comm}) ${threads[0].state} ${ppid} 0 0 0 0 ${flags} 0 0 ${majorFaults} 0 ${ticks(cpuMs)} 0 0 0 0 0 ${threads.length} 0 ${ticks(startMs)} 0 ${pages} 0 0 0 0 0 0 0 0 0 2 0 0 0 17 0 0 0 0 0 0 0 0 0 ${argv.length} 0 0 0\n`;
+}
+
+function socketTable(machine, table) {
+  const sockets = [...machine.processes.values()].flatMap((process) => process.sockets);
+  const rows = sockets
+    .filter(({ protocol }) => protocol === table)
+    .map(({ inode, state = "01", type = "0001" }) =>
+      table === "unix"
+        ? `0: 2 0 0 ${type} 03 ${inode}\n`
+        : ` 0: 0100007F:22B8 ${state === "0A" ? "00000000:0000" : "0100007F:22B8"} ${state} 0 0 0 1001 0 ${inode} 1\n`,
+    );
+  return `header\n${rows.join("")}`;
+}
+
+/** The content of /proc/PID/`file`. */
+export function processFile(machine, process, file) {
+  if (file === "stat") return stat(process);
+  if (file === "cmdline") return `${process.argv.join("\0")}\0`;
+  if (file === "io") return io(process);
+  if (file === "wchan") return process.threads[0].wchan;
+  if (file === "status") return status(process, process.threads[0]);
+  if (file === "maps") return process.maps ?? "/usr/bin/python3\n";
+  if (file === "smaps_rollup") return `x\nPss: ${process.residentBytes / 2048} kB\n`;
+  if (file === "cgroup") return "0::/\n";
+  if (file === "mountinfo") return `1 0 0:1 / ${process.cgroup ?? "/nowhere"} rw - cgroup2 cgroup2 rw\n`;
+  if (file === "environ") return Object.entries(process.env).reduce((text, pair) => `${text}${pair.join("=")}\0`, "");
+  const [directory, name, leaf] = file.split("/");
+  if (directory === "net") return socketTable(machine, name);
+  const thread = process.threads.find(({ tid }) => tid === Number(name));
+  if (!thread) return undefined;
+  if (leaf !== "children") return leaf === "io" ? io(process) : status(process, thread);
+  return [...machine.processes.values()].flatMap(({ pid, ppid }) => (ppid === process.pid ? pid : [])).join(" ");
+}
+
+/** `process.stack` holds its threads, the main one first, each as [function, file] pairs, innermost first. */
+export function pySpy({ pid, stack }) {
+  const thread = (frames, index) => ({
+    pid,
+    os_thread_id: pid + index,
+    thread_name: null,
+    frames: frames.map(([name, filename]) => ({ name, filename, line: 7 })),
+  });
+  return stack && JSON.stringify(stack.map(thread).reverse());
+}
+
+export function ss(machine) {
+  const sockets = [...machine.processes.values()].flatMap((process) => process.sockets);
+  return sockets
+    .filter(({ protocol, state = "01" }) => protocol === "tcp" && state === "01")
+    .map(({ inode, bytes, movedAt }) => {
+      const silentMs = Math.round(machine.clock.now - movedAt);
+      return `ESTAB 0 0 a:1 b:2 uid:1001 ino:${inode} sk:1\n\t cubic mss:1 bytes_sent:${bytes} lastsnd:${silentMs} lastrcv:${silentMs}\n`;
+    })
+    .join("");
+}

@@ -1,0 +1,291 @@
+import { describe, expect, it } from "vitest";
+import { sleepIn } from "../sim/ansible.ts";
+import { MINUTE, SECOND, SimPod } from "../sim/pod.ts";
+
+// Whole scenarios on the simulated host, with the default grace period of 30 s.
+
+const WITNESSES = [
+  ["on", "stack"],
+  ["off", "directory"],
+];
+
+/** A module that the watchdog has seen at work, and that has just begun to hang. */
+async function hanging(flags = {}, { prepare, into, ...options } = {}) {
+  const pod = new SimPod().watch(flags, prepare);
+  const module = pod.operator.reconcile().startModule(options).unpack();
+  await pod.pass(2500);
+  module.hang(into);
+  return { pod, module, hungAt: pod.clock.now };
+}
+
+function expectEndedAfter({ pod, module, hungAt }, graceMs, withinMs = 2 * SECOND) {
+  expect(pod.kills.map(({ process }) => process)).toEqual([module.process]);
+  expect(pod.kills[0].at - hungAt).toBeGreaterThanOrEqual(graceMs);
+  expect(pod.kills[0].at - hungAt).toBeLessThan(graceMs + withinMs);
+}
+
+const connect = ({ pod, module }, more = {}) => {
+  const socket = { inode: pod.machine.nextInode(), protocol: "tcp", bytes: 1, movedAt: pod.clock.now, ...more };
+  module.process.sockets.push(socket);
+  return socket;
+};
+
+/** Gives the module a thread, and returns a function that wakes it. */
+const waker = ({ pod, module }) => {
+  const thread = pod.machine.addThread(module.process);
+  return () => sleepIn(module.process, "do_select", thread);
+};
+
+describe("a still module", () => {
+  it.each(WITNESSES)("is ended after the grace period, with stacks %s", async (stacks, proof) => {
+    const hang = await hanging({ stacks });
+    await hang.pod.pass(MINUTE);
+    expectEndedAfter(hang, 30 * SECOND);
+    expect(hang.pod.events).toMatchObject([
+      { event: "run_started" },
+      { event: "grace_started" },
+      { event: "hang", module: "k8s", proof, kind: "still", action: "kill", task: { name: "Apply it" }, job: "1" },
+      { event: "hang_outcome", outcome: "killed" },
+      { event: "hang_over" },
+    ]);
+  });
+
+  it.each([
+    ["__del__", "__del__ (acme/core/plugins/modules/k8s.py:7)"],
+    ["thread", "watch (acme/core/plugins/modules/k8s.py:7)"],
+  ])("is told with its line when it hangs in %s", async (into, where) => {
+    const { pod } = await hanging({}, { into });
+    await pod.pass(MINUTE);
+    expect(pod.told("hang")).toMatchObject([{ where }]);
+  });
+
+  it("has its stack read twice, the second time just before the signal", async () => {
+    const { pod } = await hanging();
+    await pod.pass(MINUTE);
+    expect(pod.host.helperRuns.map(({ name }) => name)).toEqual(["py-spy", "py-spy"]);
+    expect(pod.kills[0].at - pod.host.helperRuns[1].at).toBeLessThan(SECOND);
+  });
+
+  it.each(["plain", "none"].flatMap((shell) => [true, false].map((pipelined) => ({ shell, pipelined }))))(
+    "is ended under Ansible 2.21, with %j",
+    async (options) => {
+      const hang = await hanging({ stacks: "off" }, options);
+      await hang.pod.pass(MINUTE);
+      expectEndedAfter(hang, 30 * SECOND);
+    },
+  );
+
+  it("has its own module's grace", async () => {
+    const hang = await hanging({ "grace-period": "1m,k8s=2s" });
+    await hang.pod.pass(10 * SECOND);
+    expectEndedAfter(hang, 2 * SECOND);
+  });
+
+  it.each([
+    [{ "dry-run": "on" }, "dry_run"],
+    [{ "exclude-module": "k8s" }, "excluded"],
+  ])("is only told of with %j", async (flags, outcome) => {
+    const { pod } = await hanging(flags);
+    await pod.pass(10 * MINUTE);
+    expect(pod.kills).toEqual([]);
+    expect(pod.told("hang_outcome")).toMatchObject([{ outcome }]);
+    expect(pod.told("stall")).toMatchObject([{ reason: "exit_hang", fate: { plan: outcome } }]);
+    expect(pod.host.helperRuns.length).toBeLessThanOrEqual(3);
+  });
+
+  it("is not signalled if its pid has become another process's", async () => {
+    const { pod, module } = await hanging({ stacks: "off" });
+    pod.host.beforeRead = () => {
+      if (pod.told("hang").length === 0 || !module.alive) return;
+      pod.machine.exit(module.process);
+      pod.machine.spawn(undefined, ["sleep"], { pid: module.process.pid });
+    };
+    await pod.pass(MINUTE);
+    expect(pod.kills).toEqual([]);
+    expect(pod.told("hang_outcome")).toMatchObject([{ outcome: "gone" }]);
+  });
+
+  it.each([
+    ["EPERM", "EPERM"],
+    ["ignored", "survived SIGKILL"],
+  ])("is told once as failed if the signal is %s", async (fault, error) => {
+    const { pod } = await hanging();
+    pod.host.beforeKill = () => fault;
+    await pod.pass(3 * MINUTE);
+    expect(pod.told("hang_outcome")).toMatchObject([{ outcome: "failed", error }]);
+  });
+
+  it("is not ended while it cannot be read, and gets a whole grace period afterwards", async () => {
+    const hang = await hanging();
+    const { pod, module } = hang;
+    await pod.pass(20 * SECOND);
+    pod.host.beforeRead = (path) => path === `/proc/${module.process.pid}/io` && "EIO";
+    await pod.pass(MINUTE);
+    expect(await pod.verdictOn(module)).toMatchObject({ state: "working", reason: "cannot be inspected (EIO)" });
+    pod.host.beforeRead = undefined;
+    hang.hungAt = pod.clock.now;
+    await pod.pass(MINUTE);
+    expectEndedAfter(hang, 30 * SECOND);
+  });
+
+  it("gets a whole grace period after a scan that failed", async () => {
+    const hang = await hanging();
+    await hang.pod.pass(20 * SECOND);
+    hang.pod.host.beforeRead = (path) => path === "/proc/uptime" && "EIO";
+    await hang.pod.pass(MINUTE);
+    hang.pod.host.beforeRead = undefined;
+    hang.hungAt = hang.pod.clock.now;
+    await hang.pod.pass(MINUTE);
+    expectEndedAfter(hang, 30 * SECOND);
+  });
+});
+
+describe("when stacks cannot be had", () => {
+  it.each(["missing", "hangs", "crashes", "babbles"])("a py-spy that %s changes only the witness", async (fault) => {
+    const hang = await hanging({}, { prepare: (host) => Object.assign(host.programs, { "py-spy": fault }) });
+    await hang.pod.pass(MINUTE);
+    expectEndedAfter(hang, 30 * SECOND, 7 * SECOND);
+    expect(hang.pod.told("hang")).toMatchObject([{ proof: "directory" }]);
+  });
+
+  it("no attempt is made under Yama", async () => {
+    const hang = await hanging({}, { prepare: (host) => Object.assign(host, { ptraceScope: 1 }) });
+    await hang.pod.pass(MINUTE);
+    expectEndedAfter(hang, 30 * SECOND);
+    expect(hang.pod.host.helperRuns).toEqual([]);
+    expect((await hang.pod.snapshot()).canReadStacks).toBe(false);
+  });
+});
+
+describe("a restless module", () => {
+  it.each([
+    ["nothing else", () => {}],
+    ["an idle connection", (hang) => connect(hang)],
+    ["a listener", (hang) => connect(hang, { state: "0A" })],
+    ["a socket to syslog", (hang) => connect(hang, { protocol: "unix", type: "0002" })],
+    [
+      "a self-pipe",
+      (hang) => connect(hang, { protocol: "unix", inode: connect(hang, { protocol: "unix" }).inode + 1 }),
+    ],
+  ])("with a waking thread and %s is ended after ten grace periods", async (_, add) => {
+    const hang = await hanging();
+    add(hang);
+    await hang.pod.pass(6 * MINUTE, waker(hang));
+    expectEndedAfter(hang, 5 * MINUTE);
+    expect(hang.pod.told("hang")).toMatchObject([{ kind: "restless" }]);
+  });
+
+  it("whose main thread sleeps elsewhere is ended after --restless-grace-period", async () => {
+    const hang = await hanging({ "restless-grace-period": "2m" });
+    hang.module.wait("hrtimer_nanosleep");
+    await hang.pod.pass(3 * MINUTE);
+    expectEndedAfter(hang, 2 * MINUTE);
+  });
+
+  it("stays if that is off, and its stall says so", async () => {
+    const hang = await hanging({ "restless-grace-period": "off" });
+    await hang.pod.pass(10 * MINUTE, waker(hang));
+    expect(hang.pod.kills).toEqual([]);
+    expect(hang.pod.told("stall")).toMatchObject([{ reason: "exit_hang", fate: { plan: "restless_off" } }]);
+  });
+});
+
+describe("a finished module that is still at work", () => {
+  const both = (first, second) => () => [first(), second()];
+  const WORK = {
+    "it still reads or writes":
+      ({ module }) =>
+      () =>
+        module.process.read++,
+    "it still uses CPU":
+      ({ module }) =>
+      () =>
+        Object.assign(module.process, { cpuMs: module.process.cpuMs + 100 }),
+    "it still uses CPU, though starved": ({ pod, module }) => {
+      pod.machine.addThread(module.process).state = "R";
+    },
+    "it still uses CPU, starved between sleeps": ({ pod, module }) => {
+      const thread = Object.assign(pod.machine.addThread(module.process), { state: "R", preemptions: 0 });
+      return () => [thread.sleeps++, thread.preemptions++];
+    },
+    "a thread or child is stopped": ({ pod, module }) => {
+      pod.machine.spawn(module.process, ["helm"]).threads[0].state = "T";
+    },
+    "it still starts or ends processes": ({ pod, module }) => {
+      let child = null;
+      return () => {
+        if (child) pod.machine.exit(child);
+        child = pod.machine.spawn(module.process, ["helm"]);
+      };
+    },
+    "it has a child": ({ pod, module }) => void pod.machine.spawn(module.wait("do_wait").process, ["sleep"]),
+    "it still opens or closes connections": (hang) =>
+      both(
+        () => hang.module.process.sockets.pop(),
+        () => connect(hang),
+      ),
+    "bytes move": (hang) => {
+      const socket = connect(hang);
+      return () => Object.assign(socket, { bytes: socket.bytes + 1, movedAt: hang.pod.clock.now });
+    },
+    "cannot be measured, being local": (hang) => connect(hang, { protocol: "unix" }) && waker(hang),
+    ...Object.fromEntries(
+      ["missing", "hangs", "crashes", "babbles"].map((fault) => [
+        `cannot be measured, as ss ${fault}`,
+        (hang) => Object.assign(hang.pod.host.programs, { ss: fault }) && connect(hang) && waker(hang),
+      ]),
+    ),
+  };
+
+  it.each(Object.keys(WORK))("is never ended: %s", async (name) => {
+    const hang = await hanging({ "grace-period": "6s", "restless-grace-period": "10s", "stall-after": "40s" });
+    await hang.pod.pass(MINUTE, WORK[name](hang));
+    expect(hang.pod.kills).toEqual([]);
+    const reason = expect.stringContaining(name.split(",")[0]);
+    expect(await hang.pod.verdictOn(hang.module)).toMatchObject({ state: "finished", reason });
+    expect(hang.pod.told("stall")).toMatchObject([{ reason: "exit_hang", fate: { plan: "at_work" } }]);
+  });
+
+  it("is spared for bytes that moved just before the signal was due", async () => {
+    const hang = await hanging();
+    const socket = connect(hang);
+    await hang.pod.pass(29 * SECOND);
+    Object.assign(socket, { bytes: 2, movedAt: hang.pod.clock.now });
+    hang.hungAt = hang.pod.clock.now;
+    await hang.pod.pass(2 * MINUTE);
+    expectEndedAfter(hang, 30 * SECOND, 20 * SECOND);
+  });
+});
+
+describe("time", () => {
+  it("does not count while the pod is frozen", async () => {
+    const hang = await hanging();
+    await hang.pod.pass(10 * SECOND);
+    for (let thaws = 0; thaws < 5; thaws++) {
+      await hang.pod.freeze(10 * MINUTE);
+      await hang.pod.pass(SECOND);
+    }
+    expect(hang.pod.kills).toEqual([]);
+    await hang.pod.pass(MINUTE);
+    expectEndedAfter(hang, 50 * MINUTE + 30 * SECOND, 7 * SECOND);
+    expect(hang.pod.told("stall")).toEqual([]);
+  });
+
+  it("counts while the watchdog only waits for a CPU", async () => {
+    const hang = await hanging();
+    while (hang.module.alive && hang.pod.clock.now - hang.hungAt < 5 * MINUTE) {
+      await hang.pod.starve(3 * SECOND);
+      await hang.pod.pass(SECOND);
+    }
+    expectEndedAfter(hang, 30 * SECOND, 15 * SECOND);
+  });
+
+  it.each([2, -2])("is not the wall clock's, which may jump by %i hours", async (hours) => {
+    const hang = await hanging();
+    await hang.pod.pass(10 * SECOND);
+    hang.pod.clock.wallOffsetMs += hours * 60 * MINUTE;
+    await hang.pod.pass(MINUTE);
+    expectEndedAfter(hang, 30 * SECOND);
+    expect(hang.pod.told("stall")).toEqual([]);
+  });
+});

@@ -1,0 +1,261 @@
+import { describe, expect, it } from "vitest";
+import { matchRemovers } from "../../src/modules/matching.ts";
+import { Module } from "../sim/ansible.ts";
+import { MINUTE, SECOND, SimPod } from "../sim/pod.ts";
+
+// Working modules that look finished, and finished ones that look as if they worked.
+
+const FAST = { "grace-period": "4s" };
+const NO_STACKS = { ...FAST, stacks: "off" };
+const start = (pod, options = {}) => pod.operator.reconcile(`r${pod.machine.lastPid}`).startModule(options);
+const killed = (pod) => pod.kills.map(({ process }) => process);
+
+async function expectSpared(pod, module, reason) {
+  await pod.pass(MINUTE);
+  expect(await pod.verdictOn(module)).toMatchObject({ state: "working", reason: expect.stringMatching(reason) });
+  expect(killed(pod)).not.toContain(module.process);
+}
+
+describe("without a stack, a working module is spared", () => {
+  it("while its directory is there", async () => {
+    const pod = new SimPod();
+    const module = start(pod).unpack();
+    await expectSpared(pod.watch(NO_STACKS), module, /ansible_k8s_payload_\d+ may be its/);
+  });
+
+  it("when its zip lists it under its file name", async () => {
+    const pod = new SimPod();
+    const module = start(pod, { name: "backup", zipped: "backup/py" });
+    module.directory = "/tmp/ansible_backup.py_payload_x";
+    module.name = "backup.py";
+    await expectSpared(module.unpack() && pod.watch(NO_STACKS), module, /may be its/);
+  });
+
+  it.each([
+    ["its fork removes the directory", (module) => module.removeDirectory()],
+    ["someone else deletes the directory", (module) => module.machine.remove(module.directory)],
+  ])("when %s, and is cured once it hangs", async (_, remove) => {
+    const pod = new SimPod().watch(NO_STACKS);
+    const module = start(pod).unpack();
+    await pod.pass(1500);
+    module.print(200);
+    await pod.pass(3 * SECOND);
+    remove(module);
+    await expectSpared(pod, module, /someone else deleted/);
+    module.hang();
+    await pod.pass(10 * SECOND);
+    expect(killed(pod)).toEqual([module.process]);
+  });
+
+  it("when a directory that was born during the scan that found it is deleted", async () => {
+    const pod = new SimPod();
+    const module = start(pod).unpack();
+    pod.watch(NO_STACKS);
+    pod.machine.remove(module.directory);
+    await expectSpared(pod, module, /someone else deleted/);
+  });
+
+  it("when it was seen starting, and its fork removed the directory between two scans", async () => {
+    const pod = new SimPod();
+    const module = start(pod);
+    pod.watch(NO_STACKS);
+    await expectSpared(pod, module.unpack().removeDirectory(), /no result has reached/);
+  });
+
+  it("when it has written plenty and blocks before it unpacks", async () => {
+    const pod = new SimPod();
+    pod.machine.mkdir("/own");
+    await pod.pass(SECOND);
+    const module = start(pod, { env: { TMPDIR: "/own" } }).write(20_000);
+    await expectSpared(pod.watch(NO_STACKS), module, /it is starting/);
+  });
+
+  it("when it took a twin's directory for its own before it unpacked, and the twin ends", async () => {
+    const pod = new SimPod();
+    const [module, twin] = [start(pod).write(20_000), start(pod).unpack()];
+    await pod.watch(NO_STACKS).pass(3 * SECOND);
+    module.unpack();
+    await pod.pass(3 * SECOND);
+    twin.finish();
+    await expectSpared(pod, module, new RegExp(`payload_${module.process.pid} may be`));
+  });
+
+  it("when its directory goes as a twin ends, which accounts for only one of two", async () => {
+    const pod = new SimPod();
+    const twin = start(pod).unpack();
+    await pod.pass(SECOND);
+    const module = start(pod).unpack();
+    await pod.watch(NO_STACKS).pass(3 * SECOND);
+    twin.finish();
+    module.removeDirectory();
+    await expectSpared(pod, module, /someone else deleted/);
+  });
+
+  it("when it prints as a twin ends", async () => {
+    const pod = new SimPod();
+    const [module, twin] = [start(pod).unpack(), start(pod).unpack()];
+    await pod.watch(NO_STACKS).pass(3 * SECOND);
+    twin.finish();
+    await expectSpared(pod, module.print(), /may be its/);
+  });
+
+  it("when its temporary directory cannot be listed", async () => {
+    const pod = new SimPod();
+    const module = start(pod).unpack();
+    pod.watch(NO_STACKS, (host) => Object.assign(host, { beforeRead: (path) => path.endsWith("/tmp") && "EACCES" }));
+    await expectSpared(pod, module, /cannot search .*EACCES/);
+  });
+});
+
+describe("a stack spares a module that the directories would end", () => {
+  it.each([
+    ["its fork removed the directory before we looked", (module) => module.unpack().removeDirectory()],
+    ["it blocks in sitecustomize, in a busy /tmp", (module) => module.write(20_000)],
+    [
+      "its wrapper runs in another thread",
+      (module) =>
+        module
+          .unpack()
+          .removeDirectory()
+          .process.stack.unshift([["__del__", module.file]]),
+    ],
+  ])("when %s", async (_, act) => {
+    const pod = new SimPod();
+    const module = start(pod);
+    act(module);
+    await expectSpared(pod.watch(FAST), module, /its stack shows/);
+  });
+
+  it("and a later read that fails does not undo that", async () => {
+    const pod = new SimPod();
+    const module = start(pod).unpack().removeDirectory();
+    await pod.watch(FAST).pass(3 * SECOND);
+    pod.host.programs["py-spy"] = "crashes";
+    await expectSpared(pod, module.wait(), /its stack shows/);
+  });
+
+  it("even when only the read before the signal succeeds", async () => {
+    const pod = new SimPod();
+    const module = start(pod).unpack().removeDirectory();
+    await pod.watch(FAST, (host) => Object.assign(host.programs, { "py-spy": "crashes" })).pass(3 * SECOND);
+    pod.host.programs["py-spy"] = "works";
+    await expectSpared(pod, module, /its stack shows/);
+  });
+});
+
+describe("a stack that looks finished does not end a module", () => {
+  it("that works inside a greenlet", async () => {
+    const pod = new SimPod();
+    const module = start(pod).unpack().leaveWrapper("fetch");
+    module.process.maps = "/site-packages/greenlet/_greenlet.so\n";
+    await expectSpared(pod.watch(FAST), module, /may be its/);
+    expect(pod.host.helperRuns).not.toEqual([]);
+  });
+
+  it("whose result stayed in a buffer", async () => {
+    const pod = new SimPod();
+    const module = start(pod).unpack();
+    await pod.watch(FAST).pass(1500);
+    await expectSpared(pod, module.removeDirectory().leaveWrapper(), /someone else deleted|no result/);
+  });
+
+  it("whose result stayed in a buffer, after a stack that showed it working", async () => {
+    const pod = new SimPod();
+    const module = start(pod).unpack().removeDirectory();
+    await pod.watch({ ...FAST, "stall-after": "20s" }).pass(5 * SECOND);
+    await expectSpared(pod, module.leaveWrapper(), /no result/);
+  });
+});
+
+describe.each(["on", "off"])("with stacks %s, what only looks like a hung module", (stacks) => {
+  const expectLeft = async (pod, module) => {
+    module.write(200_000).process.stack = [[["_shutdown", "/lib/python3.11/threading.py"]]];
+    await pod.watch({ ...FAST, stacks }).pass(MINUTE);
+    expect((await pod.snapshot()).runs[0].processes.map(({ pid }) => pid)).toContain(module.process.pid);
+    expect(pod.kills).toEqual([]);
+  };
+
+  it("is spared if a module started it", async () => {
+    const pod = new SimPod();
+    await expectLeft(pod, new Module(pod.machine, start(pod, { name: "command" }).unpack().process));
+  });
+
+  it("is spared if its file is no wrapper", async () => {
+    const pod = new SimPod();
+    const module = start(pod);
+    pod.machine.write(module.script, "# WANT_JSON");
+    await expectLeft(pod, module);
+  });
+
+  it("is spared if raw runs a wrapper's copy under bash", async () => {
+    const pod = new SimPod();
+    const module = start(pod, { shell: "none" });
+    pod.machine.write("/home/AnsiballZ_k8s.py", "_ANSIBALLZ_WRAPPER = True");
+    module.process.argv = ["python3", "/home/AnsiballZ_k8s.py"];
+    await expectLeft(pod, module);
+  });
+
+  it("is spared if a plugin started it with no shell", async () => {
+    const pod = new SimPod();
+    await expectLeft(pod, start(pod, { pipelined: true, shell: "none", env: { _: "" } }));
+  });
+
+  it("is spared if a plugin started it through a shell, and fed it a short script", async () => {
+    const pod = new SimPod();
+    const module = start(pod, { pipelined: true });
+    module.worker.written = 2000;
+    await expectLeft(pod, module);
+  });
+});
+
+describe("a hung module beside a directory that may be its own", () => {
+  it("waits for a working twin if it has no stack and was not seen to finish", async () => {
+    const pod = new SimPod();
+    const [hung, twin] = [start(pod).unpack().hang(), start(pod).unpack()];
+    await expectSpared(pod.watch(NO_STACKS), hung, /may be its/);
+    twin.finish();
+    await pod.pass(10 * SECOND);
+    expect(killed(pod)).toEqual([hung.process]);
+  });
+
+  it("is cured by its stack, whatever twins work and whatever has leaked", async () => {
+    const pod = new SimPod();
+    const [hung, twin, dead] = [start(pod).unpack().hang(), start(pod).unpack(), start(pod).unpack()];
+    pod.machine.exit(dead.process);
+    await pod.watch(FAST).pass(10 * SECOND);
+    expect(killed(pod)).toEqual([hung.process]);
+    await expectSpared(pod, twin, /its stack shows/);
+  });
+
+  it("is not held up by a module of another name, or a younger one", async () => {
+    const pod = new SimPod();
+    const hung = start(pod).unpack().hang();
+    start(pod, { name: "helm" }).unpack();
+    await pod.watch(NO_STACKS).pass(SECOND);
+    start(pod).unpack();
+    await pod.pass(10 * SECOND);
+    expect(killed(pod)).toEqual([hung.process]);
+  });
+
+  it.each([3, 299])("is cured with no stack when %i were seen to finish and one works on", async (count) => {
+    const pod = new SimPod();
+    const [working, ...hung] = Array.from({ length: count + 1 }, () => start(pod).unpack());
+    await pod.watch(NO_STACKS).pass(1500);
+    for (const module of hung) module.hang();
+    await pod.pass(10 * SECOND, () => working.wait());
+    expect(new Set(killed(pod))).toEqual(new Set(hung.map(({ process }) => process)));
+  });
+});
+
+it.each([
+  ["one each", { a: ["1"], b: ["2"] }, [], ["1", "2"]],
+  ["a chain", { a: ["1", "2"], b: ["1"] }, [], ["1", "2"]],
+  ["too few", { a: ["1"], b: ["1"], c: ["2"] }, ["a", "b"], ["2"]],
+  ["too many", { a: ["1", "2", "3"], b: ["1", "2"], c: ["4"] }, [], ["4"]],
+  ["none", { a: [] }, ["a"], []],
+])("matches removers to directories when there are %s", (_, removers, unexplained, needed) => {
+  expect(matchRemovers(new Map(Object.entries(removers)))).toEqual({
+    unexplained: new Set(unexplained),
+    needed: new Set(needed),
+  });
+});
