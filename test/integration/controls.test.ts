@@ -1,8 +1,9 @@
 import { execFileSync } from "node:child_process";
-import { rmSync } from "node:fs";
+import { cpSync, rmSync } from "node:fs";
 import { describe, expect } from "vitest";
-import { expectLeftAlone, it, severalGracePeriods } from "../support/fixtures.ts";
+import { expectLeftAlone, expectSeen, it } from "../support/fixtures.ts";
 import { isRunning } from "../support/wait.ts";
+import { GRACE_MS } from "../support/watchdog.ts";
 
 async function hang(box, keywords = {}) {
   const module = box.scenario("hang_thread", keywords);
@@ -15,7 +16,7 @@ describe.concurrent("the user's controls", () => {
     const watchdog = await watch([], { env: { ANSIBLE_WATCHDOG_DRY_RUN: "Yes" } });
     const { run, pid } = await hang(box);
     await watchdog.record("hang_outcome");
-    await severalGracePeriods();
+    await watchdog.scansFor(3 * GRACE_MS);
     expect(isRunning(pid)).toBe(true);
     expect(watchdog.records.slice(1)).toMatchObject([
       { event: "hang", pid, action: "dry_run" },
@@ -39,6 +40,28 @@ describe.concurrent("the user's controls", () => {
     expect(await watchdog.value("hangs_total", { module: "scenario", phase: "shutdown" })).toBe(0);
   });
 
+  it("gives each module its own grace period", async ({ box, watch }) => {
+    for (const name of ["patient", "unnamed"]) cpSync(box.path("library/scenario.py"), box.path(`library/${name}.py`));
+    const watchdog = await watch([
+      "--grace-period",
+      "4s",
+      "--grace-period",
+      `Acme.Tools.Scenario=${GRACE_MS}ms,patient=1h`,
+    ]);
+    const modules = Object.fromEntries(
+      ["scenario", "unnamed", "patient"].map((name) => [name, box.scenario("hang_del")]),
+    );
+    await box.sideBySide(Object.entries(modules).map(([name, { task }]) => [{ [name]: task.scenario }]));
+    const patient = { pid: await modules.patient.pid(), state: "exiting" };
+    await expectSeen(watchdog, patient);
+    const idleSeconds = async (name) => (await watchdog.record("hang", ({ module }) => module === name)).idleSeconds;
+    expect(await idleSeconds("scenario")).toBeGreaterThanOrEqual(GRACE_MS / 1000);
+    expect(await idleSeconds("scenario")).toBeLessThan(4);
+    expect(await idleSeconds("unnamed")).toBeGreaterThanOrEqual(4);
+    await expectLeftAlone(watchdog, patient);
+    await watchdog.reaches("kills_total", {}, 2);
+  });
+
   it("follows --dry-run-file, and takes what it cannot understand as dry run", async ({ box, watch }) => {
     const file = box.write("switch", "");
     const watchdog = await watch(["--dry-run-file", file]);
@@ -53,6 +76,7 @@ describe.concurrent("the user's controls", () => {
     await watchdog.record("dry_run", (record) => /holds none of/.test(record.msg));
     execFileSync("sh", ["-c", 'mkfifo "$0.new" && mv "$0.new" "$0"', file]);
     await watchdog.record("dry_run", (record) => /cannot be read/.test(record.msg));
+    await watchdog.scansFor(2 * GRACE_MS);
     expect(isRunning(pid)).toBe(true);
 
     rmSync(file);
@@ -68,7 +92,7 @@ describe.concurrent("the user's controls", () => {
     const watchdog = await watch(["--exclude-module", names]);
     const { pid } = await hang(box, keywords);
     await watchdog.record("hang_outcome", (record) => record.outcome === "excluded");
-    await severalGracePeriods();
+    await watchdog.scansFor(3 * GRACE_MS);
     expect(isRunning(pid)).toBe(true);
   });
 
@@ -82,8 +106,10 @@ describe.concurrent("the user's controls", () => {
     const bystander = await box.spawn(["sleep", "3600"]);
     const watchdog = await watch(["--root-pid", String(bystander.pid)]);
     const [plain, detached] = await Promise.all([hang(box), hang(box, { async: 120, poll: 5 })]);
-    await expectLeftAlone(watchdog, plain.pid);
-    expect(isRunning(detached.pid)).toBe(true);
-    expect((await watchdog.status()).runs).toEqual([]);
+    await watchdog.scansFor(3 * GRACE_MS);
+    expect(await watchdog.status()).toMatchObject({ runs: [], otherModules: [] });
+    expect([plain.pid, detached.pid].filter(isRunning)).toHaveLength(2);
+    // Nothing else kept them: one that has them in its scope ends both.
+    await (await watch()).reaches("kills_total", {}, 2);
   });
 });

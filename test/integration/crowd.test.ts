@@ -1,5 +1,7 @@
 import { expect } from "vitest";
-import { it } from "../support/fixtures.ts";
+import { expectLeftAlone, it, release } from "../support/fixtures.ts";
+import { MAY_BE_OWN } from "../support/modules.ts";
+import { startStandIns } from "../support/stand-ins.ts";
 import { signal } from "../support/wait.ts";
 import { parseMetrics } from "../support/watchdog.ts";
 
@@ -28,3 +30,23 @@ it("keeps to its cap on series while 10,000 resources come and go, and still cur
   await (await box.reconcile(box.scenario("hang_del").tasks)).succeeds();
   await watchdog.reaches("kills_total", {}, 1);
 }, 600_000);
+
+it("tells the hung from the working when 300 twins end together", async ({ box, watchWith }) => {
+  const runs = await startStandIns(box, 300);
+  // Only the directory rule has to match directories with modules.
+  const watchdog = await watchWith("off", ["--interval", "400ms"]);
+  const [working, ...others] = await watchdog.until("all to have unpacked", async () => {
+    const pids = (await watchdog.modules()).filter(({ reason }) => MAY_BE_OWN.test(reason)).map(({ pid }) => pid);
+    return pids.length === runs.length && pids;
+  });
+  const hung = others.splice(0, 3);
+  for (const pid of hung) signal(pid, "SIGUSR2");
+  for (const pid of others) release(pid);
+  await watchdog.until("the others to end", () => runs.filter((run) => run.exit !== undefined).length >= others.length);
+  await expectLeftAlone(watchdog, { pid: working, state: "working" });
+  release(working);
+  for (const run of runs) await run.succeeds();
+  await watchdog.reaches("reconciles_total", { outcome: "successful" }, runs.length);
+  expect(new Set(watchdog.events("hang").map(({ pid }) => pid))).toEqual(new Set(hung));
+  expect(watchdog.events("scan_error")).toEqual([]);
+});

@@ -1,42 +1,109 @@
-import { statSync } from "node:fs";
 import { describe, expect } from "vitest";
-import { it, severalGracePeriods } from "../support/fixtures.ts";
+import { expectSeen, it, release, STACKS, severalGracePeriods } from "../support/fixtures.ts";
+import { PIPELINED, withLibraries } from "../support/keywords.ts";
+import { expectCured, start, startAll } from "../support/modules.ts";
 import { isRunning } from "../support/wait.ts";
 import { GRACE_MS } from "../support/watchdog.ts";
 
-/** The playbook checks that the module's own result arrived. */
-async function expectCured(watchdog, run, module, expected = {}) {
-  const pid = await module.pid();
-  await run.succeeds();
-  await watchdog.record("hang_outcome", (record) => record.outcome === "killed");
-  expect(watchdog.events("hang")).toMatchObject([{ pid, action: "kill", ...expected }]);
-  // The module leaves its mark just before it prints its result.
-  expect(watchdog.events("hang")[0].time - statSync(`${module.mark}.pid`).mtimeMs).toBeGreaterThanOrEqual(GRACE_MS);
-  expect(await watchdog.value("kills_total")).toBe(1);
-}
-
 const PYTHON = process.env.MODULE_PYTHON ?? "{{ ansible_playbook_python }}";
 
-describe.concurrent("a module that hangs at exit", () => {
-  it.for([
-    ["in __del__ at finalization", "hang_del", "finalization"],
-    ["joining a non-daemon thread", "hang_thread", "shutdown"],
-    ["in an atexit handler", "hang_atexit", "shutdown"],
-    ["with a leftover thread that only wakes and sleeps", "hang_waker", "shutdown"],
-    ["after a result of 30 MB", "hang_big", "shutdown"],
-    ["with a SIGTERM handler that prints", "hang_sigterm", "shutdown"],
-  ])("is cured %s", async ([, mode, phase], { box, watch }) => {
-    const watchdog = await watch();
-    const module = box.scenario(mode);
-    await expectCured(watchdog, await box.playbook(module.tasks), module, { module: "scenario", phase });
-    expect(await watchdog.value("hangs_total", { module: "scenario", phase })).toBe(1);
+/** Ansible up to 2.14 splits the interpreter into words. Newer versions need a script for its options. */
+function withOptions(box, vars = {}) {
+  const command = `${PYTHON} -u -W ignore`;
+  const script = box.write("bin/python3", '#!/bin/sh\nexec $COMMAND "$@"\n', 0o755);
+  const interpreter = `{% if ansible_version.minor <= 14 %}{{ command }}{% else %}${script}{% endif %}`;
+  return { vars: { command, ansible_python_interpreter: interpreter, ...vars }, environment: { COMMAND: command } };
+}
+
+describe.concurrent.for(STACKS)("with stacks %s, a module that hangs at exit", (stacks) => {
+  const proof = stacks === "on" ? "stack" : "directory";
+
+  it("is cured wherever it hangs [versions]", async ({ box, watchWith }) => {
+    const watchdog = await watchWith(stacks);
+    const still = (fields) => ({ record: { module: "scenario", kind: "still", phase: "shutdown", proof, ...fields } });
+    const anyProof = expect.stringMatching(/^(stack|directory)$/);
+    const { run, cases } = await startAll(box, [
+      ["in __del__ at finalization", "hang_del", still({ phase: "finalization" })],
+      ["joining a non-daemon thread", "hang_thread", still()],
+      ["joining a thread pool", "hang_pool", still()],
+      ["in an atexit handler", "hang_atexit", still()],
+      ["in weakref.finalize", "hang_finalize", still()],
+      ["in an atexit handler with no frames", "hang_builtin", still({ proof: anyProof })],
+      ["in a C exit handler", "hang_c_exit", still({ phase: "finalization", proof: "directory" })],
+      ["with greenlet loaded", "hang_greenlet", still({ proof: "directory" }), withLibraries()],
+      ["with an idle connection", "hang_connected", still(), { peer: await box.peer() }],
+      ["with a SIGTERM handler that prints", "hang_sigterm", still()],
+    ]);
+    await expectCured(watchdog, run, cases);
+    expect(await watchdog.value("hangs_total", { module: "scenario", phase: "finalization" })).toBe(2);
+    expect(await watchdog.value("hangs_total", { module: "scenario", phase: "shutdown" })).toBe(cases.length - 2);
   });
 
+  it("is cured however it was launched [versions]", async ({ box, watchWith }) => {
+    const watchdog = await watchWith(stacks);
+    const quoting = { environment: { NOTE: `it's "a; b" | $c\n` } };
+    const bash = { ansible_shell_executable: "/bin/bash" };
+    const launches = [
+      ["plain", "plain", {}],
+      ["under bash, which leaves out a shell", "plain", { vars: bash }],
+      ["with interpreter options", "plain", withOptions(box)],
+      ["with a TMPDIR of its own", "plain", { environment: { TMPDIR: box.mkdir("own tmp é") } }],
+      ["pipelined", "pipelined", PIPELINED],
+      ["pipelined, with an environment that needs quoting", "pipelined", { ...PIPELINED, ...quoting }],
+      ["pipelined, with interpreter options", "pipelined", withOptions(box, PIPELINED.vars)],
+      ["async", "async", { async: 120, poll: 1 }],
+    ];
+    const { run, cases } = await startAll(
+      box,
+      launches.map(([name, launch, keywords]) => [name, "hang_after_work", { record: { launch, proof } }, keywords]),
+    );
+    // Where no shell betrays it, a bare Python is known for a module only by what it shows while it works.
+    await expectSeen(watchdog, cases);
+    for (const { pid } of cases) release(pid);
+    await expectCured(watchdog, run, cases);
+  });
+
+  it("is cured whatever the size of its result", async ({ box, watchWith }) => {
+    const watchdog = await watchWith(stacks);
+    const [tiny, big] = [box.scenario("hang_tiny"), box.scenario("hang_big")];
+    const run = await box.playbook([tiny.task, { assert: { that: "out is changed" } }, ...big.tasks]);
+    const pid = await tiny.pid();
+    await expectSeen(watchdog, { pid, reason: /its stack shows|may be its payload directory/ });
+    release(pid);
+    await expectCured(watchdog, run, [{ module: tiny }, { module: big }]);
+  });
+
+  it("is cured when the hang began before the watchdog started, after a whole grace period", async ({
+    box,
+    watchWith,
+  }) => {
+    const { run, cases } = await startAll(box, [
+      ["plain", "hang_del", { record: { proof } }],
+      ["pipelined", "hang_del", { record: { proof } }, PIPELINED],
+    ]);
+    await severalGracePeriods();
+    expect(run.exit).toBeUndefined();
+    const watchdog = await watchWith(stacks);
+    await expectCured(watchdog, run, cases);
+    expect(watchdog.events("hang")[0].time - watchdog.events("started")[0].time).toBeGreaterThanOrEqual(GRACE_MS);
+  });
+
+  it("is cured beside a directory that a killed module of the same name leaked", async ({ box, watchWith }) => {
+    const victim = await start(box);
+    process.kill(victim.pid, "SIGKILL");
+    expect(await victim.run.ended()).toBe(2);
+    const watchdog = await watchWith(stacks);
+    const { run, module } = await start(box, "hang_del");
+    await expectCured(watchdog, run, { module });
+  });
+});
+
+describe.concurrent("a module that hangs at exit", () => {
   it("is cured under ansible-runner, with all the evidence in the record", async ({ box, watch }) => {
     const watchdog = await watch();
     const module = box.scenario("hang_thread");
     const run = await box.reconcile(module.tasks);
-    await expectCured(watchdog, run, module, {
+    const record = {
       launch: "plain",
       payloadDirectory: "gone",
       wchan: expect.stringContaining("futex"),
@@ -45,40 +112,13 @@ describe.concurrent("a module that hangs at exit", () => {
       resource: { group: "awx.ansible.com", version: "v1beta1", kind: "AWX", namespace: "prod", name: "demo" },
       job: run.job,
       task: { name: "Run hang_thread", action: "scenario", path: expect.stringMatching(/playbook-\d+\.yml:\d+$/) },
-    });
+    };
+    await expectCured(watchdog, run, { module, record });
     expect(watchdog.events("hang")[0].idleSeconds).toBeGreaterThanOrEqual(GRACE_MS / 1000);
     expect(watchdog.events("hang")[0].memoryBytes).toBeGreaterThan(5e6);
     expect(watchdog.records.map(({ event }) => event)).toEqual(["started", "hang", "hang_outcome"]);
     expect(await watchdog.value("hang_duration_seconds_count")).toBe(1);
     expect((await watchdog.status()).recentKills).toMatchObject([{ module: "scenario", outcome: "killed" }]);
-  });
-
-  it.for([
-    ["pipelined", { vars: { ansible_pipelining: true } }, { module: "unknown", launch: "pipelined" }],
-    [
-      "pipelined, with an environment that needs quoting",
-      { vars: { ansible_pipelining: true }, environment: { NOTE: `it's "a; b" | $c\n` } },
-      { launch: "pipelined" },
-    ],
-    ["under bash, which leaves one shell", { vars: { ansible_shell_executable: "/bin/bash" } }, {}],
-    ["async", { async: 120, poll: 1 }, { module: "scenario", launch: "async" }],
-  ])("is cured %s", async ([, keywords, expected], { box, watch }) => {
-    const watchdog = await watch();
-    const module = box.scenario("hang_del", keywords);
-    await expectCured(watchdog, await box.playbook(module.tasks), module, expected);
-  });
-
-  it.for(["plain", "pipelined"])("is cured %s, with interpreter options", async (launch, { box, watch }) => {
-    const command = `${PYTHON} -u -W ignore`;
-    // Newer versions of Ansible take the interpreter as one word, so its options need a script.
-    const script = box.write("bin/python3", '#!/bin/sh\nexec $COMMAND "$@"\n', 0o755);
-    const interpreter = `{% if ansible_version.minor <= 14 %}{{ command }}{% else %}${script}{% endif %}`;
-    const module = box.scenario("hang_del", {
-      vars: { command, ansible_python_interpreter: interpreter, ansible_pipelining: launch === "pipelined" },
-      environment: { COMMAND: command },
-    });
-    const watchdog = await watch();
-    await expectCured(watchdog, await box.playbook(module.tasks), module, { launch });
   });
 
   it("is cured async when its worker was never seen, and is tied to its reconcile", async ({ box, watch }) => {
@@ -92,7 +132,7 @@ describe.concurrent("a module that hangs at exit", () => {
       module.tasks[1],
     ]);
     await started.pid();
-    await expectCured(await watch(), run, module, { launch: "async", resource: { name: "demo" } });
+    await expectCured(await watch(), run, { module, record: { launch: "async", resource: { name: "demo" } } });
   });
 
   it("is cured for every item of a loop", async ({ box, watch }) => {
@@ -107,53 +147,27 @@ describe.concurrent("a module that hangs at exit", () => {
     const watchdog = await watch();
     const module = box.scenario("hang_failed", { ignore_errors: true });
     const check = { assert: { that: ["out is failed", "out.msg == 'failed on purpose kept'"] } };
-    await expectCured(watchdog, await box.playbook([module.task, check]), module);
+    await expectCured(watchdog, await box.playbook([module.task, check]), { module });
   });
 
-  it("is cured when the task sets its own TMPDIR", async ({ box, watch }) => {
-    const watchdog = await watch();
-    const module = box.scenario("hang_del", { environment: { TMPDIR: box.mkdir("own tmp é") } });
-    await expectCured(watchdog, await box.playbook(module.tasks), module);
-  });
-
-  it("is cured beside a directory that a killed module of the same name leaked", async ({ box, watch }) => {
-    const victim = box.scenario("work_lock");
-    const first = await box.playbook(victim.tasks);
-    process.kill(await victim.pid(), "SIGKILL");
-    expect(await first.ended()).toBe(2);
-    const watchdog = await watch();
-    const module = box.scenario("hang_del");
-    await expectCured(watchdog, await box.playbook(module.tasks), module);
-  });
-
-  it("is cured while a younger module of the same name works on", async ({ box, watch }) => {
+  it("is cured without stacks while a younger module of the same name works on", async ({ box, watchWith }) => {
     const switchFile = box.write("dry-run", "true");
-    const watchdog = await watch(["--dry-run-file", switchFile]);
+    const watchdog = await watchWith("off", ["--dry-run-file", switchFile]);
     const [hung, younger] = [box.scenario("hang_del"), box.scenario("work_lock")];
     const run = await box.playbook(hung.tasks);
     await watchdog.record("hang");
     await box.playbook(younger.tasks);
     const pid = await younger.pid();
+    await expectSeen(watchdog, pid);
     box.write("dry-run", "false");
     await run.succeeds();
     expect(isRunning(pid)).toBe(true);
-  });
-
-  it("is cured when the hang began before the watchdog started, after a whole grace period", async ({ box, watch }) => {
-    const module = box.scenario("hang_del");
-    const run = await box.playbook(module.tasks);
-    await module.pid();
-    await severalGracePeriods();
-    expect(run.exit).toBeUndefined();
-    const watchdog = await watch();
-    await expectCured(watchdog, run, module);
-    expect(watchdog.events("hang")[0].time - watchdog.events("started")[0].time).toBeGreaterThanOrEqual(GRACE_MS);
   });
 
   it("is cured in a playbook that another playbook's module runs", async ({ box, watch }) => {
     const watchdog = await watch();
     const module = box.scenario("hang_thread");
     const run = await box.reconcile([{ command: `ansible-playbook ${box.writePlaybook(module.tasks)}` }]);
-    await expectCured(watchdog, run, module, { resource: { name: "demo" } });
+    await expectCured(watchdog, run, { module, record: { resource: { name: "demo" } } });
   });
 });

@@ -1,13 +1,12 @@
-import { execFileSync, spawn } from "node:child_process";
+import { execFileSync } from "node:child_process";
 import { once } from "node:events";
-import { closeSync, constants, openSync, writeSync } from "node:fs";
+import { statSync } from "node:fs";
 import { connect } from "node:net";
 import { describe, expect } from "vitest";
-import { expectLeftAlone, it, release, severalGracePeriods } from "../support/fixtures.ts";
-import { freePort } from "../support/ports.ts";
+import { expectLeftAlone, expectSeen, it, release, severalGracePeriods } from "../support/fixtures.ts";
 import { REPO } from "../support/sandbox.ts";
-import { isRunning, readIfThere, signal, sleep, until } from "../support/wait.ts";
-import { CLI, FAST, Watchdog } from "../support/watchdog.ts";
+import { isRunning, readIfThere, signal, sleep } from "../support/wait.ts";
+import { CLI, GRACE_MS } from "../support/watchdog.ts";
 
 /** Starts a watchdog whose faults the test can switch; see fixtures/faults.mjs. */
 async function watchWithFaults(box, watch, faults = {}, args = []) {
@@ -19,7 +18,7 @@ async function watchWithFaults(box, watch, faults = {}, args = []) {
 async function start(box, mode) {
   const module = box.scenario(mode, { environment: { TMPDIR: box.mkdir(mode) } });
   const run = await box.reconcile(module.tasks, { resource: `v1/Test/${mode}` });
-  return { run, pid: await module.pid() };
+  return { run, mark: module.mark, pid: await module.pid() };
 }
 
 async function expectCuringAndAnswering(box, watchdog) {
@@ -28,42 +27,19 @@ async function expectCuringAndAnswering(box, watchdog) {
   await watchdog.until("the kill to be counted", async () => (await watchdog.value("kills_total")) > 0);
 }
 
-describe.concurrent("when its output is not read", () => {
-  it.for(["nobody reads", "the reader closes"])("it drops and counts lines if %s", async (fault, { box }) => {
-    execFileSync("mkfifo", [box.path("out")]);
-    const reader = openSync(box.path("out"), constants.O_RDONLY | constants.O_NONBLOCK);
-    const filler = openSync(box.path("out"), constants.O_WRONLY | constants.O_NONBLOCK);
-    expect(() => Array.from({ length: 1000 }, () => writeSync(filler, Buffer.alloc(4096)))).toThrow(/EAGAIN/);
-    const output = openSync(box.path("out"), "w");
-    if (fault === "the reader closes") closeSync(reader);
-    // Each is a warning: together, more than the watchdog will hold.
-    const typos = Array.from({ length: 1500 }, (_, index) => [`ANSIBLE_WATCHDOG_${"X".repeat(100)}${index}`, "1"]);
-    const address = `127.0.0.1:${await freePort()}`;
-    const child = spawn(process.execPath, [CLI, ...FAST, "--listen", address, "--root-pid", String(box.operator.pid)], {
-      stdio: ["ignore", output, output],
-      env: { ...Object.fromEntries(typos), TEST_SANDBOX: box.dir },
-    });
-    const watchdog = Object.assign(new Watchdog(), { child, url: `http://${address}` });
-    await until("the server", () => watchdog.get("/healthz").catch(() => false));
-    await expectCuringAndAnswering(box, watchdog);
-    expect(await watchdog.value("log_lines_dropped_total")).toBeGreaterThan(0);
-    expect(await Promise.race([watchdog.stop("SIGTERM"), sleep(2000, "still running")])).toBe(0);
-  });
-});
-
 describe.concurrent("when time misbehaves", () => {
   it("does not count the time for which the pod was frozen", async ({ box, watch }) => {
     const watchdog = await watch(["--grace-period", "5s", "--stall-after", "AWX=1h"]);
-    const { run, pid } = await start(box, "hang_del");
+    const { run, mark } = await start(box, "hang_del");
     await watchdog.verdict(/finished and idle now/);
     const pod = [watchdog.child.pid, ...box.processes()];
     for (const member of pod) signal(member, "SIGSTOP");
     await sleep(6000);
     for (const member of pod.reverse()) signal(member, "SIGCONT");
     expect(await watchdog.get("/healthz")).toBe("ok");
-    await sleep(500);
-    expect(isRunning(pid)).toBe(true);
     await run.succeeds();
+    // The grace period, and most of the freeze.
+    expect((await watchdog.record("hang")).time - statSync(`${mark}.pid`).mtimeMs).toBeGreaterThan(5000 + 5500);
   });
 
   it.for([
@@ -76,13 +52,17 @@ describe.concurrent("when time misbehaves", () => {
     await watchdog.verdict(/finished and idle now/);
     cause({ clockMs });
     await hung.run.succeeds();
-    expect(watchdog.events("hang")).toMatchObject([{ pid: hung.pid, idleSeconds: expect.closeTo(4, -1) }]);
+    const { pid, idleSeconds, time } = await watchdog.record("hang");
+    expect(pid).toBe(hung.pid);
+    // A whole grace period by the real clock, and no trace of the jump.
+    expect(time - clockMs - statSync(`${hung.mark}.pid`).mtimeMs).toSatisfy((ms) => ms >= 3000 && ms < 120_000);
+    expect(idleSeconds).toSatisfy((seconds) => seconds >= 3 && seconds < 120);
     expect(await watchdog.series("reconcile_stalled")).toEqual([]);
     await watchdog.stop();
 
     // One that starts after the jump works out a wrong start time for the module that began before it.
-    const late = (await watchWithFaults(box, watch, { clockMs })).watchdog;
-    await expectLeftAlone(late, early.pid);
+    const late = (await watchWithFaults(box, watch, { clockMs }, ["--stacks", "off"])).watchdog;
+    await expectLeftAlone(late, { pid: early.pid, reason: /may be its payload directory/ });
     await expectCuringAndAnswering(box, late);
   });
 });
@@ -95,8 +75,9 @@ describe.concurrent("when reads fail", () => {
     ["EIO", "^/proc", 7],
   ])("%s on %s, one call in %i, harms nothing, and curing resumes", async ([code, path, every], { box, watch }) => {
     const working = await start(box, "work_lock");
-    const { watchdog, cause } = await watchWithFaults(box, watch);
-    await watchdog.verdict(/may be its payload directory/);
+    // A stack would spare the working module whatever the failed reads had made of its directory.
+    const { watchdog, cause } = await watchWithFaults(box, watch, {}, ["--stacks", "off"]);
+    await expectSeen(watchdog, { pid: working.pid, reason: /may be its payload directory/ });
     cause({ read: { code, path, every } });
     const hung = await start(box, "hang_del");
     await severalGracePeriods();
@@ -105,7 +86,7 @@ describe.concurrent("when reads fail", () => {
     if (code === "EIO") expect(watchdog.events("scan_error")).toMatchObject([{ error: "EIO" }]);
     cause({});
     await hung.run.succeeds();
-    await expectLeftAlone(watchdog, working.pid);
+    await expectLeftAlone(watchdog, { pid: working.pid, state: "working" });
     release(working.pid);
     await working.run.succeeds();
     expect(await watchdog.get("/healthz")).toBe("ok");
@@ -122,6 +103,22 @@ describe.concurrent("when reads fail", () => {
     expect(await watchdog.value("kills_total")).toBeGreaterThan(0);
     expect(await watchdog.value("kill_failures_total")).toBe(0);
     expect(watchdog.records.filter(({ event }) => event === "scan_error" || event === "blind")).toEqual([]);
+  });
+
+  it("says that it is blind each time that it goes blind", async ({ box, watch }) => {
+    await box.spawn(["sleep", "3600"]);
+    const denied = { read: { code: "EACCES", path: "^/proc/\\d+/root" } };
+    const { watchdog, cause } = await watchWithFaults(box, watch, denied);
+    const said = () => watchdog.records.map(({ event }) => event).filter((event) => /^(blind|sighted)$/.test(event));
+    for (const [index, faults] of [denied, {}, denied, {}].entries()) {
+      cause(faults);
+      // Access is checked again when processes come or go.
+      await watchdog.until(`change ${index + 1}`, async () => {
+        await (await box.spawn(["sleep", "0.3"])).succeeds();
+        return said().length > index;
+      });
+    }
+    expect(said()).toEqual(["blind", "sighted", "blind", "sighted"]);
   });
 
   it("finds its --root-pid although the first reads fail", async ({ box, watch }) => {
@@ -174,7 +171,7 @@ describe.concurrent("when the signal does not work", () => {
     const { watchdog, cause } = await watchWithFaults(box, watch, { kill });
     const { pid } = await start(box, "hang_del");
     await watchdog.record("hang_outcome");
-    await severalGracePeriods();
+    await watchdog.scansFor(3 * GRACE_MS);
     expect(watchdog.events("hang_outcome")).toMatchObject([{ pid, outcome: "failed", error }]);
     expect(await watchdog.value("kill_failures_total")).toBe(1);
     expect(await watchdog.value("kills_total")).toBe(0);
@@ -213,7 +210,7 @@ describe.concurrent("in company", () => {
     const both = await Promise.all([watch(), watch()]);
     const working = await start(box, "work_lock");
     await (await box.playbook([box.scenario("hang_del", { loop: [1, 2, 3] }).task])).succeeds();
-    await expectLeftAlone(both[0], working.pid);
+    await expectLeftAlone(both, working.pid);
     const total = async (name) => (await both[0].value(name)) + (await both[1].value(name));
     expect(await total("kills_total")).toBeGreaterThanOrEqual(3);
     expect(await total("kill_failures_total")).toBe(0);

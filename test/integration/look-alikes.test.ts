@@ -1,45 +1,39 @@
 import { describe, expect } from "vitest";
-import { expectLeftAlone, it, release } from "../support/fixtures.ts";
+import { expectLeftAlone, it } from "../support/fixtures.ts";
 import { impostor, LOOK_ALIKES, WRAPPER_HEADER } from "../support/look-alikes.ts";
+import { expectSpared, start } from "../support/modules.ts";
 import { readIfThere, until } from "../support/wait.ts";
 
+const pidIn = async (mark, run) => Number(await until(mark, () => readIfThere(mark), { context: run.output }));
+
 describe.concurrent("what only looks like a hung module", () => {
-  const start = async (box, launch) => {
-    const mark = box.path("impostor.pid");
-    const run = await launch((header) => impostor(mark, header));
-    return { run, pid: Number(await until("the impostor", () => readIfThere(mark), { context: run.output })) };
-  };
-
-  it.for(Object.keys(LOOK_ALIKES))("is spared: %s", async (name, { box, watch }) => {
-    const watchdog = await watch();
-    const { run, pid } = await start(box, (code) => box.playbook([LOOK_ALIKES[name](box, code, "one")]));
-    await watchdog.until("the watchdog to see it", async () =>
-      (await watchdog.status()).runs[0]?.processes.some((process) => process.pid === pid),
+  it("is spared: any Python but a module that a task starts [versions]", async ({ box, watchBoth }) => {
+    const watchdogs = await watchBoth();
+    const names = Object.keys(LOOK_ALIKES);
+    const markOf = (index) => box.path(`impostor-${index}`);
+    const run = await box.sideBySide(
+      names.map((name, index) => [
+        { name, ...LOOK_ALIKES[name](box, (header) => impostor(markOf(index), header), `case${index}`) },
+      ]),
     );
-    await expectLeftAlone(watchdog, pid);
-    release(pid);
-    await run.succeeds();
-    expect(watchdog.events("hang")).toEqual([]);
+    const cases = names.map(async (name, index) => ({ name, pid: await pidIn(markOf(index), run), isModule: false }));
+    await expectSpared(watchdogs, run, await Promise.all(cases));
+    expect(watchdogs.flatMap((watchdog) => watchdog.events("hang"))).toEqual([]);
   });
 
-  it("is spared: a wrapper that no worker started", async ({ box, watch }) => {
-    const watchdog = await watch();
-    const { pid } = await start(box, (code) =>
-      box.spawn(["sh", "-c", `python3 ${box.write("AnsiballZ_kept.py", code(WRAPPER_HEADER))} && sleep 0`]),
-    );
-    await watchdog.verdict(/not started directly by an Ansible worker/);
-    await expectLeftAlone(watchdog, pid);
+  it("is spared: a wrapper that no worker started", async ({ box, watchBoth }) => {
+    const watchdogs = await watchBoth();
+    const mark = box.path("impostor");
+    const script = box.write("AnsiballZ_kept.py", impostor(mark, WRAPPER_HEADER));
+    const pid = await pidIn(mark, await box.spawn(["sh", "-c", `python3 ${script} && sleep 0`]));
+    await expectLeftAlone(watchdogs, { pid, reason: /not started directly by an Ansible worker/ });
   });
 
-  it("is spared: a module's fork", async ({ box, watch }) => {
-    const watchdog = await watch();
-    const module = box.scenario("work_fork");
-    const run = await box.playbook(module.tasks);
-    const pid = await module.pid();
-    await expectLeftAlone(watchdog, pid);
-    expect(await watchdog.value("modules")).toBe(1);
-    release(pid);
-    await run.succeeds();
+  it("is spared: a module's fork", async ({ box, watchBoth }) => {
+    const watchdogs = await watchBoth();
+    const { run, pid } = await start(box, "work_fork");
+    for (const watchdog of watchdogs) await watchdog.reaches("modules", {}, 1);
+    await expectSpared(watchdogs, run, { pid, isModule: false });
   });
 
   it("is spared: a deadlocked worker, and the playbook's helpers", async ({ box, watch }) => {
@@ -47,7 +41,7 @@ describe.concurrent("what only looks like a hung module", () => {
     await box.reconcile([{ deadlock: {} }]);
     const { pid } = await watchdog.record("stall", (record) => record.reason === "worker_lock");
     const before = box.processes();
-    await expectLeftAlone(watchdog, pid);
+    await expectLeftAlone(watchdog, { pid, isModule: false });
     expect(box.processes()).toEqual(before);
     expect(await watchdog.value("modules")).toBe(0);
   });

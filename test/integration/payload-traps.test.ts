@@ -1,199 +1,144 @@
-import { chmodSync, cpSync, existsSync, readdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { chmodSync, cpSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { describe, expect } from "vitest";
-import { expectLeftAlone, it, release, severalGracePeriods } from "../support/fixtures.ts";
-import { until } from "../support/wait.ts";
+import { expectLeftAlone, it, release } from "../support/fixtures.ts";
+import { expectSpared, MAY_BE_OWN, payloadsIn, start, startAll } from "../support/modules.ts";
 
-// Each of these makes a working module's directory easy to miss, and a miss would end the module.
+// Each of these makes a working module's directory easy to miss, and without a stack a miss would end the module.
 
-const MAY_BE_OWN = /may be its payload directory/;
-const payloadsIn = (dir) => readdirSync(dir).filter((name) => name.includes("_payload_"));
-
-async function startWorking(box, mode = "work_lock", keywords = {}, options = {}) {
-  const module = box.scenario(mode, keywords);
-  const run = await box.playbook(module.tasks, options);
-  return { run, pid: await module.pid() };
-}
-
-async function expectSpared(watchdog, { run, pid }, reason = MAY_BE_OWN) {
-  await watchdog.verdict(reason);
-  await expectLeftAlone(watchdog, pid);
-  release(pid);
-  await run.succeeds();
-}
-
-describe.concurrent("a working module is spared", () => {
-  it("when it was called by a name that redirects to another", async ({ box, watch }) => {
+describe.concurrent("without stacks, a working module is spared [versions]", () => {
+  it("when it was called by a name that redirects to another, or by its file's name", async ({ box, watchWith }) => {
     const collection = "collections/ansible_collections/acme/cloud";
-    cpSync(box.path("library/scenario.py"), `${box.mkdir(`${collection}/plugins/modules`)}/s3_object.py`);
+    const modules = box.mkdir(`${collection}/plugins/modules`);
+    cpSync(box.path("library/scenario.py"), `${modules}/s3_object.py`);
+    // Ansible 2.9 has no routing, and follows links.
+    if (process.env.MATRIX_ANSIBLE === "2.9") symlinkSync("s3_object.py", `${modules}/aws_s3.py`);
     box.write(
       `${collection}/meta/runtime.yml`,
       "plugin_routing: {modules: {aws_s3: {redirect: acme.cloud.s3_object}}}",
     );
-    const watchdog = await watch();
-    const module = box.scenario("work_lock");
-    const run = await box.playbook([{ "acme.cloud.aws_s3": module.task.scenario }]);
-    const pid = await module.pid();
-    expect(await watchdog.verdict(/ansible_acme\.cloud\.aws_s3_payload_/)).toMatchObject({ module: "s3_object" });
-    await expectSpared(watchdog, { run, pid });
+    const watchdog = await watchWith("off");
+    const calls = ["acme.cloud.aws_s3", "scenario.py"].map((name) => ({ name, module: box.scenario("work_lock") }));
+    const run = await box.sideBySide(
+      calls.map(({ name, module }) => [{ [name]: module.task.scenario, environment: { TMPDIR: box.mkdir(name) } }]),
+    );
+    const cases = calls.map(async ({ name, module }) => {
+      return { name, pid: await module.pid(), reason: new RegExp(`ansible_${name}_payload_\\w+ may be`) };
+    });
+    await expectSpared(watchdog, run, await Promise.all(cases));
   });
 
-  it.for([
-    ["TEMP", (box) => ({ TMPDIR: "", TEMP: box.mkdir("elsewhere") })],
-    [
-      "TMP, after two unusable ones",
-      (box) => ({ TMPDIR: "/nonexistent", TEMP: "/dev/null", TMP: box.mkdir("elsewhere") }),
-    ],
-    ["a relative TMPDIR", (box) => box.mkdir("elsewhere") && { TMPDIR: "./elsewhere" }],
-    ["a TMPDIR with .. after a missing directory", (box) => ({ TMPDIR: `${box.mkdir("elsewhere")}/missing/..` })],
-    [
-      "a TMPDIR behind a chain of links",
-      (box) => {
-        symlinkSync(box.mkdir("elsewhere"), box.path("absolute"));
-        symlinkSync("../absolute", box.path("home/relative"));
-        return { TMPDIR: box.path("home/relative") };
-      },
-    ],
-  ])("when its directory is in %s", async ([, environment], { box, watch }) => {
-    const watchdog = await watch();
-    // This one also leaves its working directory, against which a relative name was resolved.
-    const working = await startWorking(box, "work_chdir", { environment: environment(box) });
-    expect(payloadsIn(box.path("elsewhere"))).toHaveLength(1);
-    await expectSpared(watchdog, working);
+  it("wherever Python put its directory", async ({ box, watchWith }) => {
+    const watchdog = await watchWith("off");
+    const places = ["temp", "tmp-last", "relative", "dots", "linked"].map((name) => box.mkdir(name));
+    symlinkSync(places[4], box.path("absolute"));
+    symlinkSync("../absolute", box.path("home/link"));
+    const environments = [
+      ["TEMP", { TMPDIR: "", TEMP: places[0] }],
+      ["TMP, after two unusable ones", { TMPDIR: "/nonexistent", TEMP: "/dev/null", TMP: places[1] }],
+      ["a relative TMPDIR", { TMPDIR: "./relative" }],
+      ["a TMPDIR with .. after a missing directory", { TMPDIR: `${places[3]}/missing/..` }],
+      ["a TMPDIR behind a chain of links", { TMPDIR: box.path("home/link") }],
+    ];
+    // These also leave their working directory, against which a relative name was resolved.
+    const { run, cases } = await startAll(
+      box,
+      environments.map(([name, environment]) => [name, "work_chdir", {}, { environment }]),
+    );
+    const named = cases.map((one, index) => {
+      expect(payloadsIn(places[index]), one.name).toHaveLength(1);
+      return { ...one, reason: new RegExp(`${payloadsIn(places[index])[0]} may be`) };
+    });
+    await expectSpared(watchdog, run, named);
+  });
+});
+
+describe.concurrent("without stacks, a working module is spared", () => {
+  it("when Python falls back to /tmp", async ({ box, watchWith }) => {
+    const { run, pid } = await start(box, "work_lock", { environment: { TMPDIR: "/nonexistent" } });
+    await expectSpared(await watchWith("off"), run, { pid, reason: MAY_BE_OWN });
   });
 
-  it("when Python falls back to /tmp", async ({ box, watch }) => {
-    const working = await startWorking(box, "work_lock", { environment: { TMPDIR: "/nonexistent" } });
-    await expectSpared(await watch(), working);
-  });
-
-  it("when its temporary directory cannot be listed", async ({ box, watch }) => {
+  it("when its temporary directory cannot be listed", async ({ box, watchWith }) => {
     const hidden = box.mkdir("hidden");
     chmodSync(hidden, 0o333);
-    const working = await startWorking(box, "work_lock", { environment: { TMPDIR: hidden } });
+    const { run, pid } = await start(box, "work_lock", { environment: { TMPDIR: hidden } });
     // Root can list anything, and then finds the directory.
-    await expectSpared(await watch(), working, process.getuid() === 0 ? MAY_BE_OWN : /cannot search .*EACCES/);
+    const reason = process.getuid() === 0 ? MAY_BE_OWN : /cannot search .*EACCES/;
+    await expectSpared(await watchWith("off"), run, { pid, reason });
     chmodSync(hidden, 0o777);
   });
 
-  it("when its zip cannot be read", async ({ box, watch }) => {
-    const working = await startWorking(box);
+  it("when its zip cannot be read", async ({ box, watchWith }) => {
+    const { run, pid } = await start(box);
     const [name] = payloadsIn(box.tmp);
     const zip = `${box.tmp}/${name}/ansible_scenario_payload.zip`;
     cpSync(zip, `${zip}.good`);
     writeFileSync(zip, "not a zip");
-    const watchdog = await watch();
-    await watchdog.verdict(MAY_BE_OWN);
-    await expectLeftAlone(watchdog, working.pid);
+    await expectLeftAlone(await watchWith("off"), { pid, reason: MAY_BE_OWN });
     cpSync(`${zip}.good`, zip);
-    release(working.pid);
-    await working.run.succeeds();
-  });
-
-  it("when it blocks before it has made its directory", async ({ box, watch }) => {
-    const site = "import os, threading\nopen(os.environ['READY'], 'w').close()\nthreading.Event().wait(4)\n";
-    box.write("site/sitecustomize.py", site);
-    const watchdog = await watch();
-    const environment = { PYTHONPATH: box.path("site"), READY: box.path("ready") };
-    const run = await box.playbook(box.scenario("ok", { environment }).tasks);
-    await until("Python to block", () => existsSync(environment.READY));
-    await watchdog.verdict(/it is starting/);
+    release(pid);
     await run.succeeds();
-    expect(watchdog.events("hang")).toEqual([]);
   });
 });
 
 describe.concurrent("when someone else deletes a payload directory", () => {
-  const deleteAll = (box) => {
-    for (const name of payloadsIn(box.tmp)) rmSync(`${box.tmp}/${name}`, { recursive: true });
+  const DELETED = /someone else deleted ansible_scenario_payload_/;
+  const deleteAll = (dir) => {
+    for (const name of payloadsIn(dir)) rmSync(`${dir}/${name}`, { recursive: true });
   };
-  const settle = async (watchdog) => {
-    await watchdog.verdict(MAY_BE_OWN);
-    await severalGracePeriods();
-  };
+  const settle = (watchdog, ...modules) =>
+    expectLeftAlone(
+      watchdog,
+      modules.map(({ pid }) => ({ pid, reason: MAY_BE_OWN })),
+    );
 
-  it.for([
-    ["sleeps on a lock", "work_lock"],
-    ["keeps waking to look at its lock", "work_poll"],
-  ])("a module that %s is spared", async ([, mode], { box, watch }) => {
-    const watchdog = await watch();
-    const working = await startWorking(box, mode);
-    await settle(watchdog);
-    deleteAll(box);
-    await expectSpared(watchdog, working, /someone else deleted ansible_scenario_payload_/);
+  it("a module is spared without stacks, asleep or waking", async ({ box, watchWith }) => {
+    const watchdog = await watchWith("off", ["--restless-grace-period", "1s"]);
+    const { run, cases } = await startAll(box, [
+      ["it sleeps on a lock", "work_lock", { reason: DELETED }],
+      ["it keeps waking to look at its lock", "work_poll", { reason: DELETED }],
+    ]);
+    await settle(watchdog, ...cases);
+    for (const index of cases.keys()) deleteAll(box.path(`tmp-${index}`));
+    await expectSpared(watchdog, run, cases);
   });
 
-  it("an older, busy twin does not account for both directories, even after it ends", async ({ box, watch }) => {
-    const busy = await startWorking(box, "work_busy");
-    const working = await startWorking(box);
-    const watchdog = await watch();
-    await settle(watchdog);
-    deleteAll(box);
-    await expectLeftAlone(watchdog, working.pid);
+  it("a module is spared by its stack, though the directory went before the watchdog came", async ({
+    box,
+    watchWith,
+  }) => {
+    const { run, pid } = await start(box);
+    deleteAll(box.tmp);
+    await expectSpared(await watchWith("on"), run, { pid, reason: /its stack shows/ });
+  });
+
+  it("an older, busy twin does not account for both directories, even after it ends", async ({ box, watchWith }) => {
+    const busy = await start(box, "work_busy");
+    const { run, pid } = await start(box);
+    const watchdog = await watchWith("off");
+    await settle(watchdog, { pid });
+    deleteAll(box.tmp);
+    await expectLeftAlone(watchdog, { pid, state: "working" });
     release(busy.pid);
     await busy.run.succeeds();
-    await expectSpared(watchdog, working, /someone else deleted/);
+    await expectSpared(watchdog, run, { pid, reason: DELETED });
   });
 
-  it("a busy module with another TMPDIR does not account for it", async ({ box, watch }) => {
-    await startWorking(box, "work_busy", { environment: { TMPDIR: box.mkdir("elsewhere") } });
-    const working = await startWorking(box);
-    const watchdog = await watch();
-    await settle(watchdog);
-    deleteAll(box);
-    await expectSpared(watchdog, working, /someone else deleted/);
+  it("a busy module with another TMPDIR does not account for it", async ({ box, watchWith }) => {
+    await start(box, "work_busy", { environment: { TMPDIR: box.mkdir("elsewhere") } });
+    const { run, pid } = await start(box);
+    const watchdog = await watchWith("off");
+    await settle(watchdog, { pid });
+    deleteAll(box.tmp);
+    await expectSpared(watchdog, run, { pid, reason: DELETED });
   });
 
-  it("the module is cured once it has run again and hangs", async ({ box, watch }) => {
-    const watchdog = await watch();
-    const working = await startWorking(box, "hang_after_work");
-    await settle(watchdog);
-    deleteAll(box);
-    await expectSpared(watchdog, working, /someone else deleted/);
+  it("the module is cured once it has run again and hangs", async ({ box, watchWith }) => {
+    const watchdog = await watchWith("off");
+    const { run, pid } = await start(box, "hang_after_work");
+    await settle(watchdog, { pid });
+    deleteAll(box.tmp);
+    await expectSpared(watchdog, run, { pid, reason: DELETED });
     await watchdog.reaches("kills_total", {}, 1);
-  });
-});
-
-describe.concurrent("beside a hung module", () => {
-  it.for([
-    ["plain", {}],
-    ["pipelined", { vars: { ansible_pipelining: true } }],
-  ])("a working %s twin is spared, and the hung one is cured once it ends", async ([, keywords], { box, watch }) => {
-    const hung = await startWorking(box, "hang_del", keywords);
-    const twin = await startWorking(box, "work_lock", keywords);
-    const watchdog = await watch();
-    const [directory] = payloadsIn(box.tmp);
-    await watchdog.until("both to name the directory", async () => {
-      const modules = (await watchdog.status()).runs.flatMap((run) => run.modules);
-      return modules.filter((module) => module.reason.includes(directory)).length === 2;
-    });
-    await expectLeftAlone(watchdog, hung.pid);
-    await expectSpared(watchdog, twin);
-    await hung.run.succeeds();
-    expect(watchdog.events("hang")).toMatchObject([{ pid: hung.pid }]);
-  });
-
-  it("a twin outside --root-pid also releases the hung one when it ends", async ({ box, watch }) => {
-    const hung = await startWorking(box, "hang_del");
-    const twin = await startWorking(box);
-    const watchdog = await watch(["--root-pid", String(hung.run.pid)]);
-    await expectSpared(watchdog, twin);
-    await hung.run.succeeds();
-  });
-
-  it("the directory of an async wrapper does not hold up a pipelined one", async ({ box, watch }) => {
-    const hung = await startWorking(box, "hang_del", { vars: { ansible_pipelining: true } });
-    box.mkdir("tmp/ansible_ansible.legacy.async_wrapper_payload_x1");
-    const watchdog = await watch();
-    await hung.run.succeeds();
-    await watchdog.reaches("kills_total", {}, 1);
-  });
-
-  it("a working module of another name does not delay the cure", async ({ box, watch }) => {
-    const hung = await startWorking(box, "hang_del");
-    const other = await box.playbook([{ command: "sleep 3600" }]);
-    await until("the other module's directory", () => payloadsIn(box.tmp).length === 1);
-    await watch();
-    await hung.run.succeeds();
-    expect(other.exit).toBeUndefined();
   });
 });

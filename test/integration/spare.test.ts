@@ -1,55 +1,51 @@
 import { describe, expect } from "vitest";
-import { expectLeftAlone, it, release } from "../support/fixtures.ts";
+import { it } from "../support/fixtures.ts";
+import { PIPELINED, withLibraries } from "../support/keywords.ts";
+import { expectSpared, MAY_BE_OWN, startAll } from "../support/modules.ts";
 import { GRACE_MS } from "../support/watchdog.ts";
 
-const UNFINISHED = /^not proven finished: ansible_scenario_payload_\w+ may be/;
-/** For work that cannot be ended by a signal. */
-const SECONDS = (5 * GRACE_MS) / 1000;
+/** So that a module that passed for restless would be ended as soon as a still one. */
+const NO_PATIENCE = ["--restless-grace-period", `${GRACE_MS}ms`];
 
-describe.concurrent("a module that is still working", () => {
-  it.for([
-    ["on a lock", "work_lock", {}],
-    ["on a lock, pipelined", "work_lock", { vars: { ansible_pipelining: true } }],
-    ["on a lock, async", "work_lock", { async: 120, poll: 1 }],
-    ["on a thread pool", "work_pool", {}],
-    ["on a socket", "work_socket", {}],
-    ["on a lock, having reset SIGINT", "work_sigint", {}],
-    ["with its result printed but not flushed", "work_unflushed", {}],
-  ])("is spared while it waits %s", async ([, mode, keywords], { box, watch }) => {
-    const watchdog = await watch();
-    const module = box.scenario(mode, keywords);
-    const run = await box.playbook(module.tasks);
-    const pid = await module.pid();
-    await watchdog.verdict(UNFINISHED);
-    await expectLeftAlone(watchdog, pid);
-    release(pid);
-    await run.succeeds();
+describe.concurrent("with stacks on and off", () => {
+  it("a module that is still working is spared, whatever it waits for [versions]", async ({ box, watchBoth }) => {
+    const quiet = { state: "working", reason: { on: /its stack shows/, off: MAY_BE_OWN } };
+    // One that never rests gives no cause to read its stack.
+    const waking = { state: "working", reason: { on: /its stack shows|may be its payload/, off: MAY_BE_OWN } };
+    const { run, cases } = await startAll(box, [
+      ["a lock", "work_lock", quiet],
+      ["a lock, pipelined", "work_lock", quiet, PIPELINED],
+      ["a lock, async", "work_lock", quiet, { async: 120, poll: 1 }],
+      ["a lock, having reset SIGINT", "work_sigint", quiet],
+      ["a lock, in a finalizer", "work_del", quiet],
+      ["a lock, in a greenlet", "work_greenlet", { state: "working", reason: MAY_BE_OWN }, withLibraries()],
+      ["a lock, with its result printed but not flushed", "work_unflushed", quiet],
+      ["a thread pool", "work_pool", quiet],
+      ["a socket", "work_socket", waking],
+      ["a child", "work_child", waking],
+    ]);
+    // Started late: one that saw a module start needs no witness to know that its result is still to come.
+    await expectSpared(await watchBoth(NO_PATIENCE), run, cases);
   });
 
-  it("is spared while it waits for a child", async ({ box, watch }) => {
-    const watchdog = await watch();
-    const run = await box.playbook(box.scenario("work_child", { seconds: SECONDS }).tasks);
-    await watchdog.verdict(UNFINISHED);
-    await run.succeeds();
-    expect(watchdog.events("hang")).toEqual([]);
-  });
-});
-
-describe.concurrent("a module that works on after its result", () => {
-  it.for([
-    ["a thread writes", "late_write", /still reads or writes/],
-    ["a thread sends", "late_send", /keeps waking while a socket is open/],
-    ["a thread computes", "late_compute", /still uses CPU/],
-    ["a child writes", "late_child", /still reads or writes/],
-    ["a child is stopped", "late_stopped_child", /is stopped/],
-    ["it blocks on something other than a futex", "late_sleep", /not on a futex/],
-  ])("is spared while %s", async ([, mode, reason], { box, watch }) => {
-    const watchdog = await watch();
-    const module = box.scenario(mode, { seconds: SECONDS });
-    const run = await box.playbook(module.tasks);
-    await watchdog.verdict(reason);
-    await run.succeeds();
-    expect(module.done()).toBe(true);
-    expect(watchdog.events("hang")).toEqual([]);
+  it("a module that works on after its result is spared until that work is done", async ({ box, watchBoth }) => {
+    const watchdogs = await watchBoth(NO_PATIENCE);
+    const [tcp, unix] = [{ peer: await box.peer() }, { peer: await box.peer("unix") }];
+    const because = (reason) => ({ state: "finished", reason });
+    const { run, cases } = await startAll(box, [
+      ["a thread writes", "late_write", because(/still reads or writes/)],
+      ["a thread computes", "late_compute", because(/still uses CPU/)],
+      ["a thread sends to itself", "late_send", because(/bytes move/)],
+      ["a thread uploads", "late_upload", because(/bytes move/), tcp],
+      ["a thread downloads", "late_download", because(/bytes move/), tcp],
+      ["a thread sends over a unix socket", "late_upload", because(/cannot be measured/), unix],
+      ["a thread sends datagrams", "late_datagrams", because(/cannot be measured/)],
+      ["a child writes", "late_child", because(/still reads or writes/)],
+      ["a child is stopped", "late_stopped_child", because(/is stopped/)],
+      ["a thread polls a quiet child", "late_quiet_child", because(/has a child/)],
+    ]);
+    await expectSpared(watchdogs, run, cases);
+    expect(cases.filter(({ module }) => !module.done())).toEqual([]);
+    expect(watchdogs.flatMap((watchdog) => watchdog.events("hang"))).toEqual([]);
   });
 });

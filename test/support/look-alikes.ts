@@ -1,19 +1,23 @@
 const PYTHON = "{{ ansible_python_interpreter }}";
 export const WRAPPER_HEADER = "#!/usr/bin/env python3\n_ANSIBALLZ_WRAPPER = True";
 
-/** Has every sign of a hung module but its origin: it has written plenty, has no directory and sleeps on a futex. */
+/** Has every sign of a hung module but its origin: it has written plenty, printed a result and joins a thread at exit. */
 export const impostor = (mark, header = "", seconds = 3600) => `${header}
 import os, signal, threading
 released = threading.Event()
 signal.signal(signal.SIGUSR1, lambda *_: released.set())
 with open(os.devnull, "w") as sink:
     sink.write("x" * 200000)
-with open("${mark}", "w") as file:
-    file.write(str(os.getpid()))
-released.wait(${seconds})
-open("${mark}.done", "w").close()
-print('{"changed": true}')
+def linger():
+    with open("${mark}", "w") as file:
+        file.write(str(os.getpid()))
+    released.wait(${seconds})
+    open("${mark}.done", "w").close()
+print('{"changed": true, "padding": "%s"}' % ("x" * 200), flush=True)
+threading.Thread(target=linger).start()
 `;
+
+const fedByPlugin = (through) => (_, code) => ({ feed_python: { through, python: PYTHON, code: code() } });
 
 /** Tasks that run an impostor. `code(header)` gives its source, and `id` keeps its files apart from another's. */
 export const LOOK_ALIKES = {
@@ -42,6 +46,13 @@ export const LOOK_ALIKES = {
   "a wrapper's copy that `raw` runs": (box, code, id) => ({
     raw: `${PYTHON} ${box.write(`${id}/AnsiballZ_kept.py`, code(WRAPPER_HEADER))}`,
   }),
+  "a bare Python that `raw` starts": (box, code, id) => ({
+    raw: box.write(`${id}/python3`, `#!/bin/sh\nexec python3 <${box.write(`${id}/code.py`, code())}\n`, 0o755),
+  }),
+  "a bare Python that a plugin starts": fedByPlugin("subprocess"),
+  "a bare Python that a plugin starts through a shell": fedByPlugin("shell"),
+  "a bare Python that a plugin starts through the connection, as Ansible starts a pipelined module":
+    fedByPlugin("connection"),
   "a bare Python in a `raw` pipeline": (box, code, id) => ({
     raw: `cat ${box.write(`${id}/code.py`, code())} | ${PYTHON} && sleep 0`,
   }),

@@ -1,6 +1,8 @@
 import { fork } from "node:child_process";
+import { once } from "node:events";
 import { chmodSync, cpSync, mkdirSync, mkdtempSync, readdirSync, realpathSync, writeFileSync } from "node:fs";
 import { rm } from "node:fs/promises";
+import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -21,6 +23,7 @@ export class Sandbox {
   enter = (argv) => argv;
   #count = 0;
   #listeners = new Map();
+  #closers = [];
 
   constructor(parent = tmpdir()) {
     this.dir = realpathSync(mkdtempSync(join(parent, "watchdog-test-")));
@@ -88,13 +91,14 @@ export class Sandbox {
     return Object.assign(job, { ended, succeeds });
   }
 
-  writePlaybook(tasks, vars = {}, name = `playbook-${++this.#count}.yml`) {
+  writePlaybook(tasks, vars = {}, name = `playbook-${++this.#count}.yml`, keywords = {}) {
     const python = process.env.MODULE_PYTHON ?? "{{ ansible_playbook_python }}";
     const play = {
       hosts: "localhost",
       gather_facts: false,
       vars: { ansible_python_interpreter: python, ...vars },
       tasks,
+      ...keywords,
     };
     const yaml = stringify([play], { version: "1.1", aliasDuplicateObjects: false });
     // PyYAML takes this control character only as an escape.
@@ -103,6 +107,35 @@ export class Sandbox {
 
   playbook(tasks, { vars = {}, env = {}, args = [] } = {}) {
     return this.spawn(["ansible-playbook", this.writePlaybook(tasks, vars), ...args], env);
+  }
+
+  /** Runs lists of tasks at the same time, each as a host of one playbook: that costs far less than a playbook each. */
+  sideBySide(lists) {
+    const id = ++this.#count;
+    const hosts = lists.map((_, index) => `host-${id}-${index}`);
+    for (const [index, tasks] of lists.entries()) this.write(`${hosts[index]}.json`, JSON.stringify(tasks));
+    const include = { include_tasks: "{{ inventory_hostname }}.json" };
+    const keywords = { hosts: "all", connection: "local", strategy: "free" };
+    const playbook = this.writePlaybook([include], {}, `playbook-${id}.yml`, keywords);
+    const options = ["--inventory", `${hosts.join()},`, "--forks", String(hosts.length)];
+    return this.spawn(["ansible-playbook", playbook, ...options], this.slowPolling());
+  }
+
+  /** The environment for a playbook that leaves the CPU to its modules. By default it polls every millisecond. */
+  slowPolling() {
+    return { ANSIBLE_CONFIG: this.write("slow-polling.cfg", "[defaults]\ninternal_poll_interval = 0.02\n") };
+  }
+
+  /** A server on loopback, or on a unix socket. It is silent unless asked to `stream`. Returns the module's `peer`. */
+  async peer(family = "tcp") {
+    const server = createServer((socket) => {
+      const stream = () => socket.writable && socket.write("x", () => setTimeout(stream, 100));
+      socket.on("error", () => {}).on("data", (data) => String(data) === "stream" && stream());
+    });
+    const path = this.path(`peer-${++this.#count}`);
+    await once(server.listen(family === "unix" ? { path } : { host: "127.0.0.1", port: 0 }), "listening");
+    this.#closers.push(() => server.close());
+    return family === "unix" ? path : String(server.address().port);
   }
 
   /** Runs the tasks as the operator would, for a resource given as `[group/]version/Kind/[namespace/]name`. */
@@ -115,9 +148,10 @@ export class Sandbox {
   }
 
   /** A task that runs the fixture module, with ways to see where it is. */
-  scenario(mode, { seconds = 3600, token = "kept", ...keywords } = {}) {
+  scenario(mode, { seconds = 3600, token = "kept", peer, ...keywords } = {}) {
     const mark = this.path(`mark-${++this.#count}`);
-    const task = { name: `Run ${mode}`, scenario: { mode, seconds, token, mark }, register: "out", ...keywords };
+    const args = { mode, seconds, token, mark, ...(peer && { peer }) };
+    const task = { name: `Run ${mode}`, scenario: args, register: "out", ...keywords };
     return {
       task,
       mark,
@@ -127,6 +161,8 @@ export class Sandbox {
         const options = { timeoutMs, context: () => this.#output() };
         return Number(await until(`${mode} to be in position`, () => readIfThere(`${mark}.pid`), options));
       },
+      next: () =>
+        until(`${mode} to wait again`, () => readIfThere(`${mark}.next`) === "", { context: () => this.#output() }),
       done: () => readIfThere(`${mark}.done`) !== undefined,
     };
   }
@@ -142,6 +178,7 @@ export class Sandbox {
   async close() {
     this.operator.kill("SIGKILL");
     await until("the sandbox to empty", () => this.processes().map((pid) => signal(pid, "SIGKILL")).length === 0);
+    for (const close of this.#closers) close();
     await rm(this.dir, { recursive: true, force: true, maxRetries: 3 });
   }
 

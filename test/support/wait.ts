@@ -33,3 +33,8 @@ export function signal(pid, name) {
     if (error.code !== "ESRCH") throw error;
   }
 }
+
+/** Those that its main thread started, zombies too. */
+export function childrenOf(pid) {
+  return (readIfThere(`/proc/${pid}/task/${pid}/children`)?.match(/\d+/g) ?? []).map(Number);
+}

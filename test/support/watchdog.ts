@@ -2,7 +2,7 @@ import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { createInterface } from "node:readline";
 import { REPO } from "./sandbox.ts";
-import { until } from "./wait.ts";
+import { sleep, until } from "./wait.ts";
 
 export const CLI = `${REPO}dist/cli.js`;
 export const GRACE_MS = 800;
@@ -94,12 +94,24 @@ export class Watchdog {
     return this.until(what, async () => (await this.value(name, labels)) === expected);
   }
 
+  async modules() {
+    const { runs, otherModules } = await this.status();
+    return [...runs.flatMap((run) => run.modules), ...otherModules];
+  }
+
   /** Waits until some module's verdict gives this reason. */
   verdict(reason) {
-    return this.until(`the verdict ${reason}`, async () => {
-      const { runs, otherModules } = await this.status();
-      return [...runs.flatMap((run) => run.modules), ...otherModules].find((module) => reason.test(module.reason));
-    });
+    return this.until(`the verdict ${reason}`, async () =>
+      (await this.modules()).find((module) => reason.test(module.reason)),
+    );
+  }
+
+  /** Waits for this much time, and for as many scans as fit into it: a starved watchdog makes fewer. */
+  async scansFor(ms) {
+    const scans = () => this.value("scan_duration_seconds_count");
+    const target = (await scans()) + ms / this.events("started")[0].intervalMs;
+    await sleep(ms);
+    await this.until(`${ms} ms of scans`, async () => (await scans()) >= target);
   }
 
   async stop(signal = "SIGKILL") {
