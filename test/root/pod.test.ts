@@ -1,15 +1,16 @@
 import { readdirSync, symlinkSync } from "node:fs";
 import { describe, expect } from "vitest";
-import { severalGracePeriods } from "../support/fixtures.ts";
 import { it } from "../support/pod.ts";
-import { execute } from "../support/watchdog.ts";
+import { execute, GRACE_MS } from "../support/watchdog.ts";
 
 describe.concurrent("as 1001:0 with no capabilities and a /tmp of its own", () => {
   it("cures a module, and reads the task and outcome from the operator's /tmp", async ({ pod }) => {
     const watchdog = await pod.watch();
     await (await pod.box.reconcile(pod.box.scenario("hang_del").tasks)).succeeds();
     await watchdog.reaches("reconciles_total", { kind: "AWX", outcome: "successful" }, 1);
-    expect(watchdog.events("hang")).toMatchObject([{ resource: { name: "demo" }, task: { name: "Run hang_del" } }]);
+    expect(watchdog.events("hang")).toMatchObject([
+      { resource: { name: "demo" }, task: { name: "Run hang_del" }, proof: "stack" },
+    ]);
     expect(await watchdog.value("kills_total")).toBe(1);
   });
 
@@ -24,15 +25,28 @@ describe.concurrent("as 1001:0 with no capabilities and a /tmp of its own", () =
       },
     ],
   ])("spares a working module whose directory is %s", async ([, environment], { pod }) => {
-    const watchdog = await pod.watch();
+    const watchdog = await pod.watch("1001:0", ["--stacks", "off"]);
     const module = pod.box.scenario("work_lock", { environment: environment(pod.box) });
     const run = await pod.box.reconcile(module.tasks);
     const pid = await module.pid();
     expect(readdirSync(pod.box.tmp, { recursive: true }).join()).toContain("_payload_");
     await watchdog.verdict(/may be its payload directory/);
-    await severalGracePeriods();
+    await watchdog.scansFor(3 * GRACE_MS);
     expect(await pod.kill(pid, "USR1")).toBe(true);
     await run.succeeds();
+  });
+
+  it("tells moving bytes from an idle connection", async ({ pod }) => {
+    const watchdog = await pod.watch("1001:0", ["--restless-grace-period", "2s"]);
+    const peer = await pod.box.peer();
+    const [idle, busy] = ["hang_keepalive", "late_upload"].map((mode) => pod.box.scenario(mode, { peer }));
+    const run = await pod.box.reconcile([...idle.tasks, ...busy.tasks]);
+    const pid = await busy.pid();
+    await watchdog.verdict(/bytes move/);
+    await watchdog.scansFor(4000);
+    expect(await pod.kill(pid, "USR1")).toBe(true);
+    await run.succeeds();
+    expect(watchdog.events("hang")).toMatchObject([{ pid: await idle.pid(), kind: "restless" }]);
   });
 
   it("passes doctor, though a proxy runs as another user, and counts what PID 1 adopts", async ({ pod }) => {
@@ -60,7 +74,7 @@ describe.concurrent("when it cannot see or signal", () => {
     await module.pid();
     const watchdog = await pod.watch(user, ["--abort-after", "100ms", "--abort-reason", "no_worker,other"]);
     await (await pod.box.reconcile([{ debug: {} }])).succeeds();
-    await severalGracePeriods();
+    await watchdog.scansFor(3 * GRACE_MS);
     expect(run.exit).toBeUndefined();
     expect(watchdog.records.slice(1)).toMatchObject([{ event: "blind", fix: expect.stringContaining(fix) }]);
     expect(await watchdog.value("can_inspect")).toBe(0);
@@ -74,7 +88,7 @@ describe.concurrent("when it cannot see or signal", () => {
     const watchdog = await pod.watch("1001:1001");
     await watchdog.record("blind", (record) => record.problem === "denied");
     const { length } = watchdog.records;
-    await severalGracePeriods();
+    await watchdog.scansFor(3 * GRACE_MS);
     expect(watchdog.records.slice(length)).toEqual([]);
     expect(await watchdog.value("can_inspect")).toBe(0);
   });

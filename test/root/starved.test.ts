@@ -1,0 +1,50 @@
+import { statSync } from "node:fs";
+import { describe, expect } from "vitest";
+import { CpuGroup } from "../support/cgroup.ts";
+import { it, release, STACKS } from "../support/fixtures.ts";
+import { startStandIns } from "../support/stand-ins.ts";
+import { until } from "../support/wait.ts";
+import { CLI } from "../support/watchdog.ts";
+
+/** The defaults, and the chart's CPU request: all that a sidecar gets on a full node. */
+const GRACE_SECONDS = 30;
+const MILLICORES = 10;
+
+describe.concurrent("held to its CPU request beside 30 busy reconciles", () => {
+  it.for(STACKS)(
+    "it cures within three grace periods and harms nothing, with stacks %s",
+    async (stacks, { box, watchWith, onTestFinished }) => {
+      const group = new CpuGroup();
+      onTestFinished(async () => {
+        group.limit();
+        await until("the cgroup to empty", () => group.isEmpty());
+        group.remove();
+      });
+      const busy = await startStandIns(box, 30, { tasks: 1000, periodSeconds: 3 });
+      const [hung, working] = ["hang_after_work", "work_lock"].map((mode) =>
+        box.scenario(mode, { environment: { TMPDIR: box.mkdir(mode) } }),
+      );
+      const runs = [await box.reconcile(hung.tasks), await box.playbook(working.tasks)];
+      const pids = [await hung.pid(), await working.pid()];
+      const args = ["--grace-period", `${GRACE_SECONDS}s`, "--interval", "1s"];
+      const watchdog = await watchWith(stacks, args, { command: group.enter([process.execPath, CLI]) });
+      await watchdog.scansFor(3000);
+
+      group.limit(MILLICORES);
+      release(pids[0]);
+      // No request to the watchdog meanwhile: answering would use up its CPU.
+      const options = { timeoutMs: 4 * GRACE_SECONDS * 1000, context: () => watchdog.output };
+      await until("the cure", () => runs[0].exit !== undefined, options);
+      expect(group.throttledSeconds()).toBeGreaterThan(GRACE_SECONDS / 2);
+      group.limit();
+
+      const seconds = ((await watchdog.record("hang")).time - statSync(`${hung.mark}.pid`).mtimeMs) / 1000;
+      expect(seconds).toBeGreaterThanOrEqual(GRACE_SECONDS);
+      expect(seconds).toBeLessThanOrEqual(3 * GRACE_SECONDS);
+      release(pids[1]);
+      for (const run of runs) await run.succeeds();
+      expect(busy.filter((run) => run.exit !== undefined)).toEqual([]);
+      expect(watchdog.events("hang")).toMatchObject([{ pid: pids[0] }]);
+    },
+  );
+});
