@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { readdirSync, writeFileSync } from "node:fs";
+import { startStandIns } from "../support/stand-ins.ts";
 import { until } from "../support/wait.ts";
 
 const processCount = () => readdirSync("/proc").filter((name) => /^\d/.test(name)).length;
@@ -40,27 +41,79 @@ async function hugeArtifacts(box) {
   writeFileSync(`${artifacts}/job_events/60000-${randomUUID()}.json`, Buffer.alloc(400e6, "x"));
 }
 
-export const MAX_RSS_MIB = 64;
+/** Runs that stay where they are, in a module or in the worker, for the reasons that cost most to explain. */
+async function stalls(box) {
+  const peer = await box.peer();
+  for (let index = 0; index < 30; index++) {
+    const mode = ["work_pool", "work_socket", "work_child", "late_upload", "ok"][index % 5];
+    const module = box.scenario(mode, { seconds: 86_400, peer });
+    await box.reconcile([module.task, { deadlock: {} }], { resource: `awx.ansible.com/v1beta1/AWX/prod/awx-${index}` });
+    await module.pid();
+  }
+}
 
-/** `meets` takes the millicores of the watchdog and of process-exporter, and how many scans took over 0.1 s. */
+const lockstep = (count) => async (box) => {
+  await startStandIns(box, count, { tasks: 100_000, periodSeconds: 15 });
+};
+
+const MAX_RSS_MIB = 64;
+const SMALL = [`${MAX_RSS_MIB} MiB`, ({ peakMiB }) => peakMiB <= MAX_RSS_MIB];
+const share = (parts) => [`1/${parts} of the exporter's CPU`, ({ cpu, exporterCpu }) => cpu <= exporterCpu / parts];
+const noScanOver = (seconds) => [`no scan over ${seconds} s`, ({ scansOver }) => scansOver(seconds) === 0];
+
+const STALLED = {
+  start: stalls,
+  runs: 30,
+  stalls: 30,
+  against: "30 real reconciles",
+  targets: [
+    ["no dearer than 30 busy ones", ({ cpu }, busy) => cpu <= busy.cpu],
+    ["helpers at fewer than half of the scans", ({ helperRuns, scans }) => helperRuns < scans / 2],
+    SMALL,
+  ],
+};
+
+/**
+ * Each target is its words and a check, which takes the load's figures and those of the load that it is `against`.
+ * `runs`, `stalls` and `stalledTask` are what the watchdog must have seen.
+ */
 export const LOADS = [
-  { name: "an idle operator", start: async () => {}, target: "at most 1 m", meets: (ours) => ours <= 1 },
-  { name: "300 idle processes", start: idle(300), target: "at most 1/4", meets: (ours, theirs) => ours <= theirs / 4 },
-  {
-    name: "3,000 idle processes",
-    start: idle(3000),
-    target: "at most 1/10",
-    meets: (ours, theirs) => ours <= theirs / 10,
-    anyMemory: true,
-  },
-  { name: "30 real reconciles", start: reconciles, runs: 30, target: "less", meets: (ours, theirs) => ours < theirs },
+  { name: "an idle operator", start: async () => {}, targets: [["1 m", ({ cpu }) => cpu <= 1], SMALL] },
+  { name: "300 idle processes", start: idle(300), targets: [share(15), SMALL] },
+  { name: "3,000 idle processes", start: idle(3000), targets: [share(40)] },
+  { name: "30 real reconciles", start: reconciles, runs: 30, withPs: true, targets: [share(5), SMALL] },
   {
     name: "a stall with 50,000 events",
     start: hugeArtifacts,
-    args: ["--stall-after", "20s"],
+    args: ["--stall-after", "5s"],
+    // The search happens once, so all of it must be inside the measurement.
+    warmUpSeconds: 0,
+    seconds: 15,
     runs: 1,
+    stalls: 1,
     stalledTask: "Run work_lock",
-    target: "no scan over 0.1 s",
-    meets: (_ours, _theirs, slowScans) => slowScans === 0,
+    targets: [["0.5 s of CPU in all", ({ cpu, seconds }) => cpu * seconds < 500], noScanOver(0.1), SMALL],
+  },
+  { ...STALLED, name: "30 stalled runs", args: ["--stall-after", "5s"], warmUpSeconds: 45 },
+  {
+    ...STALLED,
+    name: "30 stalled runs, an hour's scans",
+    args: ["--stall-after", "5s", "--grace-period", "1500ms"],
+    // At the default of 60 s that is 3,600 scans. Its CPU is given per scan, as if there were one a second.
+    pace: 20,
+    longer: 3,
+  },
+  { name: "30 stand-ins in lockstep", start: lockstep(30), runs: 30, probed: true, targets: [noScanOver(0.25)] },
+  {
+    name: "300 stand-ins in lockstep",
+    start: lockstep(300),
+    runs: 300,
+    probed: true,
+    against: "30 stand-ins in lockstep",
+    targets: [
+      noScanOver(0.25),
+      ["no probe over 1 s", ({ slowestProbeMs }) => slowestProbeMs < 1000],
+      ["ten times the CPU of 30", ({ cpu }, thirty) => cpu <= 10 * thirty.cpu],
+    ],
   },
 ];

@@ -3,19 +3,23 @@ import { readdirSync, readFileSync } from "node:fs";
 import { cpus, release, totalmem } from "node:os";
 import { CLI, Watchdog } from "./watchdog.ts";
 
+export const shippedCommand = () => [process.env.NODE24, "--lite-mode", CLI];
+
 /** Starts the command as the image does. With no --root-pid it may signal anything, so it needs a PID namespace. */
-export function startShipped(args = []) {
+export function startShipped(args = [], env = {}) {
   if (!process.env.NODE24 || process.ppid !== 1) throw new Error("start this with `npm run bench` or `npm run soak`");
-  return Watchdog.start(args, { command: [process.env.NODE24, "--lite-mode", CLI] });
+  return Watchdog.start(args, { command: shippedCommand(), env });
 }
 
-/** From the scheduler's nanoseconds: the ticks in `stat` are too coarse for a millicore. */
+/** Its own time is in the scheduler's nanoseconds, as ticks are too coarse for a millicore. Its ended children count. */
 export function cpuMs(pid) {
   const threadNs = (tid) => Number.parseInt(readFileSync(`/proc/${pid}/task/${tid}/schedstat`, "utf8"), 10);
-  return readdirSync(`/proc/${pid}/task`).reduce((sum, tid) => sum + threadNs(tid), 0) / 1e6;
+  const [userTicks, systemTicks] = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ").at(-1).split(" ").slice(13);
+  const childrenMs = (Number(userTicks) + Number(systemTicks)) * 10;
+  return readdirSync(`/proc/${pid}/task`).reduce((sum, tid) => sum + threadNs(tid), 0) / 1e6 + childrenMs;
 }
 
-/** `field` is VmRSS or VmHWM. */
+/** `field` is VmRSS, VmHWM or RssAnon. */
 export function memoryMiB(pid, field) {
   return Number(new RegExp(`${field}:\\s*(\\d+)`).exec(readFileSync(`/proc/${pid}/status`, "utf8"))[1]) / 1024;
 }
@@ -36,5 +40,12 @@ export function printTable(rows) {
 export function wholeNumber(options, name, min = 1) {
   if (/^\d+$/.test(options[name]) && Number(options[name]) >= min) return Number(options[name]);
   console.error(`--${name}: "${options[name]}" is not valid; it takes a whole number from ${min}`);
+  process.exit(2);
+}
+
+/** Exits 2 unless the option is one of these words. */
+export function oneOf(options, name, words) {
+  if (words.includes(options[name])) return options[name];
+  console.error(`--${name}: "${options[name]}" is not valid; it takes ${words.join(" or ")}`);
   process.exit(2);
 }
