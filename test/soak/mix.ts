@@ -1,9 +1,9 @@
-const HANGS = ["hang_del", "hang_thread", "hang_atexit", "hang_waker", "hang_sigterm", "hang_failed", "hang_big"];
-const MID_WORK = ["lock", "poll", "pool", "sigint", "unflushed", "socket", "child", "busy", "fork"].map(
-  (mode) => `work_${mode}`,
-);
-const LATE_WORK = ["write", "send", "compute", "child", "stopped_child", "sleep", "pipe"].map((mode) => `late_${mode}`);
-const LAUNCHES = [{}, {}, { vars: { ansible_pipelining: true } }, { async: 600, poll: 1 }];
+import { PIPELINED, withLibraries } from "../support/keywords.ts";
+import { impostor, LOOK_ALIKES } from "../support/look-alikes.ts";
+import { slowStart } from "../support/slow-start.ts";
+import { readIfThere } from "../support/wait.ts";
+
+export const SECONDS = { grace: 1, restless: 4, abort: 3 };
 
 /** mulberry32: a seed gives the same tasks again. Returns a number from 0 up to 1. */
 export function seeded(seed) {
@@ -16,16 +16,112 @@ export function seeded(seed) {
   };
 }
 
-/** One task: a hang, or something healthy that waits for two to three grace periods. */
-export function drawTask(random, graceSeconds) {
-  const pick = (list) => list[Math.floor(random() * list.length)];
-  const kind = pick(["hang", "hang", "hang", "mid-work", "mid-work", "late work", "look-alike"]);
-  return {
-    kind,
-    mode: { hang: pick(HANGS), "mid-work": pick(MID_WORK), "late work": pick(LATE_WORK) }[kind],
-    launch: pick(LAUNCHES),
-    ownTmpdir: random() < 0.3,
-    choice: random(),
-    seconds: Math.round(graceSeconds * (2 + random()) * 10) / 10,
+// Healthy work outlasts the period after which a mistake would end it.
+const PAST_GRACE = 2 * SECONDS.grace;
+const PAST_RESTLESS = SECONDS.restless + SECONDS.grace;
+const PAST_ABORT = SECONDS.abort + 2 * SECONDS.grace;
+/** For work that shows no sign, and that only the restless grace period protects. */
+const WITHIN_RESTLESS = SECONDS.restless / 3;
+const FOR_EVER = 3600;
+
+/**
+ * A case has a `name`, lasts at least `seconds`, and `build`s its tasks. The last task's result must meet `that`.
+ * `sparedBy` lists what can spare one that is otherwise a documented limit: its "stack", or having been "seen" before.
+ */
+function scenario(mode, seconds, { sparedBy, that, unix, libraries } = {}) {
+  const build = ({ box, peers, token, keywords, seconds }) => {
+    const vars = { ...keywords.vars, ...(libraries && withLibraries().vars) };
+    const module = box.scenario(mode, { token, seconds, peer: unix ? peers.unix : peers.tcp, ...keywords, vars });
+    return {
+      tasks: [module.task],
+      that: that ?? `out.token == '${token}' and out is ${mode === "hang_failed" ? "failed" : "changed"}`,
+      finished: mode.startsWith("late_") ? module.done : undefined,
+    };
   };
+  return { name: mode + (unix ? " over a unix socket" : ""), seconds, sparedBy, build };
+}
+
+const scenarios = (prefix, names, seconds) => names.split(" ").map((name) => scenario(`${prefix}_${name}`, seconds));
+
+function slowlyStarting(steps, sparedBy) {
+  const build = ({ box, token, seconds }) => {
+    const { environment } = slowStart(box, steps, { seconds, id: token });
+    return { tasks: [box.scenario("ok", { token, environment }).task], that: `out.token == '${token}'` };
+  };
+  return { name: `a start that goes "${steps}"`, seconds: PAST_GRACE, sparedBy, build };
+}
+
+function lookAlike([name, taskOf]) {
+  const build = ({ box, token, seconds }) => {
+    const mark = box.path(`${token}.pid`);
+    const task = taskOf(box, (header) => impostor(mark, header, seconds), token);
+    return { tasks: [task], finished: () => readIfThere(`${mark}.done`) === "" };
+  };
+  return { name, seconds: PAST_GRACE, build };
+}
+
+function abortCandidate([name, tasksOf]) {
+  const build = ({ peers, seconds }) => {
+    const lookup = (mode) => `{{ lookup('healthy', '${mode}', ${seconds}, ${peers.tcp}) }}`;
+    return { tasks: tasksOf(lookup, { pause: { seconds: Math.ceil(seconds) } }) };
+  };
+  return { name, seconds: PAST_ABORT, build };
+}
+
+const inWorker = (mode) => (lookup) => [{ debug: { msg: lookup(mode) } }];
+
+/** Each kind with its weight in the draw. */
+const KINDS = {
+  "still hang": [
+    5,
+    ...scenarios("hang", "del thread pool atexit finalize builtin c_exit connected sigterm failed big", FOR_EVER),
+    scenario("hang_greenlet", FOR_EVER, { libraries: true }),
+    scenario("hang_tiny", SECONDS.grace, { that: "out is changed" }),
+  ],
+  "restless hang": [2, ...scenarios("hang", "waker listener keepalive self_pipe sleep", FOR_EVER)],
+  "mid-work": [
+    5,
+    ...scenarios("work", "lock pool sigint unflushed del child busy fork", PAST_GRACE),
+    ...scenarios("work", "poll socket sleep", PAST_RESTLESS),
+    scenario("work_greenlet", PAST_GRACE, { libraries: true }),
+    scenario("work_fork_exits", PAST_GRACE, { sparedBy: ["stack", "seen"] }),
+    scenario("work_stdout_replaced", PAST_GRACE, { sparedBy: ["seen"] }),
+    slowlyStarting("wait"),
+    slowlyStarting("wait write wait", ["stack", "seen"]),
+    slowlyStarting("write wait", ["stack"]),
+  ],
+  "late work": [
+    3,
+    ...scenarios("late", "write compute child stopped_child pipe", PAST_GRACE),
+    ...scenarios("late", "send upload download datagrams quiet_child", PAST_RESTLESS),
+    scenario("late_upload", PAST_RESTLESS, { unix: true }),
+    ...scenarios("late", "sleep short_connections", WITHIN_RESTLESS),
+  ],
+  "look-alike": [3, ...Object.entries(LOOK_ALIKES).map(lookAlike)],
+  "healthy wait with no module": [
+    2,
+    ...Object.entries({
+      "a lookup that computes in a pool": inWorker("compute"),
+      "a lookup that downloads in a pool": inWorker("download"),
+      "a worker that waits on a connection": inWorker("await_answer"),
+      "a worker that waits for a child": inWorker("child"),
+      "a pause": (_, pause) => [pause],
+      "a pause beside a lingering worker": (lookup, pause) => [...inWorker("linger")(lookup), pause],
+      // The playbook itself fills in a task's name.
+      "a playbook that computes": (lookup) => [{ name: lookup("spin"), debug: {} }],
+    }).map(abortCandidate),
+  ],
+};
+
+const WEIGHTED = Object.entries(KINDS).flatMap(([kind, [weight]]) => Array(weight).fill(kind));
+const LAUNCHES = [{}, {}, {}, PIPELINED, PIPELINED, { async: 600, poll: 2 }];
+
+/** One task. `evidence` lists what the watchdog will have; see `sparedBy`. */
+export function drawTask(random, evidence) {
+  const pick = (list) => list[Math.floor(random() * list.length)];
+  const kind = pick(WEIGHTED);
+  const isFair = ({ sparedBy }) => sparedBy?.some((sign) => evidence.includes(sign)) ?? true;
+  const drawn = pick(KINDS[kind].slice(1).filter(isFair));
+  const seconds = Math.round((drawn.seconds + random() * SECONDS.grace) * 10) / 10;
+  return { ...drawn, kind, seconds, launch: pick(LAUNCHES), ownTmpdir: random() < 0.3 };
 }
