@@ -34,7 +34,9 @@ export function toNotices(event: WatchdogEvent): Notice[] {
     case "abort":
       return event.dryRun ? [] : about(event, "Warning", "ReconcileAborted");
     case "run_failed":
-      return (event.consecutiveFailures ?? 0) >= FAILURE_LOOP ? about(event, "Warning", "ReconcileFailing") : [];
+      if ((event.consecutiveFailures ?? 0) >= FAILURE_LOOP) return about(event, "Warning", "ReconcileFailing");
+      // As after the abort command. The operator puts no condition on such a resource.
+      return event.cause === "runner_killed" ? about(event, "Warning", "ReconcileInterrupted") : [];
     case "looping":
       return about({ ...event, task: event.changedTasks[0] }, "Warning", "ReconcileLooping");
     case "oom_kill":

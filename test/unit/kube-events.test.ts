@@ -106,6 +106,7 @@ describe("what is posted", () => {
     ["Warning", "ReconcileLooping", { event: "looping", resource, uid: "uid-1", runs: 10, changedTasks: [task] }],
     ["Warning", "OutOfMemory", { event: "oom_kill", kills: 1, runs: [hit] }],
     ["Warning", "OutOfMemory", { event: "operator_died", pid: 2, cause: "oom_kill", runs: [hit] }],
+    ["Warning", "ReconcileInterrupted", { ...failure, outcome: "interrupted", cause: "runner_killed" }],
     ["Warning", "ReconcileInterrupted", { event: "operator_died", pid: 2, runs: [hit] }],
   ])("includes a %s %s, which never holds the task's name", async (type, reason, event) => {
     const kube = start();
