@@ -23,7 +23,8 @@ export class Aborter {
     const { host, sampler } = this;
     const tree = sampler.trees.get(runId);
     const remains = tree ? sampler.trees.remains(tree) : [];
-    const leftovers = this.leftovers.get(runId) ?? findLeftovers(host, remains, state.modules, sampler.modules);
+    const named = state.runs.get(runId)?.waiting?.stack?.stack?.payload;
+    const leftovers = this.leftovers.get(runId) ?? findLeftovers(host, remains, state.modules, sampler.modules, named);
     this.leftovers.set(runId, leftovers);
     const survivors = remains.filter(({ pid, stat }) => kill(host, pid, stat.startMs).result !== "gone").map(toProgram);
     if (survivors.length > 0) return { survivors, removed: [] };

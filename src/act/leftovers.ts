@@ -20,16 +20,18 @@ export interface Leftover {
   name: string;
 }
 
+/** `named` is the payload directory that a stack of the run has shown. */
 export function findLeftovers(
   host: Host,
   processes: readonly Proc[],
   modules: Modules,
   reader: ModuleReader,
+  named: string | undefined,
 ): Leftover[] {
   const paths = processes.flatMap((process) => [
     ...(attempt(() => localDirectories(host, process)) ?? []),
     ...(attempt(() => taskDirectory(host, process, processes)) ?? []),
-    ...payloadDirectories(process, processes, modules, reader),
+    ...payloadDirectories(process, processes, modules, reader, named),
   ]);
   return [...new Set(paths)].flatMap(
     (path) => attempt(() => ({ parent: host.hold(dirname(path)), name: basename(path) })) ?? [],
@@ -71,19 +73,20 @@ function taskDirectory(host: Host, { pid, command }: Proc, processes: readonly P
   return parent === undefined ? [] : [`${parent}/${basename(directory)}`];
 }
 
-/** Those that no module outside the run may own. A module that we did not get to see is younger than all of these. */
+/** That one, and those that no module outside the run may own. A module that we did not get to see is younger than all of these. */
 function payloadDirectories(
   process: Proc,
   processes: readonly Proc[],
   modules: Modules,
   reader: ModuleReader,
+  named: string | undefined,
 ): string[] {
   const others = [...modules.byId.values()].filter(({ sample }) => !processes.some(({ pid }) => pid === sample.pid));
   const candidates = modules.byId.get(reader.idOf(process) ?? "")?.claim?.candidates ?? [];
   return [...candidates].flatMap((key) => {
     const directory = modules.directories.get(key);
     if (!directory || directory.gone || directory.newborn) return [];
-    if (others.some(({ sample }) => mayOwn(sample, directory))) return [];
+    if (directory.name !== named && others.some(({ sample }) => mayOwn(sample, directory))) return [];
     const parent = reader.tempDirsOf(process).find(({ id }) => id === directory.parentId);
     return parent ? `${parent.path}/${directory.name}` : [];
   });

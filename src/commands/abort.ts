@@ -12,7 +12,8 @@ import { type Answer, unknownResource } from "./answer.ts";
 import type { Invocation } from "./arguments.ts";
 
 export async function abort(host: Host, { settings, resource: selector = "", force }: Invocation): Promise<Answer> {
-  const scanner = await lookOnce(host, { ...settings, stacks: false }, { stacksOf: () => false }, true);
+  // A stack tells the run's payload directory from its twins'.
+  const scanner = await lookOnce(host, settings, { stacksOf: (run) => matchesSelector(selector, run) }, true);
   const { runs, health, scan } = scanner.state;
   const refuse = (error: string): Answer => ({ status: 1, error: `nothing was ended: ${error}` });
   if (health.problem) {

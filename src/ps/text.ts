@@ -5,6 +5,7 @@ import type { HelperProcess } from "../sample/processes.ts";
 import type { FailingView, LoopingView, RunView, Snapshot } from "../snapshot/views.ts";
 import { describeFailure, describeLoop } from "../words/events.ts";
 import { count, formatBytes, formatDuration, formatResource } from "../words/format.ts";
+import { abortCommand } from "../words/waits.ts";
 import { renderModule, renderTree } from "./tree.ts";
 
 const HELPERS: Record<HelperProcess["type"], string> = { turbo_server: "turbo server", ssh_master: "ssh master" };
@@ -47,6 +48,8 @@ function renderRun(run: RunView, withStack: boolean): string[] {
     `${formatBytes(run.memoryBytes)}, ${run.cpuCores} cores`,
   ];
   const title = run.resource ? formatResource(run.resource) : run.job ? `Job ${run.job}` : `Playbook ${run.pid}`;
+  // A finished module is better ended alone.
+  const abort = run.stalled && wait.reason !== "exit_hang" ? abortCommand(wait, run) : undefined;
   // A hang at exit is worth its line before it is a stall.
   const { where, stack = [] } = wait.where ? wait : (run.modules.find((module) => module.where) ?? {});
   return [
@@ -55,6 +58,7 @@ function renderRun(run: RunView, withStack: boolean): string[] {
     ...(where ? [`  where ${where}`] : []),
     ...(run.stalled || withStack ? [`  why   ${wait.summary}`] : []),
     ...(run.stalled ? [`  next  ${wait.nextStep}`] : []),
+    ...(abort && !wait.nextStep.includes(abort) ? [`  abort ${abort}`] : []),
     `  run   ${facts.join(", ")}`,
     ...renderTree(run).map((line) => `  ${line}`),
     ...(withStack ? stack.flatMap(renderThread) : []),
@@ -78,7 +82,8 @@ function renderFailing(failing: FailingView): string[] {
   return [
     `${formatResource(failing.resource)}: FAILING, ${count(failing.consecutiveFailures, "run")} in a row`,
     ...renderTask(failing.task),
-    `  why   job ${failing.job} ${describeFailure(failing)}`,
+    // The artifacts of an interrupted run end at its last event.
+    `  why   job ${failing.job} ${describeFailure(failing, 0, failing.outcome === "interrupted")}`,
   ];
 }
 

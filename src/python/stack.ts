@@ -1,6 +1,6 @@
 import { attempt } from "../host/errors.ts";
 import { printable } from "../proc/text.ts";
-import { type Frame, findWhere, isInPayload, shorten } from "./where.ts";
+import { type Frame, findWhere, isInPayload, payloadOf, shorten } from "./where.ts";
 
 // What `py-spy dump --json` prints. Only names and line numbers are kept of it.
 
@@ -19,6 +19,8 @@ export interface Stack {
   shows: "work" | "exit" | "nothing";
   /** Some frame is of an AnsiballZ wrapper or its payload. */
   ofModule: boolean;
+  /** The name of the payload directory from which its code runs. */
+  payload?: string;
   where: string | undefined;
   /** Bounded and printable, the main thread and the one that holds things up first. */
   threads: Thread[];
@@ -35,6 +37,7 @@ export function parseStack(output: string, pid: number, usesGreenlets: boolean):
   return {
     shows: inWrapper ? "work" : judgeMainThread(main.frames.at(-1), usesGreenlets),
     ofModule: inWrapper || frames.some(isInPayload),
+    payload: frames.map(payloadOf).findLast(Boolean),
     where,
     threads: [...new Set([main, thread, ...threads])].slice(0, MAX_THREADS).map(present),
   };

@@ -18,7 +18,12 @@ const PREFIXES = [
 ];
 
 export function isInPayload(frame: Frame): boolean {
-  return /\/ansible_[^/]*_payload_[^/]+\//.test(frame.file);
+  return payloadOf(frame) !== undefined;
+}
+
+/** The name of the payload directory that its file is in. */
+export function payloadOf(frame: Frame): string | undefined {
+  return /\/(ansible_[^/]*_payload_[^/]+)\//.exec(frame.file)?.[1];
 }
 
 export function shorten(frame: Frame): Frame {

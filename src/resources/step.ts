@@ -53,7 +53,8 @@ function close(resources: Map<string, Tracked>, closed: ClosedRun, scan: Scan, e
     effects.events.push({ event: "stall_over", ...identify(closed.run), outcome: result.outcome });
   }
   const key = resourceKey(resource);
-  const endedWallMs = closed.answer?.ending.endedMs ?? closed.wallMs;
+  // A runner that is short of CPU takes seconds to exit after it has written its status.
+  const endedWallMs = Math.max(closed.answer?.ending.endedMs ?? closed.wallMs, closed.seenWallMs);
   const streak = resource && extendStreak(resources.get(key), { resource, result, startedWallMs, endedWallMs });
   if (streak) {
     const startsLooping = streak.backToBack >= LOOPING_RUNS && !streak.changedTasks;

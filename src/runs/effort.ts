@@ -4,8 +4,8 @@ import type { Leader, WaitSample } from "./sample.ts";
 
 // When each worker, or the playbook itself, last showed that it is not stuck.
 
-/** A waiting playbook wakes every millisecond and so uses CPU, but little each time. */
-const COMPUTING_MS_PER_SLEEP = 2;
+/** A waiting playbook wakes every millisecond and so uses CPU, but only about 0.15 ms each time. */
+const WAITING_MS_PER_SLEEP = 0.6;
 const MIN_COMPUTING_MS = 20;
 
 export interface Effort {
@@ -41,18 +41,23 @@ export function stepEfforts(
   const { leader } = sample;
   if (leader && last.leader?.id === leader.id) {
     const effort = before.get(leader.id) ?? NONE;
-    after.set(leader.id, labours(last.leader, leader) ? { ...effort, workedAt: now } : effort);
+    // It adds up over scans, since a playbook that gets little CPU uses less than a clock tick in each.
+    const cpuExcessMs = Math.max(0, effort.cpuExcessMs + cpuBeyondWaiting(last.leader, leader));
+    const works = cpuExcessMs > MIN_COMPUTING_MS || labours(last.leader, leader);
+    after.set(leader.id, works ? { ...effort, workedAt: now, cpuExcessMs: 0 } : { ...effort, cpuExcessMs });
   }
   return after;
 }
 
-/** It computes, runs programs, or is starved of CPU or memory. */
-function labours(before: Leader, after: Leader): boolean {
-  const [then, now] = [before.activity, after.activity];
+function cpuBeyondWaiting({ activity: then }: Leader, { activity: now }: Leader): number {
   const sleeps = ({ threads }: Leader["activity"]): number =>
     [...threads.values()].reduce((sum, thread) => sum + thread.sleeps, 0);
-  const usedMs = now.cpuMs - then.cpuMs;
-  if (usedMs > MIN_COMPUTING_MS && usedMs > COMPUTING_MS_PER_SLEEP * (sleeps(now) - sleeps(then))) return true;
+  return now.cpuMs - then.cpuMs - WAITING_MS_PER_SLEEP * (sleeps(now) - sleeps(then));
+}
+
+/** It does I/O, runs programs, or is starved of CPU or memory. */
+function labours(before: Leader, after: Leader): boolean {
+  const [then, now] = [before.activity, after.activity];
   if (then.io !== now.io || then.members !== now.members || neverSlept(then, now)) return true;
   return before.majorFaults !== after.majorFaults || [...now.threads.values()].some(({ state }) => state === "D");
 }

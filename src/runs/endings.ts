@@ -10,6 +10,8 @@ export interface EndedRun {
   run: Run;
   at: number;
   wallMs: number;
+  /** When its runner was last seen. */
+  seenWallMs: number;
   /** Its playbook is still there. */
   goesOn: boolean;
   answer: { ending: Ending; facts: ResourceFacts | undefined } | undefined;
@@ -20,7 +22,14 @@ export function findEnded(before: ReadonlyMap<string, Run>, after: ReadonlyMap<s
   for (const [id, run] of before) {
     const runner = after.get(id)?.sample.runner;
     if (run.sample.runner === "lost" || runner === run.sample.runner) continue;
-    ended.push({ run, at: scan.now, wallMs: scan.wallMs, goesOn: runner !== undefined, answer: undefined });
+    ended.push({
+      run,
+      at: scan.now,
+      wallMs: scan.wallMs,
+      seenWallMs: scan.wallMs - scan.sinceLastMs,
+      goesOn: runner !== undefined,
+      answer: undefined,
+    });
   }
   return ended;
 }
@@ -35,10 +44,16 @@ export function stepEnded(
 ): EndedRun[] {
   return ended.map((one) => {
     const { id } = one.run.sample;
-    const answer = one.answer ?? scan.answers.endings.get(id);
+    const answer = one.answer ?? withKnownOutcome(scan.answers.endings.get(id), one.goesOn);
     if (!answer && !aborts.has(id)) effects.requests.push({ kind: "ending", id, withFacts: policy.kubeEvents });
     return answer === one.answer ? one : { ...one, answer };
   });
+}
+
+/** A playbook that outlives its runner shows what happened, though the artifacts do not. */
+function withKnownOutcome(answer: EndedRun["answer"], goesOn: boolean): EndedRun["answer"] {
+  if (!goesOn || answer?.ending.outcome !== "unknown") return answer;
+  return { ...answer, ending: { ...answer.ending, outcome: "interrupted", cause: "runner_killed" } };
 }
 
 /** Its task did not fail by itself: a process of it was killed. */

@@ -55,8 +55,7 @@ export function stepRun(before: Run | undefined, sample: RunSample, context: Run
   };
   if (!before) effects.events.push({ event: "run_started", ...identify(run), pid: sample.pid });
   const isWanted = stalled || run.overdue || (isExplained && policy.oneLook?.stacksOf(sample) === true);
-  const hasDetails =
-    isWanted && waiting !== undefined && requestDetails(waiting, scan.now - progress.at, scan, effects);
+  const hasDetails = isWanted && waiting !== undefined && requestDetails(waiting, limits, scan, effects);
   const told = tellStall(run, hasDetails, context);
   return run.overdue ? abortIfConfirmed(told, hasDetails && before?.overdue === true, context) : told;
 }

@@ -1,13 +1,12 @@
-import { type Effects, NEVER, type Scan, seconds } from "../core/scan.ts";
+import { type Effects, NEVER, type Scan } from "../core/scan.ts";
 import type { Traffic } from "../proc/traffic.ts";
 import type { Stack } from "../python/stack.ts";
+import { describeConnections, type Measurement } from "./connections.ts";
 import { type Efforts, stepEfforts } from "./effort.ts";
 import { type Explanation, explainWait, type Facts } from "./explain.ts";
+import type { Limits } from "./run.ts";
 import type { WaitSample } from "./sample.ts";
 import type { Wait } from "./wait.ts";
-
-const MAX_PEERS = 5;
-const MAX_TRAFFIC_AGE_MS = 60_000;
 
 /** What a quiet run has waited for since its last progress. */
 export interface Waiting {
@@ -20,8 +19,10 @@ export interface Waiting {
   since: number;
   /** What is reported. It follows `current` once that has held for a while, so that reasons do not flap. */
   reported: Explanation;
-  stack: { id: string; reason: string; stack: Stack | undefined } | undefined;
-  traffic: { at: number; byInode: ReadonlyMap<string, Traffic> } | undefined;
+  /** When its finished module last showed work. */
+  atWorkAt: number;
+  stack: { id: string; reason: string; at: number; stack: Stack | undefined } | undefined;
+  traffic: Measurement | undefined;
 }
 
 export type Surroundings = Omit<Facts, "sample" | "efforts">;
@@ -45,6 +46,10 @@ export function stepWaiting(
   const { reason } = current.wait;
   const since = before?.current.wait.reason === reason ? Math.min(before.since, now) : now;
   const follows = !before || before.reported.wait.reason === reason || reason === "exit_hang" || now - since >= holdMs;
+  const atWorkAt = current.wait.fate?.plan === "at_work" ? now : (before?.atWorkAt ?? NEVER);
+  // Between two bursts of work it looks idle, and the advice must not flap either.
+  const isBetweenBursts = reason === "exit_hang" && atWorkAt < now && atWorkAt >= surroundings.busySince;
+  const reported = before && (!follows || isBetweenBursts) ? before.reported : current;
   const asked = before?.reported;
   return {
     sample,
@@ -53,25 +58,32 @@ export function stepWaiting(
     efforts,
     current,
     since,
-    reported: follows ? current : before.reported,
+    reported,
+    atWorkAt,
     stack:
       asked?.subject && answers.stacks.has(asked.subject.id)
-        ? { id: asked.subject.id, reason: asked.wait.reason, stack: answers.stacks.get(asked.subject.id) }
+        ? { id: asked.subject.id, reason: asked.wait.reason, at: now, stack: answers.stacks.get(asked.subject.id) }
         : before?.stack,
-    traffic: answers.traffic ? { at: now, byInode: pick(answers.traffic, current) } : before?.traffic,
+    traffic: answers.traffic ? { at: now, byInode: pick(answers.traffic, reported) } : before?.traffic,
   };
 }
 
-/** Asks for the stack and the traffic that a report needs. True if it has all that can be had. */
-export function requestDetails(waiting: Waiting, quietMs: number, scan: Scan, effects: Effects): boolean {
-  const { subject, connections = [] } = waiting.reported;
-  const needsStack = scan.canReadStacks && subject !== undefined && !hasStack(waiting);
-  if (needsStack) effects.requests.push({ kind: "stack", id: subject.id, pid: subject.pid });
-  const measurable = scan.canMeasureTraffic && connections.some(({ protocol }) => protocol === "tcp");
-  if (measurable && scan.now - (waiting.traffic?.at ?? NEVER) >= Math.min(MAX_TRAFFIC_AGE_MS, quietMs)) {
-    effects.requests.push({ kind: "traffic" });
+/** Asks for the stack and the traffic that a report needs, and again as they age. True if it has all that can be had. */
+export function requestDetails(waiting: Waiting, { busyMs, holdMs }: Limits, scan: Scan, effects: Effects): boolean {
+  const { reported, stack, traffic } = waiting;
+  const { subject, connections = [] } = reported;
+  const ageMs = (reading: { at: number } | undefined): number => scan.now - (reading?.at ?? NEVER);
+  const readable = scan.canReadStacks && subject !== undefined;
+  const needsStack = readable && !hasStack(waiting);
+  // A process that works moves on, and only /status would show it.
+  if (needsStack || (readable && scan.inDetail && ageMs(stack) >= 2 * busyMs)) {
+    effects.requests.push({ kind: "stack", id: subject.id, pid: subject.pid });
   }
-  return !needsStack && (!measurable || waiting.traffic !== undefined);
+  const tcp = scan.canMeasureTraffic ? connections.filter(({ protocol }) => protocol === "tcp") : [];
+  const isMeasured = tcp.every(({ inode }) => traffic?.byInode.has(inode));
+  if (tcp.length > 0 && ageMs(traffic) >= (isMeasured ? 2 * busyMs : holdMs))
+    effects.requests.push({ kind: "traffic" });
+  return !needsStack && isMeasured;
 }
 
 /** The reported wait with all that is known of it. Data counts as moving if it did within `busyMs`. */
@@ -79,34 +91,19 @@ export function describeWaiting(waiting: Waiting, now: number, busyMs: number): 
   const stack = hasStack(waiting) ? waiting.stack?.stack : undefined;
   return {
     ...waiting.reported.wait,
-    ...describeConnections(waiting, now, busyMs),
+    ...describeConnections(waiting.reported.connections ?? [], waiting.traffic, waiting.sample.apiProxy, now, busyMs),
     where: stack?.where,
     stack: stack?.threads,
   };
-}
-
-function describeConnections({ reported, traffic, sample }: Waiting, now: number, busyMs: number): Partial<Wait> {
-  const all = reported.connections ?? [];
-  // One that is still being made is what it waits for, whatever others it keeps open.
-  const connecting = all.filter(({ state }) => state === "connecting");
-  const peers = [...new Set((connecting.length > 0 ? connecting : all).map(({ address }) => address))].slice(
-    0,
-    MAX_PEERS,
-  );
-  if (peers.length === 0) return {};
-  const named = { peers, apiProxy: peers.find((peer) => peer === sample.apiProxy) };
-  if (connecting.length > 0) return { ...named, connection: "connecting" };
-  const measured = all.flatMap(({ inode }) => traffic?.byInode.get(inode) ?? []);
-  if (!traffic || measured.length === 0) return { ...named, connection: "open" };
-  const silentMs = Math.min(...measured.map((one) => one.silentMs));
-  if (silentMs < busyMs) return { ...named, connection: "moving", silentSeconds: seconds(silentMs) };
-  return { ...named, connection: "silent", silentSeconds: seconds(silentMs + now - traffic.at) };
 }
 
 function hasStack({ stack, reported }: Waiting): boolean {
   return stack !== undefined && stack.id === reported.subject?.id && stack.reason === reported.wait.reason;
 }
 
-function pick(traffic: ReadonlyMap<string, Traffic>, { connections = [] }: Explanation): Map<string, Traffic> {
-  return new Map([...traffic].filter(([inode]) => connections.some((connection) => connection.inode === inode)));
+function pick(
+  traffic: ReadonlyMap<string, Traffic>,
+  { connections = [] }: Explanation,
+): Map<string, Traffic | undefined> {
+  return new Map(connections.map(({ inode }) => [inode, traffic.get(inode)]));
 }

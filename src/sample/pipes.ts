@@ -5,10 +5,13 @@ import { isWriteEnd, readDescriptors } from "../proc/fds.ts";
 import { readWchan } from "../proc/process.ts";
 import { isAlive } from "../proc/table.ts";
 
+/** A daemon that has only just been forked is not in the table yet, so one search that finds none proves nothing. */
+const MAX_SEARCHES = 3;
+
 /** Finds the background process that keeps open a pipe on which a worker, a module or its child awaits end-of-file. */
 export class PipeHolders {
   /** A stall can last for days, and the search goes through every younger process. */
-  private readonly known = new WeakMap<Proc, { pipes: string; holder: Proc | undefined }>();
+  private readonly known = new WeakMap<Proc, { pipes: string; holder: Proc | undefined; searches: number }>();
 
   constructor(
     private readonly host: Files,
@@ -25,15 +28,16 @@ export class PipeHolders {
     const own = new Set([...(parent ? [parent] : []), ...family].flatMap((process) => this.ends(process, true)));
     const awaited = readers.flatMap((reader) => this.ends(reader, false)).filter((inode) => !own.has(inode));
     if (awaited.length === 0) return undefined;
-    const known = this.known.get(waiter);
+    const last = this.known.get(waiter);
+    const known = last?.pipes === awaited.join() ? last : undefined;
     const holds = (process: Proc): boolean => this.ends(process, true).some((inode) => awaited.includes(inode));
-    if (known?.pipes === awaited.join() && (!known.holder || holds(known.holder))) return known.holder;
+    if (known && (known.holder ? holds(known.holder) : known.searches >= MAX_SEARCHES)) return known.holder;
     // The oldest, since a daemon's passing children hold the pipe too.
     const holder = [...this.table.all()]
       .filter((process) => process.stat.startMs >= waiter.stat.startMs && process !== waiter && isAlive(process))
       .sort((a, b) => a.stat.startMs - b.stat.startMs || a.pid - b.pid)
       .find(holds);
-    this.known.set(waiter, { pipes: awaited.join(), holder });
+    this.known.set(waiter, { pipes: awaited.join(), holder, searches: holder ? 0 : (known?.searches ?? 0) + 1 });
     return holder;
   }
 

@@ -21,7 +21,10 @@ const CAUSES: Record<NonNullable<RunResult["cause"]>, string> = {
   runner_killed: "its runner was killed",
 };
 
-/** One sentence for each event that is told to people. Undefined for those that only count. */
+/**
+ * One sentence for each event that is told to people. Undefined for those that only count.
+ * Kubernetes Events carry it too, so it never names a task: a name can hold a secret.
+ */
 export function describeEvent(event: WatchdogEvent): string | undefined {
   switch (event.event) {
     case "hang":
@@ -74,9 +77,13 @@ export function describeEvent(event: WatchdogEvent): string | undefined {
   }
 }
 
-export function describeFailure({ outcome, runSeconds, cause, finalizer }: RunResult, inARow = 0): string {
+export function describeFailure(
+  { outcome, runSeconds, cause, finalizer }: RunResult,
+  inARow = 0,
+  atLeast = false,
+): string {
   return [
-    `${outcome === "failed" ? "failed" : `was ${outcome}`} after ${formatDuration(1000 * runSeconds)}`,
+    `${outcome === "failed" ? "failed" : `was ${outcome}`} after ${atLeast ? "at least " : ""}${formatDuration(1000 * runSeconds)}`,
     inARow > 1 ? `, ${inARow} times in a row` : "",
     cause ? `: ${CAUSES[cause]}` : "",
     finalizer ? "; it is a finalizer's run, so the resource cannot be deleted" : "",

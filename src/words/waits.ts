@@ -6,31 +6,33 @@ import { type Advice, formatDuration } from "./format.ts";
 // What is said of a stall, and what to do about it. Logs, /status and `ps` share it.
 
 export function describeWait(wait: Wait, run: RunIdentity): Advice {
-  const { summary, nextStep } = describeReason(wait, abortCommand(wait, run));
+  const { summary, nextStep } = describeReason(wait, run);
   const silent = wait.answered && wait.hosts ? `; ${wait.hosts.join(", ")} did not answer, though others did` : "";
   const throttled = wait.cpuThrottled
     ? `; the container hits its CPU limit ${Math.round(100 * wait.cpuThrottled)}% of the time`
     : "";
   return {
     summary: summary + silent + throttled,
-    nextStep: nextStep + (throttled && " If it is only slow, raise the operator's CPU limit."),
+    // A command to paste stays last.
+    nextStep: (throttled && "If it is only slow, raise the container's CPU limit. ") + nextStep,
   };
 }
 
 /** A run that has lost its runner shares its resource with the retry, so it goes by its job. */
-function abortCommand(wait: Wait, { resource, job }: RunIdentity): string | undefined {
+export function abortCommand(wait: Wait, { resource, job }: RunIdentity): string | undefined {
   const selector = resource && wait.reason !== "no_runner" ? resourceSelector(resource) : job;
   // The command is for pasting into a shell.
   return selector && /^[\w./:-]+$/.test(selector) ? `ansible-watchdog abort ${selector}` : undefined;
 }
 
-function describeReason(wait: Wait, abort: string | undefined): Advice {
+function describeReason(wait: Wait, run: RunIdentity): Advice {
+  const abort = abortCommand(wait, run);
   const module = `${wait.module === "unknown" ? "a pipelined module" : `module ${wait.module}`} (pid ${wait.pid})`;
   const worker = `worker ${wait.pid}`;
   const program = `${wait.program?.name} (pid ${wait.program?.pid})`;
-  const endIt = abort
-    ? `end the run, which then starts again from the top: ${abort}`
-    : "end the playbook and its workers.";
+  // Only an operator retries.
+  const sequel = run.resource ? "starts again from the top" : "fails";
+  const endIt = abort ? `end the run, which then ${sequel}: ${abort}` : "end the playbook and its workers.";
   switch (wait.reason) {
     case "exit_hang":
       return describeFinished(wait, module);
@@ -65,7 +67,7 @@ function describeReason(wait: Wait, abort: string | undefined): Advice {
     case "module_lock":
       return {
         summary: `${module} waits on a lock or for its threads, and is not proven finished${wait.peers ? `; it has ${describeConnection(wait)}` : ""}`,
-        nextStep: `It may be slow or deadlocked: see its ${wait.where ? "stack" : "verdict"} in ps. Ending it may fail the task.`,
+        nextStep: `${wait.connection === "moving" ? "It is probably just slow" : "It may be slow or deadlocked"}: see its ${wait.where ? "stack" : "verdict"} in ps. Ending it may fail the task.`,
       };
     case "module_network":
     case "worker_network":
@@ -91,7 +93,7 @@ function describeReason(wait: Wait, abort: string | undefined): Advice {
     case "other":
       return (
         OTHER[wait.detail ?? "none"] ?? {
-          summary: "it pauses or sleeps",
+          summary: `${wait.module ? module : wait.pid ? worker : "it"} sleeps, or waits for something other than a lock or a child`,
           nextStep: "Read the task: a pause or a polling loop is the usual cause.",
         }
       );
