@@ -24,7 +24,7 @@ try {
   const resource = (kind, name) => ({ resource: `awx.ansible.com/v1beta1/${kind}/prod/${name}` });
   const hanging = box.scenario("hang_del", { name: "Apply the deployment" });
   const slow = box.scenario("work_pool", { name: "Dump the database", environment: { TMPDIR: box.mkdir("backup") } });
-  const [hung, healthy] = await Promise.all([
+  const [hung, healthy, deadlocked] = await Promise.all([
     box.reconcile(hanging.tasks, resource("AWX", "demo")),
     box.reconcile(slow.tasks, resource("AWXBackup", "nightly")),
     box.reconcile([{ name: "Look up the admin password", deadlock: {} }], resource("AWXRestore", "rollback")),
@@ -32,10 +32,9 @@ try {
 
   say("hang", `AWX prod/demo: module pid ${await hanging.pid()} prints its result, then deadlocks in __del__.`);
   const hang = await watchdog.record("hang");
-  say(
-    "proof",
-    `Its payload directory is ${hang.payloadDirectory}, it sleeps in ${hang.wchan} (${hang.phase}), idle for ${hang.idleSeconds.toFixed(1)}s.`,
-  );
+  if (hang.where) say("line", `It waits in ${hang.where}.`);
+  else say("line", "Unknown: Python stacks cannot be read here. `ansible-watchdog doctor` says why.");
+  say("proof", `Its ${hang.proof} shows that it has finished, and it was idle for ${hang.idleSeconds.toFixed(1)}s.`);
   const { outcome } = await watchdog.record("hang_outcome");
   say("kill", `Pid ${hang.pid} in task "${hang.task?.name}": ${outcome}, and confirmed gone.`);
   await hung.succeeds();
@@ -44,9 +43,16 @@ try {
   const stall = await watchdog.record("stall", (record) => record.reason === "worker_lock");
   say(
     "stall",
-    `${stall.resource.kind} prod/${stall.resource.name} is stuck, and not safe to end. \`ansible-watchdog ps\`:`,
+    `${stall.resource.kind} prod/${stall.resource.name} is stuck in the middle of a task. \`ansible-watchdog ps\`:`,
   );
   indent((await cli(["ps", ...settings])).stdout);
+
+  const abort = ["abort", "AWXRestore/prod/rollback"];
+  say("abort", `\`ansible-watchdog ${abort.join(" ")}\` ends that run alone, so that the operator retries it:`);
+  const aborted = await cli([...abort, ...settings]);
+  if (aborted.status !== 0) throw new Error(`abort failed: ${aborted.stderr}`);
+  indent(aborted.stdout);
+  await deadlocked.ended();
 
   process.kill(await slow.pid(), "SIGUSR1");
   await healthy.succeeds();

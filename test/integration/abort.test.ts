@@ -1,7 +1,8 @@
+import { readdirSync } from "node:fs";
 import { describe, expect } from "vitest";
 import { writeMany } from "../support/files.ts";
 import { it, release } from "../support/fixtures.ts";
-import { STALLS } from "../support/stalls.ts";
+import { inLookup, LOOKUPS, lookup, onHosts, STALLS, stalledAs, startPeer } from "../support/stalls.ts";
 import { isRunning, sleep, until } from "../support/wait.ts";
 
 const ONLY_DEADLOCKS = ["--abort-reason", "worker_lock"];
@@ -35,6 +36,8 @@ describe.concurrent("--abort-after", () => {
     expect(await watchdog.value("reconciles_total", { outcome: "aborted" })).toBe(1);
     expect(await watchdog.value("reconciles_total")).toBe(1);
     expect(await watchdog.value("reconcile_consecutive_failures")).toBe(1);
+    // Only the neighbour's is left.
+    await until("the temp directory to go", () => readdirSync(box.env.ANSIBLE_LOCAL_TEMP).length === 1);
     release(neighbourPid);
     await other.succeeds();
   });
@@ -54,7 +57,9 @@ describe.concurrent("--abort-after", () => {
     const backup = await STALLS.no_worker(box, { resource: "awx.ansible.com/v1beta1/AWXBackup/prod/nightly" });
     const run = await STALLS.no_worker(box);
     expect(await run.ended()).toBe("SIGKILL");
-    await sleep(1000);
+    const spared = (run) =>
+      run.resource.kind === "AWXBackup" && run.wait.reason === "no_worker" && run.quietSeconds > 3;
+    await watchdog.until("the backup to be overdue", async () => (await watchdog.status()).runs.some(spared));
     expect(watchdog.events("abort")).toMatchObject([{ reason: "no_worker", resource: { kind: "AWX" } }]);
     expect(backup.exit).toBeUndefined();
   });
@@ -82,19 +87,62 @@ describe.concurrent("--abort-after", () => {
     await box.reconcile([{ deadlock: { after: 3 } }]);
     expect((await watchdog.record("abort")).quietSeconds).toBeGreaterThanOrEqual(4.5);
   });
+});
 
-  it.for([
-    ["a pause", () => ({ pause: { seconds: 3600 } })],
-    ["an until loop", () => ({ command: "false", register: "out", until: "out.rc == 0", retries: 9, delay: 3600 })],
-    ["a silent dump over a connection", (box) => box.scenario("work_socket").task],
-    ["a silent dump by a child", () => ({ command: "sleep 3600" })],
-  ])("never ends %s for the default reasons", async ([, task], { box, watch }) => {
-    const first = box.scenario("ok");
-    const run = await box.reconcile([first.task, task(box)]);
-    await first.pid();
-    const watchdog = await watch(["--abort-after", "3s", "--stall-after", "8s"]);
-    await watchdog.record("stall");
+// The test of every stall reason holds the plainer ones.
+describe.concurrent("a healthy run that looks dead", () => {
+  const SOON = ["--abort-after", "2s", "--stall-after", "1500ms"];
+
+  async function expectKept(watchdog, run) {
+    await sleep(3000);
     expect(watchdog.events("abort")).toEqual([]);
     expect(run.exit).toBeUndefined();
+  }
+
+  it("is not aborted: a lookup that downloads in a pool", async ({ box, watch }) => {
+    const watchdog = await watch(SOON);
+    const run = await inLookup(box, ["in_pool", "download", await startPeer(box, "talks")]);
+    await stalledAs(watchdog, "worker_network", ({ wait }) => wait.connection === "moving");
+    await expectKept(watchdog, run);
+  });
+
+  it("is not aborted: a pause beside a worker that lingers", async ({ box, watch }) => {
+    const watchdog = await watch(SOON);
+    const tasks = [
+      { linger: {}, run_once: true },
+      { name: "Pause", pause: { seconds: 3600 } },
+    ];
+    const run = await onHosts(box, ["a", "b"], tasks);
+    const { processes } = await stalledAs(watchdog, "other", ({ task }) => task.name === "Pause");
+    expect(processes.filter(({ role }) => role === "worker")).toHaveLength(2);
+    await expectKept(watchdog, run);
+  });
+
+  it("is not aborted: one host's worker is deadlocked while another's module works", async ({ box, watch }) => {
+    const watchdog = await watch(SOON);
+    const seconds = `{{ 3600 if inventory_hostname == 'a' else lookup('waits', 'deadlock') }}`;
+    const run = await onHosts(box, ["a", "b"], [{ command: `sleep ${seconds}` }], { env: LOOKUPS });
+    await stalledAs(watchdog, "module_child", ({ wait }) => wait.hosts?.length === 2);
+    await expectKept(watchdog, run);
+  });
+
+  it("is not aborted: a playbook that computes, with no worker", async ({ box, watch }) => {
+    const watchdog = await watch(SOON);
+    // The playbook itself renders a task's name.
+    const run = await box.reconcile([{ name: lookup("compute", 3600, 0), debug: {} }], { env: LOOKUPS });
+    await watchdog.until("the line that computes", async () =>
+      (await watchdog.status()).runs[0]?.wait.where?.startsWith("compute "),
+    );
+    await expectKept(watchdog, run);
+  });
+
+  it("is not aborted: a playbook whose inventory script computes", async ({ box, watch }) => {
+    const watchdog = await watch(SOON);
+    const inventory = box.write("busy-inventory", "#!/bin/sh\nwhile :; do :; done\n", 0o755);
+    const run = await box.reconcile([{ debug: {} }], { env: { ANSIBLE_INVENTORY: inventory } });
+    await watchdog.until("the script", async () =>
+      (await watchdog.status()).runs[0]?.processes.some(({ name }) => name === "busy-inventory"),
+    );
+    await expectKept(watchdog, run);
   });
 });

@@ -20,7 +20,7 @@ describe.concurrent("the command line", () => {
     [["--root-pid", "9999999"], {}, /--root-pid: "9999999" .* running process/],
     [["--grace"], {}, /unknown option '--grace'/],
     [["--listen"], {}, /--listen .*missing/],
-    [["status"], {}, /unknown command "status".* run, ps, doctor/],
+    [["status"], {}, /unknown command "status".* run, ps, .*doctor/],
   ])("refuses %j in one line", async ([args, env, message]) => {
     const result = await cli(args, env);
     expect(result).toMatchObject({ status: 2, stdout: "", stderr: expect.stringMatching(message) });
@@ -61,21 +61,23 @@ describe.concurrent("ps", () => {
     const run = await STALLS.module_child(box);
     const text = await until("the stall", async () => {
       const { stdout } = await ps(box, "--stall-after", "1s");
-      return stdout.includes("module_child") && stdout.includes("task ") && stdout;
+      return stdout.includes("module_child") && stdout.includes("where ") && stdout;
     });
-    const general = text.replace(run.playbook, "PLAYBOOK").replace(/_payload_\w+/, "_payload_X");
+    const general = text.replace(run.playbook, "PLAYBOOK").replace("/legacy/", "/modules/");
     expect(
       general.replace(/\d+(\.\d+)?/g, "N").replace(/^.*(helper|python\S*)\n/m, ""),
     ).toBe(`AWX prod/demo: STALLED, no progress for Ns (module_child)
   task  Run work_child (scenario)
         PLAYBOOK:N
+  where work_child (ansible/modules/scenario.py:N)
   why   module scenario (pid N) waits for its child sleep (pid N)
   next  Check what that program waits for. Ending it fails the task.
+  abort ansible-watchdog abort AWX/prod/demo
   run   job N, running for Ns, N MiB, N cores
   N runner
   └ N playbook
     └ N worker
-      └ N module scenario: not proven finished: ansible_scenario_payload_X may be its payload directory
+      └ N module scenario: not finished: its stack shows that its code has not ended
         └ N sleep
 
 N reconcile, N stalled.

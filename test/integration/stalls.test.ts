@@ -1,7 +1,9 @@
+import { readFileSync } from "node:fs";
 import { describe, expect } from "vitest";
+import { writeMany } from "../support/files.ts";
 import { it, release } from "../support/fixtures.ts";
-import { STALLS } from "../support/stalls.ts";
-import { sleep } from "../support/wait.ts";
+import { STALLS, stalledAs } from "../support/stalls.ts";
+import { sleep, until } from "../support/wait.ts";
 
 const STALL = ["--stall-after", "1500ms"];
 const DEMO = {
@@ -12,32 +14,71 @@ const DEMO = {
   resource_name: "demo",
 };
 
+function memoryBytes(pid, field) {
+  const rollup = readFileSync(`/proc/${pid}/smaps_rollup`, "utf8");
+  return 1024 * Number(new RegExp(`^${field}: +(\\d+)`, "m").exec(rollup)[1]);
+}
+
+const SLEEP = { name: "sleep", pid: expect.any(Number) };
+const LOOPBACK = expect.arrayContaining([expect.stringMatching(/^127\.0\.0\.1:\d+$/)]);
 const DETAILS = {
   exit_hang: { module: "scenario" },
-  module_child: { module: "scenario", program: { name: "sleep", pid: expect.any(Number) } },
-  module_network: { peers: expect.arrayContaining([expect.stringMatching(/^127\.0\.0\.1:\d+$/)]) },
-  pipe_held: { program: { name: "sleep", pid: expect.any(Number) } },
+  module_child: { module: "scenario", program: SLEEP },
+  module_busy: { module: "scenario" },
+  module_lock: { module: "scenario" },
+  module_network: { peers: LOOPBACK, connection: "silent" },
+  pipe_held: { program: SLEEP },
+  worker_child: { program: SLEEP },
+  worker_network: { peers: LOOPBACK, connection: "silent" },
 };
+const ABORTED_BY_DEFAULT = ["worker_lock", "no_worker"];
 
 describe.concurrent("a stalled reconcile", () => {
-  it.for(Object.keys(STALLS))("is named, with the reason %s", async (reason, { box, watch }) => {
-    const watchdog = await watch([...STALL, "--dry-run"]);
+  it.for(Object.keys(STALLS))("is named as %s, and aborted only if it is dead", async (reason, { box, watch }) => {
+    const watchdog = await watch([...STALL, "--dry-run", "--abort-after", "2s"]);
     const run = await STALLS[reason](box);
-    // The playbook's slow start can be a stall too, so wait for the task itself.
-    const stalled = await watchdog.until(`the stall ${reason}`, async () => {
-      const [view] = (await watchdog.status()).runs;
-      return view?.stalled && view.wait.reason === reason && (view.task || reason === "no_worker") && view;
-    });
-    expect(stalled).toMatchObject({ job: run.job, wait: DETAILS[reason] ?? {}, memoryBytes: expect.any(Number) });
+    const stalled = await stalledAs(watchdog, reason);
+    expect(stalled).toMatchObject({ job: run.job, wait: DETAILS[reason] ?? {} });
     if (reason !== "no_worker") expect(stalled.task.path).toContain(run.playbook);
-    await watchdog.reaches("reconcile_stalled", { ...DEMO, reason }, 1);
+    const role = reason.replace("exit", "module").split("_")[0];
+    if (role === "module" || role === "worker") {
+      expect(stalled.processes.find(({ pid }) => pid === stalled.wait.pid)).toMatchObject({ role });
+    }
     await watchdog.record("stall", (record) => record.reason === reason && record.resource.name === "demo");
 
-    await sleep(2000);
+    await sleep(2500);
+    const dead = ABORTED_BY_DEFAULT.includes(reason);
+    if (dead) await watchdog.record("abort");
+    expect(watchdog.events("abort")).toMatchObject(dead ? [{ reason }] : []);
     await watchdog.reaches("reconcile_stalled", { ...DEMO, reason }, 1);
     expect(await watchdog.series("reconcile_stalled")).toHaveLength(1);
+    const paths = (await watchdog.series("reconcile_task_info", DEMO)).map(({ labels }) => labels.task_path);
+    expect(paths).toEqual(reason === "no_worker" ? [] : [stalled.task.path]);
     const thisStall = watchdog.records.slice(watchdog.records.findLastIndex(({ event }) => event === "stall_over") + 1);
-    expect(thisStall.filter((record) => record.reason === reason)).toHaveLength(1);
+    expect(thisStall.filter((record) => record.event === "stall" && record.reason === reason)).toHaveLength(1);
+  });
+
+  it("keeps its reason while its module works in bursts", async ({ box, watch }) => {
+    await box.reconcile([{ culprit: { mode: "bursts" } }]);
+    const watchdog = await watch(["--stall-after", "4s"]);
+    await stalledAs(watchdog, "module_busy");
+    for (let look = 0; look < 20; look++) {
+      expect(await watchdog.series("reconcile_stalled")).toMatchObject([{ labels: { reason: "module_busy" } }]);
+      await sleep(100);
+    }
+  });
+
+  it("is logged before its end is, however long its task takes to find", async ({ box, watch }) => {
+    const module = box.scenario("work_lock");
+    const run = await box.reconcile(module.tasks);
+    const pid = await module.pid();
+    await writeMany(50_000, (index) => `${run.artifacts}/job_events/${1000 + index}-verbose.json`, "{}");
+    const watchdog = await watch(["--stall-after", "1s"]);
+    await until("the stall", () => watchdog.value("reconcile_stalled"), { everyMs: 5 });
+    release(pid);
+    await watchdog.record("stall_over");
+    const [first, second] = watchdog.records.filter(({ event }) => event.startsWith("stall"));
+    expect([first.event, second?.event]).toEqual(["stall", "stall_over"]);
   });
 
   it.for([
@@ -91,7 +132,13 @@ describe.concurrent("a stalled reconcile", () => {
     for (const name of ["stalled", "memory_bytes", "cpu_cores", "last_progress_timestamp_seconds"]) {
       expect(await watchdog.series(`reconcile_${name}`), name).toMatchObject([{ labels: DEMO }]);
     }
-    expect(await watchdog.value("reconcile_memory_bytes")).toBeGreaterThan(100e6);
+    // Each worker shares most of its pages with its playbook.
+    const members = (await watchdog.status()).runs.flatMap((run) => run.processes);
+    const total = (field) => members.reduce((sum, { pid }) => sum + memoryBytes(pid, field), 0);
+    await watchdog.until("the memory to be read", async () => {
+      const bytes = await watchdog.value("reconcile_memory_bytes");
+      return bytes >= total("Pss_Anon") * 0.9 && bytes < total("Rss") * 0.8;
+    });
     expect(await watchdog.value("reconcile_start_timestamp_seconds")).toBeGreaterThan(before - 1);
     expect(await watchdog.value("reconcile_start_timestamp_seconds")).toBeLessThan(Date.now() / 1000 - 1);
 
@@ -117,7 +164,7 @@ describe.concurrent("a long run that keeps making progress", () => {
     await first.pid();
     const watchdog = await watch(["--stall-after", "8s"]);
     await run.succeeds();
-    await watchdog.reaches("reconciles_total", {}, 1);
+    await watchdog.reaches("reconciles_total", { outcome: kind === "reconcile" ? "successful" : "unknown" }, 1);
     expect(watchdog.records.map(({ event }) => event)).toEqual(["started"]);
   });
 });

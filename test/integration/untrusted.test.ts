@@ -3,14 +3,16 @@ import { closeSync, mkdirSync, openSync, readdirSync, rmSync, symlinkSync, write
 import { describe, expect } from "vitest";
 import { writeMany } from "../support/files.ts";
 import { it, release } from "../support/fixtures.ts";
+import { named } from "../support/operator.ts";
+import { command, inLookup, LOOKUPS, waitingLine } from "../support/stalls.ts";
 import { until } from "../support/wait.ts";
-import { cli } from "../support/watchdog.ts";
 
 const CANARY = "c4n4ry-s3cr3t";
 
 async function everyView(box, watchdog) {
-  const ps = (...args) => cli(["ps", "--stall-after", "1s", "--root-pid", String(box.operator.pid), ...args]);
-  const commands = [await ps(), await ps("--json"), await cli(["doctor", "--root-pid", String(box.operator.pid)])];
+  const ps = (...args) => command(box, "ps", "--stall-after", "1s", ...args);
+  const commands = await Promise.all([ps(), ps("--json"), command(box, "doctor")]);
+  expect(commands.map(({ status }) => status)).toEqual([0, 0, 0]);
   const pages = [await watchdog.get("/metrics"), await watchdog.get("/status"), watchdog.output];
   return [...commands.map(({ stdout, stderr }) => stdout + stderr), ...pages].join("\n");
 }
@@ -23,7 +25,7 @@ describe.concurrent("what other processes hold", () => {
     box.write("tmp/ansible-operator/runner/v1/Secret/prod/demo/env/extravars", JSON.stringify({ password: CANARY }));
     const run = await box.reconcile(
       [
-        box.scenario("hang_del", keywords).task,
+        { culprit: { mode: "thread", password: "{{ password }}" }, environment: keywords.environment },
         { command: { argv: ["python3", "-c", "import time; time.sleep(3600)", CANARY] }, ignore_errors: true },
         { debug: { msg: { task: CANARY, task_path: CANARY, event: "playbook_on_task_start" } } },
         box.scenario("hang_failed", keywords).task,
@@ -39,11 +41,61 @@ describe.concurrent("what other processes hold", () => {
     process.kill(program.pid, "SIGKILL");
     await watchdog.record("run_failed");
     seen += await everyView(box, watchdog);
+    const history = await command(box, "history", "Secret/prod/demo");
+    expect(history.status).toBe(0);
+    seen += history.stdout;
 
     expect(run.output()).toContain(`failed on purpose ${CANARY}`);
     expect(watchdog.events("hang")).toHaveLength(2);
     expect(seen).toContain("Run hang_failed");
+    expect(seen).toContain("watch_pods (");
     expect(seen).not.toContain(CANARY);
+  });
+
+  it("lets no argument or local of a waiting function reach any output [versions]", async ({ box, watch }) => {
+    const watchdog = await watch(["--log-level", "trace", "--stall-after", "1s"]);
+    const options = { env: LOOKUPS, args: [`--cmdline=-e password=${CANARY}`] };
+    await box.reconcile([{ culprit: { mode: "mid_work", password: CANARY } }], { ...options, ...named("module") });
+    await inLookup(box, ["deadlock", CANARY], options);
+    await watchdog.record("stall", ({ where }) => where?.startsWith("take_lease ("));
+    await watchdog.record("stall", ({ where }) => where?.startsWith("deadlock ("));
+    const seen = await everyView(box, watchdog);
+    const whole = await command(box, "ps", "AWX/prod/module", "--stall-after", "1s");
+    const aborted = await command(box, "abort", "AWX/prod/demo", "--stall-after", "1s");
+    expect([whole.stdout, aborted.status]).toEqual([expect.stringContaining("mid_work ("), 0]);
+    expect(seen + JSON.stringify([whole, aborted])).not.toContain(CANARY);
+  });
+
+  it("keeps control characters in the names of functions, files and threads as text", async ({ box, watch }) => {
+    const watchdog = await watch(["--stall-after", "1s", "--dry-run"]);
+    await box.reconcile([{ culprit: { mode: "odd_names" } }]);
+    const where = String.raw`f\x1b[2J\x0a\x9b (/a\x1b]0;\x07\u{202e}.py:${waitingLine("library/culprit.py", "watch_pods")})`;
+    const hang = await watchdog.record("hang");
+    expect(hang.where).toBe(where);
+    await watchdog.record("stall", (record) => record.where === where);
+    const whole = await command(box, "ps", "AWX/prod/demo", "--stall-after", "1s");
+    expect(whole.stdout).toContain(where);
+    const seen = whole.stdout + (await everyView(box, watchdog));
+    expect(seen.replaceAll("\n", "")).not.toMatch(/[\p{Cc}\p{Cf}]/u);
+    // JSON would hide them from that check, and hand them to whatever reads the log.
+    expect(seen).not.toMatch(/(?<!\\)\\(u00[01]|[nr])/);
+    // py-spy finds no thread names on Python 3.14.
+    const names = hang.stack.flatMap(({ name }) => name ?? []);
+    expect([[], ["MainThread", String.raw`t\x1b[31m\x0d`]]).toContainEqual(names);
+  });
+
+  it("names a task whose name has 20 kB, in short", async ({ box, watch }) => {
+    const watchdog = await watch(["--stall-after", "1s"]);
+    const module = box.scenario("work_cut", { name: `Long ${"é".repeat(10_000)}` });
+    const run = await box.reconcile([{ name: "Before", debug: {} }, module.task]);
+    const { task } = await watchdog.record("stall", (record) => record.reason === "module_network");
+    expect(task).toEqual({
+      name: expect.stringMatching(/^Long é{50,300}\W{0,3}$/),
+      action: "scenario",
+      path: expect.stringContaining(`${run.playbook}:`),
+    });
+    release(await module.pid());
+    expect((await watchdog.record("run_failed")).task).toEqual(task);
   });
 
   it("keeps control characters in names from the terminal", async ({ box, watch }) => {
@@ -129,7 +181,7 @@ describe.concurrent("odd files", () => {
 
   it.for(Object.keys(TEMP_DIRS))("cures with %s", async (name, { box, watch }) => {
     const environment = (await TEMP_DIRS[name](box)) ?? {};
-    const watchdog = await watch();
+    const watchdog = await watch(["--stacks", "off"]);
     await (await box.playbook(box.scenario("hang_del", { environment }).tasks)).succeeds();
     await watchdog.reaches("kills_total", {}, 1);
   });
@@ -140,9 +192,9 @@ describe.concurrent("odd files", () => {
     await module.pid();
     mkfifo(`${box.mkdir("tmp/ansible_other_payload_x")}/ansible_other_payload.zip`);
     mkfifo(`${run.artifacts}/status`);
-    const watchdog = await watch();
+    const watchdog = await watch(["--stacks", "off"]);
     await watchdog.verdict(/ansible_other_payload_x may be/);
     process.kill(run.pid, "SIGKILL");
-    await watchdog.reaches("reconciles_total", { kind: "AWX", outcome: "unknown" }, 1);
+    await watchdog.reaches("reconciles_total", { kind: "AWX", outcome: "interrupted" }, 1);
   });
 });

@@ -1,16 +1,75 @@
-import { existsSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
+import { stringify } from "yaml";
+import { REPO } from "./sandbox.ts";
 import { until } from "./wait.ts";
+import { cli } from "./watchdog.ts";
+
+/** The environment in which Ansible finds the `waits` lookup. */
+export const LOOKUPS = { ANSIBLE_LOOKUP_PLUGINS: `${REPO}test/fixtures/lookup_plugins` };
+
+export const lookup = (...terms) => `{{ lookup('waits', ${terms.map((term) => JSON.stringify(term)).join(", ")}) }}`;
+
+export function inLookup(box, terms, options = {}) {
+  const task = { name: "Look it up", debug: { msg: lookup(...terms) } };
+  return box.reconcile([task], { ...options, env: { ...LOOKUPS, ...options.env } });
+}
+
+/** Returns the loopback port of a peer that is `full`, `silent`, or `talks`. */
+export async function startPeer(box, mode) {
+  const peer = await box.spawn(["python3", `${REPO}test/fixtures/peer.py`, mode]);
+  return until("the peer's port", () => Number(peer.output()), { context: peer.output });
+}
+
+/** Runs the tasks on the hosts of an inventory, given as its lines. They are local unless a line says otherwise. */
+export function onHosts(box, hosts, tasks, options = {}) {
+  const inventory = box.write("hosts", [...hosts, "[all:vars]", "ansible_connection=local"].join("\n"));
+  const vars = { ansible_python_interpreter: process.env.MODULE_PYTHON ?? "{{ ansible_playbook_python }}" };
+  const playbook = box.write("hosts.yml", stringify([{ hosts: "all", gather_facts: false, vars, tasks }]));
+  return box.reconcile([], {
+    ...options,
+    env: { ...options.env, ANSIBLE_INVENTORY: inventory },
+    args: ["-p", playbook],
+  });
+}
+
+/** The number of the line in a fixture that is marked as the one where this function waits. */
+export function waitingLine(fixture, name) {
+  const lines = readFileSync(`${REPO}test/fixtures/${fixture}`, "utf8").split("\n");
+  const index = lines.findIndex((line) => line.endsWith(`# waits: ${name}`));
+  if (index < 0) throw new Error(`${fixture} marks no line for ${name}`);
+  return index + 1;
+}
+
+/** Runs a command of the watchdog that sees only the sandbox. */
+export const command = (box, ...args) => cli([...args, "--root-pid", String(box.operator.pid)]);
+
+/** The view in /status of a run that is stalled in a task for this reason. A slow start can be a stall too. */
+export function stalledAs(watchdog, reason, matches = () => true) {
+  return watchdog.until(`the stall ${reason}`, async () =>
+    (await watchdog.status()).runs.find(
+      (run) => run.stalled && run.wait.reason === reason && (run.task || reason === "no_worker") && matches(run),
+    ),
+  );
+}
 
 const inModule = (mode) => (box, options) => box.reconcile(box.scenario(mode).tasks, options);
 
 /** For each stall reason, a real reconcile that gets stuck in that way. `exit_hang` needs a dry run. */
 export const STALLS = {
+  retrying: (box, options) => {
+    const retries = { register: "found", until: "found.stat.exists", retries: 3600, delay: 1 };
+    return box.reconcile([{ name: "Wait for the restore", stat: { path: box.path("restored") }, ...retries }], options);
+  },
   exit_hang: inModule("hang_del"),
   module_child: inModule("work_child"),
   module_busy: inModule("work_busy"),
   module_lock: inModule("work_pool"),
   module_network: inModule("work_socket"),
   pipe_held: inModule("late_pipe"),
+  worker_child: (box, options) => inLookup(box, ["in_pool", "run_child"], options),
+  worker_busy: (box, options) => inLookup(box, ["in_pool", "compute"], options),
+  worker_network: async (box, options) =>
+    inLookup(box, ["in_pool", "download", await startPeer(box, "silent")], options),
   worker_lock: (box, options) => box.reconcile([{ name: "Deadlock", deadlock: {} }], options),
   no_worker: async (box, options) => {
     const script = '#!/bin/sh\n: >"$AWX_ISOLATED_DATA_DIR/blocked"\nexec sleep 3600\n';

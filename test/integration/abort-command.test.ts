@@ -1,0 +1,86 @@
+import { readdirSync } from "node:fs";
+import { describe, expect } from "vitest";
+import { it, release } from "../support/fixtures.ts";
+import { named, startOperator } from "../support/operator.ts";
+import { command, STALLS, stalledAs } from "../support/stalls.ts";
+import { isRunning } from "../support/wait.ts";
+
+const STALL = ["--stall-after", "1s"];
+
+const tempDirectories = (box) =>
+  [box.env.ANSIBLE_LOCAL_TEMP, box.env.ANSIBLE_REMOTE_TEMP, box.tmp]
+    .flatMap((parent) => readdirSync(parent))
+    .filter((name) => /^ansible(-local-|-tmp-|_.*_payload_)/.test(name))
+    .sort();
+
+describe.concurrent("the abort command", () => {
+  it("ends one run with its temp directories, and leaves its twin's alone [versions]", async ({ box, watch }) => {
+    const twin = box.scenario("work_lock");
+    const other = await box.reconcile(twin.tasks, named("twin"));
+    const twinPid = await twin.pid();
+    const [processes, directories] = [box.processes(), tempDirectories(box)];
+    expect(directories).toHaveLength(3);
+    const run = await box.reconcile(box.scenario("work_lock").tasks);
+    const watchdog = await watch(STALL);
+    const view = await stalledAs(watchdog, "module_lock", ({ job }) => job === run.job);
+    expect(tempDirectories(box)).toHaveLength(6);
+
+    const { status, stdout } = await command(box, "abort", "awx/prod/demo", ...STALL);
+    expect([status, box.processes(), tempDirectories(box)]).toEqual([0, processes, directories]);
+    expect(stdout).toContain("AWX prod/demo");
+    for (const { pid } of view.processes.filter(({ role }) => role !== "shell")) expect(stdout).toContain(String(pid));
+    expect(isRunning(box.operator.pid)).toBe(true);
+    release(twinPid);
+    await other.succeeds();
+    await watchdog.reaches("reconciles_total", {}, 2);
+    expect(watchdog.events("run_failed")).toMatchObject([{ job: run.job }]);
+  });
+
+  it("is given by ps as it must be typed, and obeys dry run", async ({ box, watch }) => {
+    const run = await STALLS.worker_lock(box, { resource: "acme.io/v1/Fleet/demo" });
+    await stalledAs(await watch(STALL), "worker_lock");
+    const typed = /ansible-watchdog (abort \S+)$/m.exec((await command(box, "ps", ...STALL)).stdout)[1].split(" ");
+    expect(typed).toEqual(["abort", "Fleet/demo"]);
+
+    const dry = await command(box, ...typed, ...STALL, "--dry-run-file", box.write("switch", "on"));
+    expect([dry.status, dry.stdout + dry.stderr]).toEqual([1, expect.stringMatching(/dry run.*--force/is)]);
+    expect(isRunning(run.pid)).toBe(true);
+    expect((await command(box, ...typed, ...STALL)).status).toBe(0);
+    expect(box.processes()).toEqual([]);
+  });
+
+  it("refuses an unknown resource, and a run that is not stalled unless forced", async ({ box }) => {
+    const module = box.scenario("work_lock");
+    const run = await box.reconcile(module.tasks);
+    const pid = await module.pid();
+    const refusal = (stderr) => ({ status: 1, stdout: "", stderr: expect.stringMatching(stderr) });
+    for (const name of ["abort", "ps"]) {
+      expect(await command(box, name, "AWX/prod/dem")).toEqual(refusal(/"AWX\/prod\/dem".*AWX\/prod\/demo/s));
+    }
+    expect(await command(box, "abort", "AWX/demo", "--force")).toEqual(refusal(/AWX\/prod\/demo/));
+    expect(await command(box, "abort", "AWX/prod/demo")).toEqual(refusal(/not stalled.*--force/s));
+    expect(await command(box, "abort")).toMatchObject({ status: 2, stderr: expect.stringMatching(/resource/i) });
+    expect(isRunning(pid)).toBe(true);
+
+    expect((await command(box, "abort", run.job, "--force", "--dry-run")).status).toBe(0);
+    expect(box.processes()).toEqual([]);
+  });
+
+  it("ends only the stalled one of a resource's two runs", async ({ box, watch }) => {
+    const watchdog = await watch(STALL);
+    const operator = await startOperator(box, [box.scenario("work_lock")]);
+    const lost = await stalledAs(watchdog, "module_lock");
+    process.kill(lost.pid, "SIGKILL");
+    await stalledAs(watchdog, "no_runner", ({ quietSeconds }) => quietSeconds > 5);
+    const module = box.scenario("work_lock");
+    const retry = await box.reconcile(module.tasks);
+    const pid = await module.pid();
+    const { quietSeconds } = await stalledAs(watchdog, "no_runner");
+    expect((await command(box, "abort", "AWX/prod/demo", "--stall-after", `${Math.floor(quietSeconds)}s`)).status).toBe(
+      0,
+    );
+    release(pid);
+    await retry.succeeds();
+    expect(box.processes()).toEqual([operator.pid]);
+  });
+});
