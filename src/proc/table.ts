@@ -38,7 +38,14 @@ export interface TableOptions<Command> {
   onError(error: unknown): void;
 }
 
-/** The visible processes, kept up to date at a cost that follows what changes and what the caller pins. */
+/** The known processes that a refresh reads. */
+export interface Focus<P> {
+  again: readonly P[];
+  /** For these it also asks the kernel for children. */
+  closely: readonly P[];
+}
+
+/** The visible processes, kept up to date at a cost that follows what changes and what the caller has in focus. */
 export class ProcessTable<Command> {
   private readonly entries = new Map<number, Entry<Command>>();
   private readonly byParent = new Map<number, Set<Entry<Command>>>();
@@ -85,17 +92,20 @@ export class ProcessTable<Command> {
     return [...found];
   }
 
-  /** Whether a refresh with nothing pinned would have nothing to read. It takes one system call. */
+  /** Whether a refresh with nothing in focus would have nothing to read. It takes one system call. */
   isCurrent(elapsedMs: number): boolean {
     return this.sinceSweepMs + elapsedMs < SWEEP_EVERY_MS && this.retry.size === 0 && this.discovery.isStill();
   }
 
-  refresh(pinned: Iterable<Process<Command>>, elapsedMs: number): void {
+  refresh({ again, closely }: Focus<Process<Command>>, elapsedMs: number): void {
     this.round++;
     const pids = [...this.retry, ...this.discovery.next(this.entries, elapsedMs)];
     this.retry.clear();
     for (const pid of pids) this.read(pid);
-    const leaves = [...pinned].filter((process) => this.read(process.pid) && this.children(process).size === 0);
+    for (const process of again) this.read(process.pid);
+    const leaves = [...new Set(closely)].filter(
+      (process) => this.read(process.pid) && this.children(process).size === 0,
+    );
     // Where a child is awaited, ask the kernel too, in case the pids went all the way round between two scans.
     for (const leaf of leaves) for (const pid of attempt(() => readChildren(this.host, leaf.pid)) ?? []) this.read(pid);
     this.sweepSome(elapsedMs);

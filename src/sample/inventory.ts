@@ -1,7 +1,7 @@
 import { describeCommand, type Proc, type Table } from "../ansible/command.ts";
 import { hasKind, isPlaybook, isRunner, leadsRun, mayRunModule } from "../ansible/roles.ts";
 import type { Host } from "../host/host.ts";
-import { isAlive, ProcessTable } from "../proc/table.ts";
+import { type Focus, isAlive, ProcessTable } from "../proc/table.ts";
 import { printableBytes } from "../proc/text.ts";
 import type { Program } from "../runs/wait.ts";
 
@@ -36,9 +36,9 @@ export class Inventory {
     return this.rootProcess;
   }
 
-  /** Reads what is new, and again what is `pinned`. */
-  refresh(pinned: Proc[], elapsedMs: number): void {
-    this.table.refresh([...this.lingering, ...this.helpers, ...pinned], elapsedMs);
+  /** Reads what is new, and again what is in focus. */
+  refresh({ again, closely }: Focus<Proc>, elapsedMs: number): void {
+    this.table.refresh({ again: [...this.lingering, ...this.helpers, ...again], closely }, elapsedMs);
     if (this.rootPid === undefined || this.rootSettled) return;
     this.rootProcess = this.table.get(this.rootPid);
     // Settled once, unless the read failed: a process that takes over the pid later is not the root.

@@ -1,5 +1,4 @@
 import type { Proc } from "../ansible/command.ts";
-import { hasKind } from "../ansible/roles.ts";
 import type { Policy } from "../core/policy.ts";
 import { runsInUse, type Sample, type State } from "../core/step.ts";
 import type { Host } from "../host/host.ts";
@@ -7,6 +6,7 @@ import { readBootWallMs } from "../proc/clock.ts";
 import { needsWaitSample } from "../runs/run.ts";
 import { AccessCheck } from "./access.ts";
 import { Connections } from "./connections.ts";
+import { chooseFocus } from "./focus.ts";
 import { Inventory } from "./inventory.ts";
 import { MemoryMeter } from "./memory.ts";
 import { ModuleReader } from "./modules.ts";
@@ -76,13 +76,14 @@ export class Sampler {
   /** Brings one run's processes up to date, and reads nothing else. */
   follow(runId: string): void {
     const tree = this.trees.get(runId);
-    this.inventory.refresh(tree?.members ?? [], 0);
+    this.inventory.refresh({ again: [], closely: tree?.members ?? [] }, 0);
     this.trees.update();
   }
 
   take(state: State, { now, wallMs, elapsedMs, inDetail }: Occasion): Omit<Sample, "scan" | "dryRun"> {
     this.trees.keepOnly(runsInUse(state));
-    this.inventory.refresh(this.pinned(state), elapsedMs);
+    const { again, closely } = chooseFocus(this.inventory, this.trees, state, { elapsedMs, inDetail });
+    this.inventory.refresh({ again: [...this.operators.processes(), ...again], closely }, elapsedMs);
     this.trees.update();
     this.connections.startScan();
     const bootWallMs = this.inventory.ansible.size > 0 ? readBootWallMs(this.host) : 0;
@@ -101,25 +102,5 @@ export class Sampler {
     });
     const operators = this.operators.read(state.operators);
     return { ...modules, runs, operators, problem: this.access.check(this.operators.hasSeenAny) };
-  }
-
-  /** The processes to read again. A shell changes only with its child, so it is left out unless a signal may be near. */
-  private pinned(state: State): Proc[] {
-    const { inventory, trees } = this;
-    const { table } = inventory;
-    const isPassingOn = (process: Proc): boolean => hasKind(process, "shell") && table.children(process).size > 0;
-    const pinned = [...inventory.ansible, ...this.operators.processes()];
-    for (const { root, members } of trees.all()) {
-      const isWatchedClosely = state.runs.get(root.id)?.overdue || state.aborts.has(root.id);
-      for (const member of members) if (isWatchedClosely || !isPassingOn(member)) pinned.push(member);
-    }
-    for (const { sample, finishedAt } of state.modules.byId.values()) {
-      const process =
-        finishedAt !== undefined || (sample.watched && !state.runs.has(sample.runId ?? ""))
-          ? table.get(sample.pid)
-          : undefined;
-      if (process) pinned.push(...inventory.ancestors(process), ...table.subtree(process));
-    }
-    return pinned;
   }
 }

@@ -6,6 +6,8 @@ import { seeded } from "../soak/mix.ts";
 const SETTINGS = Object.fromEntries(
   ["on", "off"].map((stacks) => [stacks, settingsOf({ stacks, "grace-period": "2s" })]),
 );
+/** A scan, the settling of a removal, and the grace period. */
+const DECIDED_MS = 6 * SECOND;
 const EVENTFUL_MS = 7 * SECOND;
 /** How long after a directory vanishes the watchdog takes output or an exit for its removal: two seconds and two scans. */
 const SETTLING_SCANS = 2;
@@ -38,6 +40,7 @@ class Case {
   delay = () => this.pick([10, 50, 1000, 3000, 5000]) * (this.chance(0.5) ? 1 : this.random());
 
   note(what, module = undefined) {
+    this.lastNoteAt = this.pod.clock.now;
     this.log.push(`${this.pod.clock.now} ${module?.process.pid ?? ""} ${what}`);
   }
 
@@ -48,9 +51,10 @@ class Case {
       host.beforeKill = (process) => this.judge(this.modules.find((module) => module.process === process));
       host.beforeRead = (path) => {
         if (path === "/proc/uptime") this.scans.push({ at: this.pod.clock.now });
+        const scan = this.scans[this.scans.length - 1];
         // The world does not stand still during a scan.
         if (this.chance(0.01)) this.pod.clock.slip(this.pick([1, 10, 40]));
-        if (this.scans.length > 0 && !path.endsWith("maps")) this.scans.at(-1).until = this.pod.clock.now;
+        if (scan && !path.endsWith("maps")) scan.until = this.pod.clock.now;
         if (this.flaky) host.programs["py-spy"] = this.pick(["works", "crashes", "babbles"]);
         return this.odd(0.0005) && path.startsWith("/proc/") && "EIO";
       };
@@ -71,7 +75,7 @@ class Case {
       if (!act || !module.alive) return;
       this.note(what, module);
       act();
-      clock.after(waitMs, next);
+      if (steps.length > 0) clock.after(waitMs, next);
     };
     clock.after(30 + this.delay() / 10, next);
   }
@@ -163,7 +167,9 @@ class Case {
   async play() {
     const { pod } = this;
     const { clock, machine } = pod;
-    const playbook = machine.spawn(pod.operator.process, ["python3", "/bin/ansible-playbook"]);
+    // Most workers have outlived their playbook, since a run takes time and plays no part in the kill rule.
+    const argv = ["python3", "/bin/ansible-playbook"];
+    const playbook = this.chance(0.1) ? machine.spawn(pod.operator.process, argv) : { pid: 0, argv };
     const together = this.delay();
     this.planned = this.pick([1, 2, 2, 2, 3, 4]);
     for (let count = this.planned; count > 0; count--) {
@@ -186,9 +192,12 @@ class Case {
     };
   }
 
-  /** Stops early once every module has come and gone. */
+  /** Stops early once every module has come and gone, or nothing more will happen. */
   async pass(ms) {
-    const isOver = () => this.modules.length === this.planned && !this.modules.some(({ alive }) => alive);
+    const { clock } = this.pod;
+    const isStill = () => !clock.worldHasPlans && clock.now - this.lastNoteAt > DECIDED_MS;
+    const isOver = () =>
+      isStill() || (this.modules.length === this.planned && !this.modules.some(({ alive }) => alive));
     for (let left = ms; left > 0 && !isOver(); left -= SECOND) await this.pod.clock.run(Math.min(left, SECOND));
   }
 

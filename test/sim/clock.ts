@@ -10,6 +10,10 @@ export class Clock {
     return this.now + this.wallOffsetMs;
   }
 
+  get worldHasPlans() {
+    return [...this.#timers].some(({ owner }) => !owner);
+  }
+
   /** `owner` lets a watchdog's timers go with it. */
   after(delayMs, callback, owner = undefined) {
     const timer = { at: this.now + delayMs, callback, owner };

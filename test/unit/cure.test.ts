@@ -75,6 +75,14 @@ describe("a still module", () => {
     },
   );
 
+  it("is not in its grace until a second sample has shown it idle", async () => {
+    const { pod, module } = await hanging();
+    await pod.pass(SECOND);
+    expect(await pod.verdictOn(module)).toMatchObject({ state: "finished" });
+    await pod.pass(SECOND);
+    expect(await pod.verdictOn(module)).toMatchObject({ state: "exiting" });
+  });
+
   it("has its own module's grace", async () => {
     const hang = await hanging({ "grace-period": "1m,k8s=2s" });
     await hang.pod.pass(10 * SECOND);

@@ -130,8 +130,12 @@ describe("a stack spares a module that the directories would end", () => {
     const pod = new SimPod();
     const module = start(pod).unpack().removeDirectory();
     await pod.watch(FAST).pass(3 * SECOND);
+    module.print();
+    await pod.pass(3 * SECOND);
     pod.host.programs["py-spy"] = "crashes";
+    const reads = pod.host.helperRuns.length;
     await expectSpared(pod, module.wait(), /its stack shows/);
+    expect(pod.host.helperRuns.length).toBeGreaterThan(reads);
   });
 
   it("even when only the read before the signal succeeds", async () => {
