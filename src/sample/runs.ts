@@ -31,11 +31,15 @@ export class RunReader {
     for (const { pid, stat, command } of members) {
       cpuMs += stat.cpuMs + stat.childCpuMs;
       const isAnsible = command?.kind === "playbook";
-      // With no events to go by, a module is all that shows a loop's next item.
-      const isStep = isAnsible || (eventMs === undefined && command?.kind === "module_file");
-      if (isStep) workerStartMs = Math.max(workerStartMs, stat.startMs);
-      // Workers that fit between two scans show as reaped CPU time.
-      if (isStep && eventMs === undefined) signature += isAnsible ? `${pid}:${stat.childCpuMs},` : `${pid},`;
+      if (eventMs !== undefined) {
+        // Not a worker's fork, or a playbook that a task runs: each attempt of a retry has those.
+        const isOwn = pid === tree.playbook?.pid || stat.ppid === tree.playbook?.pid;
+        if (isAnsible && isOwn) workerStartMs = Math.max(workerStartMs, stat.startMs);
+      } else if (isAnsible || command?.kind === "module_file") {
+        // With no events, a module is all that shows a loop's next item. Workers that fit between two scans show as reaped CPU time.
+        workerStartMs = Math.max(workerStartMs, stat.startMs);
+        signature += isAnsible ? `${pid}:${stat.childCpuMs},` : `${pid},`;
+      }
     }
     const hasOwnRunner = isRunner(root) && isAlive(root);
     const lostProcess = !last.every(isAlive);

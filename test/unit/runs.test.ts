@@ -75,6 +75,18 @@ describe("a stall", () => {
     expect(pod.told("stall")[0].quietSeconds).toBeLessThan(65);
   });
 
+  it("goes on while its worker forks, and while each attempt runs a playbook of its own", async () => {
+    const { pod, run, watch } = started(STALL);
+    const worker = run.startTask();
+    let [attempts, child] = [0, undefined];
+    await watch().pass(MINUTE, () => {
+      run.event("runner_retry", { host: "localhost", res: { attempts: ++attempts } });
+      if (child) pod.machine.exit(child);
+      child = pod.machine.spawn(worker, worker.argv, { forked: attempts % 2 === 0 });
+    });
+    expect(pod.events.slice(1)).toMatchObject([{ event: "stall", reason: "retrying" }]);
+  });
+
   it.each([
     ["never made", { state: "02" }, { connection: "connecting" }],
     ["silent", {}, { connection: "silent", silentSeconds: expect.closeTo(20.5, 0) }],
