@@ -23,8 +23,11 @@ class Controller:
     def watch(self):
         while True:
             try:
-                with api.request("GET", f"{self.path}?watch=1&labelSelector={self.selector}") as response:
-                    for line in response if response.status == 200 else []:
+                # With no version, the API server waits for its cache to catch up, which an old etcd may never confirm.
+                with api.request("GET", f"{self.path}?watch=1&resourceVersion=0&labelSelector={self.selector}") as response:
+                    if response.status != 200:
+                        raise HTTPException(response.read())
+                    for line in response:
                         self.notice(**json.loads(line))
             except (OSError, HTTPException):
                 traceback.print_exc()
@@ -32,7 +35,7 @@ class Controller:
 
     def notice(self, type, object):
         if type == "ERROR":
-            return
+            raise HTTPException(object)
         name = object["metadata"]["name"]
         with self.changed:
             before = self.resources.pop(name, None)
