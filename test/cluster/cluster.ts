@@ -60,7 +60,7 @@ export class Namespace {
 
   kubectl = (...args) => run("kubectl", ["-n", this.name, ...args]);
   get = async (...args) => JSON.parse(await this.kubectl("get", "-o", "json", ...args));
-  apply = (resource) => run("kubectl", ["-n", this.name, "apply", "-f", "-"], stringify(resource));
+  apply = (resource) => run("kubectl", ["-n", this.name, "apply", "-f", "-"], JSON.stringify(resource));
 
   /** The pod as the API server would admit it. */
   async admit(pod) {

@@ -84,7 +84,7 @@ describe("a patched operator", () => {
     await operator.apply("locked", "deadlock");
     await operator.expectMetric("reconcile_stalled", { resource_name: "locked", reason: "worker_lock" }, 1);
     expect(await operator.watchdog("ps", resource)).toMatch(DEADLOCK);
-    expect(await operator.event("widget", "locked", "ReconcileStalled")).toContain("worker_lock");
+    expect(await operator.event("widget", "locked", "ReconcileStalled", DEADLOCK)).toContain("deadlock");
 
     // The fix waits behind the stuck run.
     await operator.apply("locked", "ok");

@@ -92,7 +92,7 @@ export class Operator {
     eventually(async () => expect(await this.metric(name, labels), name).toBe(value));
 
   async expectCure(name = "hung", kind = "Widget") {
-    const before = await this.metric("kills_total");
+    const before = await eventually(() => this.metric("kills_total"));
     await this.reconcile(name, "hang_del", kind);
     await this.expectSuccess(name, kind);
     await this.expectMetric("kills_total", {}, before + 1);
@@ -111,11 +111,11 @@ export class Operator {
       return found;
     });
 
-  /** Waits until kubectl describe shows an Event of ours with this reason, and returns its line. */
-  event = (kind, name, reason) =>
+  /** Waits until kubectl describe shows an Event of ours with this reason and text, and returns its line. */
+  event = (kind, name, reason, text = /./) =>
     eventually(async () => {
       const described = await this.namespace.kubectl("describe", kind, name);
-      const line = new RegExp(`^ +(Normal|Warning) +${reason} .* ansible-watchdog.*`, "m");
+      const line = new RegExp(`^ +(Normal|Warning) +${reason} .* ansible-watchdog.*${text.source}.*`, "m");
       expect(described).toMatch(line);
       return line.exec(described)[0];
     });
@@ -132,12 +132,12 @@ export class Operator {
   /** Deletes the pod and returns how many milliseconds it took to go. */
   async terminate() {
     const start = performance.now();
-    await this.namespace.kubectl("delete", "pod", this.name);
+    await this.namespace.kubectl("delete", "pod", this.name, "--grace-period=180");
     return performance.now() - start;
   }
 }
 
 export const UNDISTURBED = { ready: true, restarts: { [CONTAINER]: 0, "ansible-watchdog": 0 } };
 
-/** The kubelet gives a container that ignores SIGTERM thirty seconds. */
-export const PROMPTLY_MS = 10_000;
+/** Far below the grace period of `terminate`, which a container that ignores SIGTERM would use up. */
+export const PROMPTLY_MS = 90_000;
