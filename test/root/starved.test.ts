@@ -20,12 +20,12 @@ describe.concurrent("held to its CPU request beside 30 busy reconciles", () => {
         await until("the cgroup to empty", () => group.isEmpty());
         group.remove();
       });
-      const busy = await startStandIns(box, 30, { tasks: 1000, periodSeconds: 3 });
       const [hung, working] = ["hang_after_work", "work_lock"].map((mode) =>
         box.scenario(mode, { environment: { TMPDIR: box.mkdir(mode) } }),
       );
       const runs = [await box.reconcile(hung.tasks), await box.playbook(working.tasks)];
       const pids = [await hung.pid(), await working.pid()];
+      const busy = await startStandIns(box, 30, { tasks: 1000, periodSeconds: 3 });
       const args = ["--grace-period", `${GRACE_SECONDS}s`, "--interval", "1s"];
       const watchdog = await watchWith(stacks, args, { command: group.enter([process.execPath, CLI]) });
       await watchdog.scansFor(3000);
