@@ -1,4 +1,5 @@
 // Pods that are not an operator with a sidecar.
+import { readFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import { byName, operatorDeployment, readYaml } from "../chart/routes.ts";
 import { eventually, IMAGE, Namespace, run } from "./cluster.ts";
@@ -40,7 +41,8 @@ describe.concurrent("an operator with no sidecar", () => {
     await operator.expectSuccess("stuck");
     expect(await operator.record("hang_outcome", "watchdog")).toMatchObject({ outcome: "killed" });
 
-    await operator.signal("TERM", await operator.pidOf("/app/dist/cli.js"));
+    const stop = /-- sh -c '(kill .*)'/.exec(readFileSync("docs/install.md", "utf8"))[1];
+    await operator.exec(CONTAINER, "sh", "-c", stop);
     expect(await exitCode("watchdog")).toBe(0);
     expect(await operator.health()).toEqual({ ready: true, restarts: { [CONTAINER]: 0 } });
   });
