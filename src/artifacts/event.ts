@@ -42,7 +42,10 @@ export interface Event {
 export function readEvent(host: Host, path: string, counter: number, parseBytes = PARSE_BYTES): Event | undefined {
   return attempt(() =>
     host.withFile(path, (file) => {
-      const whole = file.size <= parseBytes ? attempt(() => JSON.parse(file.read(0, file.size).toString())) : undefined;
+      const text = file.size <= parseBytes ? file.read(0, file.size).toString() : undefined;
+      // Half written, so any field may be cut short.
+      if (text !== undefined && !text.trimEnd().endsWith("}")) return undefined;
+      const whole = text === undefined ? undefined : attempt(() => JSON.parse(text));
       const { event, created, stdout, event_data: data } = whole ?? skimEvent(file) ?? {};
       if (event === undefined) return undefined;
       return {

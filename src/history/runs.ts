@@ -22,6 +22,8 @@ export interface PastRun extends StartedRun {
   /** For a run that was cut off, the time of its last event. */
   endedMs: number;
   ending: Ending;
+  /** How far off its times may be: a runner that is slow to start is as slow to exit, and not alike each time. */
+  slackMs: number;
 }
 
 /**
@@ -48,7 +50,7 @@ export async function readPastRuns(
     // One run's start-up is only an estimate of another's, and must not make two runs overlap.
     const notBeforeMs = Math.min(run.startedMs, past.at(-1)?.endedMs ?? 0);
     const startedMs = Math.max(notBeforeMs, run.startedMs - startupMs);
-    past.push({ ...run, startedMs, endedMs: Math.max(run.startedMs, endedMs), ending });
+    past.push({ ...run, startedMs, endedMs: Math.max(run.startedMs, endedMs), ending, slackMs: startupMs });
   }
   return past;
 }

@@ -24,7 +24,7 @@ export async function replayStreak(host: Host, found: FoundResource, state: Stat
 
   const past = await readPastRuns(host, found, new Set(running.flatMap(({ job }) => job ?? [])), state.scan.wallMs);
   let streak: Streak | undefined;
-  for (const { job, startedMs, endedMs, ending } of past) {
+  for (const { job, startedMs, endedMs, ending, slackMs } of past) {
     const result = {
       job,
       outcome: ending.outcome,
@@ -32,7 +32,8 @@ export async function replayStreak(host: Host, found: FoundResource, state: Stat
       task: ending.task,
       runSeconds: seconds(endedMs - startedMs),
     };
-    streak = extendStreak(streak, { resource, result, startedWallMs: startedMs, endedWallMs: endedMs });
+    const endedWallMs = endedMs + (ending.outcome === "successful" ? slackMs : 0);
+    streak = extendStreak(streak, { resource, result, startedWallMs: startedMs, endedWallMs });
   }
   if (!streak) return undefined;
 

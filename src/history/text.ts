@@ -45,15 +45,14 @@ function renderRuns({ resource, runs }: ResourceHistory, limit: number): string[
   if (runs.length === 0) return [`${title}: no run has ended yet`];
   const outcomes = [...new Set(runs.map((run) => run.outcome))];
   const counts = outcomes.map((outcome) => `${runs.filter((run) => run.outcome === outcome).length} ${outcome}`);
-  const rows = runs
-    .slice(-limit)
-    .map((run) => [
-      run.startedAt.slice(0, 19).replace("T", " "),
-      run.job,
-      formatSeconds(run.runSeconds),
-      run.outcome,
-      describeEnding(run),
-    ]);
+  const rows = runs.slice(-limit).map((run) => [
+    run.startedAt.slice(0, 19).replace("T", " "),
+    run.job,
+    // The artifacts of a run that was cut off end at its last event.
+    (run.outcome === "interrupted" ? ">" : "") + formatSeconds(run.runSeconds),
+    run.outcome,
+    describeEnding(run),
+  ]);
   return [
     `${title}: ${counts.join(", ")}${runs.length > limit ? `; the last ${limit}` : ""}`,
     ...table([["STARTED (UTC)", "JOB", "TOOK", "OUTCOME"], ...rows], [2]),

@@ -45,10 +45,12 @@ export function stepWaiting(
   const current = explainWait({ ...surroundings, sample, efforts });
   const { reason } = current.wait;
   const since = before?.current.wait.reason === reason ? Math.min(before.since, now) : now;
-  const follows = !before || before.reported.wait.reason === reason || reason === "exit_hang" || now - since >= holdMs;
+  const isSame = before?.reported.wait.reason === reason;
   const atWorkAt = current.wait.fate?.plan === "at_work" ? now : (before?.atWorkAt ?? NEVER);
+  // A healthy module can work for seconds as it exits. One that is idle is told at once.
+  const follows = !before || isSame || (reason === "exit_hang" && atWorkAt < now) || now - since >= holdMs;
   // Between two bursts of work it looks idle, and the advice must not flap either.
-  const isBetweenBursts = reason === "exit_hang" && atWorkAt < now && atWorkAt >= surroundings.busySince;
+  const isBetweenBursts = isSame && reason === "exit_hang" && atWorkAt < now && atWorkAt >= surroundings.busySince;
   const reported = before && (!follows || isBetweenBursts) ? before.reported : current;
   const asked = before?.reported;
   return {

@@ -117,12 +117,14 @@ const OTHER: Partial<Record<NonNullable<Wait["detail"]> | "none", Advice>> = {
 
 function describeFinished({ fate, pid }: Wait, module: string): Advice {
   const summary = `${module} has written its result, but has not exited`;
-  const byHand = `Its result stands if you end it: kill -9 ${pid}`;
+  // The sidecar's image has no kill.
+  const kill = `In the container that runs Ansible: kill -9 ${pid}`;
+  const byHand = `Its result stands if you end it. ${kill}`;
   switch (fate?.plan) {
     case "at_work":
       return {
         summary: `${summary}: ${fate.objection.replace(/^finished, but /, "")}`,
-        nextStep: `It is not ended while that lasts. Its result stands if you end it, but that work is cut off: kill -9 ${pid}`,
+        nextStep: `It is not ended while that lasts. Its result stands if you end it, but that work is cut off. ${kill}`,
       };
     case "kill":
       return {

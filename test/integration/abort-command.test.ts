@@ -28,7 +28,9 @@ describe.concurrent("the abort command", () => {
     const { status, stdout } = await command(box, "abort", "awx/prod/demo", ...STALL);
     expect([status, box.processes(), tempDirectories(box)]).toEqual([0, processes, directories]);
     expect(stdout).toContain("AWX prod/demo");
-    for (const { pid } of view.processes.filter(({ role }) => role !== "shell")) expect(stdout).toContain(String(pid));
+    for (const wanted of ["runner", "playbook", "worker", "module"]) {
+      expect(stdout).toContain(`${wanted} (pid ${view.processes.find(({ role }) => role === wanted).pid})`);
+    }
     expect(isRunning(box.operator.pid)).toBe(true);
     release(twinPid);
     await other.succeeds();

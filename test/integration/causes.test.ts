@@ -36,7 +36,7 @@ describe.concurrent("a daemon that holds the output of a module that is still al
   it("is not blamed while the command that started it still runs", async ({ box, watch }) => {
     const watchdog = await watch(STALL);
     await box.reconcile([{ shell: "(sleep 3600 &); tail -f /dev/null" }]);
-    expect((await stall(watchdog, "module_child")).program.name).toBe("tail");
+    await stalledAs(watchdog, "module_child", ({ wait }) => wait.program.name === "tail");
     await sleep(1000);
     expect(watchdog.events("stall").map(({ reason }) => reason)).not.toContain("pipe_held");
   });
@@ -144,6 +144,15 @@ describe.concurrent("a connection", () => {
 });
 
 describe.concurrent("the advice on a finished module", () => {
+  it("is not given for a slow module that works for a moment as it exits", async ({ box, watch }) => {
+    const watchdog = await watch(["--stall-after", "12s"]);
+    const run = await box.reconcile([{ culprit: { mode: "slow_exit" } }]);
+    signal((await stall(watchdog, "module_lock")).pid, "SIGUSR1");
+    await run.succeeds();
+    await watchdog.record("stall_over");
+    expect(watchdog.events("stall").map(({ reason }) => reason)).not.toContain("exit_hang");
+  });
+
   const finished = (mode) => (box) => box.scenario(mode).task;
 
   it.for([

@@ -31,9 +31,11 @@ describe.concurrent("ansible-runner worker", () => {
     const job = await startJob(box, [first.task, steps, last.task]);
     await first.pid();
     const watchdog = await watch(["--stall-after", "5s"]);
-    const pid = await last.pid();
+    await watchdog.until("the last task", () => job.output().includes("TASK [Run work_cut]"));
     expect(watchdog.events("stall")).toEqual([]);
-    expect(await watchdog.record("stall")).toMatchObject({ job: "77", reason: "module_network", pid });
+    const pid = await last.pid();
+    const stall = await watchdog.record("stall", ({ reason }) => reason === "module_network");
+    expect(stall).toMatchObject({ job: "77", pid });
     expect((await watchdog.status()).runs).toMatchObject([{ job: "77", pid: job.pid }]);
     expect((await command(box, "ps", "77", "--stall-after", "1s")).stdout).toMatch(/^Job 77: STALLED/);
     release(pid);

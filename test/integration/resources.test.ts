@@ -67,7 +67,7 @@ describe.concurrent("a resource", () => {
 });
 
 describe.concurrent("a task that repeats", () => {
-  it("under until is stalled with its attempts so far, until it passes [versions]", async ({ box, watch }) => {
+  it("under until is stalled with its attempts so far, until it passes", async ({ box, watch }) => {
     const watchdog = await watch(["--stall-after", "3s"]);
     const run = await STALLS.retrying(box);
     const stall = await watchdog.record("stall", (record) => record.reason === "retrying");
