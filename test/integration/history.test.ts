@@ -164,6 +164,7 @@ describe.concurrent("history", () => {
     process.kill(run.pid, "SIGKILL");
     await run.ended();
     expect(await runs()).toMatchObject([{ job: run.job, outcome: "interrupted", task: { name: module.task.name } }]);
+    expect((await ask(box, run.job)).stdout).toMatch(/ >\d+\.\ds +interrupted/);
   });
 
   it("lists real runs, the slowest task and what changes every time, and no secret [versions]", async ({ box }) => {
