@@ -181,6 +181,7 @@ describe("--abort-after", () => {
     const each = HEALTHY[name](pod, run);
     await watch().pass(2 * MINUTE, each);
     expect(pod.told("stall")).toMatchObject([{ reason: name.split(":")[0] }]);
+    expect(pod.told("stall")[0].detail === "unreadable").toBe(name.includes("cannot be read"));
     expect(pod.kills).toEqual([]);
   });
 
