@@ -15,6 +15,7 @@ export default defineConfig({
       project("unit"),
       project("integration"),
       project("root"),
+      project("kernel", { fileParallelism: false, isolate: false }),
       project("chart"),
       project("package", { testTimeout: 600_000, hookTimeout: 600_000 }),
       project("cluster", { testTimeout: 600_000, hookTimeout: 1_200_000, fileParallelism: false }),
