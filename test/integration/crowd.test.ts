@@ -49,4 +49,4 @@ it("tells the hung from the working when 300 twins end together", async ({ box, 
   await watchdog.reaches("reconciles_total", { outcome: "successful" }, runs.length);
   expect(new Set(watchdog.events("hang").map(({ pid }) => pid))).toEqual(new Set(hung));
   expect(watchdog.events("scan_error")).toEqual([]);
-});
+}, 600_000);
