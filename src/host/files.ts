@@ -24,7 +24,7 @@ const MAY_BE_MISSING = { throwIfNoEntry: false };
 
 export const linuxFiles: Files = {
   readShort(path) {
-    const fd = openSync(path, constants.O_RDONLY);
+    const fd = openQuietly(path);
     try {
       return readFromStart(fd);
     } finally {
@@ -99,6 +99,17 @@ export const linuxFiles: Files = {
   fileSystemType: (path) => statfsSync(raw(path)).type >>> 0,
   removeTree: (path) => rmSync(raw(path), { recursive: true, force: true }),
 };
+
+/** Processes vanish all the time, and a stack trace costs more than several reads. */
+function openQuietly(path: string): number {
+  const { stackTraceLimit } = Error;
+  Error.stackTraceLimit = 0;
+  try {
+    return openSync(path, constants.O_RDONLY);
+  } finally {
+    Error.stackTraceLimit = stackTraceLimit;
+  }
+}
 
 function raw(path: string): string | Buffer {
   return /[\x80-\xff]/.test(path) ? Buffer.from(path, "latin1") : path;

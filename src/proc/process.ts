@@ -82,6 +82,8 @@ export interface ThreadStatus {
   sleeps: number;
   /** How often it has had to give up the CPU. */
   preemptions: number;
+  /** How many its process has. */
+  threads: number;
 }
 
 export function parseThreadStatus(text: string): ThreadStatus {
@@ -89,7 +91,7 @@ export function parseThreadStatus(text: string): ThreadStatus {
   const sleeps = /\nvoluntary_ctxt_switches:\t(\d+)\n/.exec(text)?.[1];
   if (state === undefined || sleeps === undefined) throw new SyntaxError("malformed status");
   const preemptions = Number(/\nnonvoluntary_ctxt_switches:\t(\d+)/.exec(text)?.[1] ?? 0);
-  return { state, sleeps: Number(sleeps), preemptions };
+  return { state, sleeps: Number(sleeps), preemptions, threads: Number(/\nThreads:\t(\d+)/.exec(text)?.[1]) };
 }
 
 export function readThreadStatus(host: Files, pid: number, tid: number): ThreadStatus {

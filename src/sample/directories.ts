@@ -1,4 +1,5 @@
-import { listPayloads, payloadExists, readPayloadModules, type TempDir } from "../ansible/payload.ts";
+import { listPayloads, payloadExists, readPayloadModules } from "../ansible/payload.ts";
+import { type TempDir, TempDirFinder } from "../ansible/temp-dirs.ts";
 import { failure } from "../host/errors.ts";
 import type { Files } from "../host/host.ts";
 import { isNamedAfter, mayOwn, type PossibleOwner } from "../modules/claim.ts";
@@ -10,6 +11,7 @@ const MAX_DIRECTORIES = 2000;
 /** One scan's look at the payload directories. Each is checked, and each temporary directory listed, at most once. */
 export class DirectoryReader {
   readonly sample: DirectoriesSample = { found: [], present: new Set(), gone: new Set(), zips: new Map() };
+  readonly tempDirs: TempDirFinder;
   private readonly unchecked = new Map<string, FoundDirectory[]>();
   private readonly listed = new Set<string>();
 
@@ -17,6 +19,7 @@ export class DirectoryReader {
     private readonly host: Files,
     private readonly known: Directories,
   ) {
+    this.tempDirs = new TempDirFinder(host);
     for (const directory of known.values()) {
       if (directory.gone) continue;
       const siblings = this.unchecked.get(directory.parentId);

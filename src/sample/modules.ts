@@ -1,21 +1,21 @@
 import type { Proc } from "../ansible/command.ts";
-import { findTempDirs, mayHaveUnpacked, type TempDir } from "../ansible/payload.ts";
 import { findLaunch, hasKind, isMarkedLaunch } from "../ansible/roles.ts";
+import { mayHaveUnpacked, type TempDir } from "../ansible/temp-dirs.ts";
 import { isWrapperScript, wasFedPayload } from "../ansible/wrapper.ts";
 import { errorCode, isDenied, isGone } from "../host/errors.ts";
 import type { Host } from "../host/host.ts";
 import { needsSearch } from "../modules/claim.ts";
 import type { Module } from "../modules/module.ts";
-import type { Family, ModuleSample, Vitals } from "../modules/sample.ts";
+import type { Family, ModuleSample } from "../modules/sample.ts";
 import type { Modules, ModulesSample } from "../modules/step.ts";
 import { readActivity } from "../proc/activity.ts";
 import { readPipeBirthMs } from "../proc/fds.ts";
-import { readIo, readMainThreadIo, readThreadStatus, readWchan } from "../proc/process.ts";
 import { isAlive } from "../proc/table.ts";
 import type { Connections } from "./connections.ts";
 import { DirectoryReader } from "./directories.ts";
 import type { Inventory } from "./inventory.ts";
 import type { RunTrees } from "./run-trees.ts";
+import { readVitals } from "./vitals.ts";
 
 /** Start times, uptime and file times each come in steps of up to 10 ms. */
 const CLOCK_SLACK_MS = 50;
@@ -129,7 +129,7 @@ export class ModuleReader {
       family: undefined,
     };
     sample.unreadable ??= this.guard(() => {
-      sample.vitals = this.readVitals(pid, reader, before?.sample.vitals);
+      sample.vitals = readVitals(this.host, process, reader, before?.sample);
       if (file) sample.isWrapper ??= file.script !== undefined && isWrapperScript(this.host, pid, file.script);
     });
     return { process, reader, constants, before, sample };
@@ -143,29 +143,18 @@ export class ModuleReader {
     return constants;
   }
 
-  private readVitals(pid: number, reader: Proc | undefined, last: Vitals | undefined): Vitals {
-    const { host } = this;
-    const readerBytes = reader && readMainThreadIo(host, reader.pid).readBytes;
-    const main = readThreadStatus(host, pid, pid);
-    const io = readIo(host, pid);
-    // A thread that has not woken still sleeps where it did.
-    const sleepsOn =
-      last && last.wchan !== "0" && main.state === "S" && last.main.state === "S" && last.main.sleeps === main.sleeps;
-    return { readerBytes, main, io, wchan: sleepsOn ? last.wchan : readWchan(host, pid) };
-  }
-
   private search(
     { process, reader, constants, sample }: Reading,
     directories: DirectoryReader,
     owners: ModuleSample[],
   ): void {
     const { host } = this;
-    constants.tempDirs = findTempDirs(host, process.pid, process.stat.ppid);
+    constants.tempDirs = directories.tempDirs.find(process.pid, process.stat.ppid);
     for (const dir of constants.tempDirs) {
       directories.check(dir);
       directories.list(dir, owners);
     }
-    const unpacked = mayHaveUnpacked(host, constants.tempDirs, sample.notBeforeMs);
+    const unpacked = mayHaveUnpacked(constants.tempDirs, sample.notBeforeMs);
     const viaShell = process.stat.ppid !== reader?.pid;
     if (sample.name === undefined && unpacked && reader && wasFedPayload(host, process.pid, reader.pid, viaShell)) {
       sample.isWrapper = true;

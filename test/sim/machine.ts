@@ -79,7 +79,7 @@ export class Machine {
 
   #touchParent(path) {
     const parent = this.files.get(path.slice(0, path.lastIndexOf("/")));
-    parent.mtimeMs = this.clock.wallMs;
+    Object.assign(parent, { mtimeMs: this.clock.wallMs, ctimeMs: this.clock.wallMs });
     return parent.names;
   }
 

@@ -3,7 +3,7 @@
 const ticks = (ms) => Math.floor(ms / 10);
 const io = ({ read, written }) => `rchar: ${read}\nwchar: ${written}\nsyscr: 0\nsyscw: 0\n`;
 const status = (process, { state, sleeps, preemptions = 0 }) =>
-  `Name:\tx\nState:\t${state}\nUid:\t${process.uid ?? 1001}\t1001\nGid:\t0\t0\nCpus_allowed_list:\t0-1\nvoluntary_ctxt_switches:\t${sleeps}\nnonvoluntary_ctxt_switches:\t${preemptions}\n`;
+  `Name:\tx\nState:\t${state}\nUid:\t${process.uid ?? 1001}\t1001\nGid:\t0\t0\nThreads:\t${process.threads.length}\nCpus_allowed_list:\t0-1\nvoluntary_ctxt_switches:\t${sleeps}\nnonvoluntary_ctxt_switches:\t${preemptions}\n`;
 
 function stat({ pid, argv, ppid, forked, threads, cpuMs, majorFaults, startMs, residentBytes }) {
   const comm = argv[0].slice(argv[0].lastIndexOf("/") + 1);

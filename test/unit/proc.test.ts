@@ -73,8 +73,8 @@ describe("io and status", () => {
 
   it("does not take involuntary switches, or a thread's name, for sleeps", () => {
     const text =
-      "Name:\tState:\tR\nState:\tS (sleeping)\nnonvoluntary_ctxt_switches:\t9\nvoluntary_ctxt_switches:\t4\n";
-    expect(parseThreadStatus(text)).toEqual({ state: "S", sleeps: 4, preemptions: 9 });
+      "Name:\tState:\tR\nState:\tS (sleeping)\nThreads:\t2\nnonvoluntary_ctxt_switches:\t9\nvoluntary_ctxt_switches:\t4\n";
+    expect(parseThreadStatus(text)).toEqual({ state: "S", sleeps: 4, preemptions: 9, threads: 2 });
   });
 
   it("throws on anything else, so that it is never taken for stillness", () => {

@@ -168,6 +168,13 @@ describe("--abort-after", () => {
     "other: a worker that cannot be read": (_, run) => void Object.assign(run.deadlock(), { uid: 0 }),
     "other: a playbook that computes": (_, run) => () => (run.playbook.cpuMs += 900),
     "other: a playbook that reads its inventory": (_, run) => () => (run.playbook.read += 900),
+    "other: a playbook that runs one program after another": (pod, run) => {
+      let child = pod.machine.spawn(run.playbook, ["dig"]);
+      return () => {
+        pod.machine.exit(child);
+        child = pod.machine.spawn(run.playbook, ["dig"]);
+      };
+    },
     "other: a playbook that waits for a CPU": (_, run) => void Object.assign(run.playbook.threads[0], { state: "R" }),
     "other: a playbook that waits for memory": (_, run) => () => run.playbook.majorFaults++,
     "other: a playbook that waits for a disk": (_, run) => void Object.assign(run.playbook.threads[0], { state: "D" }),
@@ -190,6 +197,17 @@ describe("--abort-after", () => {
     connect(pod, run.deadlock());
     await watch().pass(MINUTE);
     expect(pod.told("abort")).toMatchObject([{ reason: "worker_lock" }]);
+  });
+
+  it.each(["40s", "41s"])("of %s looks once more for a child that the pid cursor did not show", async (after) => {
+    const [first, second] = [0, 1].map(() => started({ ...ABORT, "abort-after": after }));
+    const startedAt = first.pod.clock.now;
+    for (const { run } of [first, second]) run.deadlock();
+    await first.watch().pass(MINUTE);
+    await second.watch().pass(first.pod.kills[0].at - startedAt - 500);
+    second.pod.machine.spawn(second.run.worker, ["ssh"], { pid: 50 });
+    await second.pod.pass(20 * SECOND);
+    expect(second.pod.kills).toEqual([]);
   });
 
   it("counts from when the reason began, and not while the pod is frozen", async () => {
