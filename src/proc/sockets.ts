@@ -4,12 +4,15 @@ import { failure, isGone } from "../host/errors.ts";
 import type { Files } from "../host/host.ts";
 
 const MAX_TABLE_BYTES = 2 * 1024 * 1024;
+/** No address, and a port from 32768 on. */
+const ANY_EPHEMERAL = /^0+:[89A-F]/;
 const STATES: Record<string, Socket["state"]> = { "01": "established", "02": "connecting", "0A": "listening" };
 
 export interface Socket {
   inode: string;
   protocol: "tcp" | "udp" | "unix";
-  state: "established" | "connecting" | "listening";
+  /** `sending` is UDP with no peer, on a port that the kernel gave it for that. */
+  state: "established" | "connecting" | "listening" | "sending";
   /** The far end, or for a listener its own. */
   address: string;
 }
@@ -34,7 +37,7 @@ export class SocketTables {
 
   constructor(private readonly host: Files) {}
 
-  /** Those of the inodes that listen or are connected to someone else. */
+  /** Those of the inodes that listen or talk to someone else. */
   find(pid: number, inodes: readonly string[]): Socket[] {
     const sockets = inodes.flatMap((inode) => this.lookUp(pid, inode) ?? []);
     const local = new Set(sockets.filter(({ protocol }) => protocol === "unix").map(({ inode }) => Number(inode)));
@@ -52,6 +55,9 @@ export class SocketTables {
         // Datagrams, as to syslog, are no conversation.
         const connected = fields[4] !== "0002" && fields[5] === "03";
         return connected ? { inode, protocol: "unix", state: "established", address: "a local socket" } : undefined;
+      }
+      if (fields[3] === "07" && table.startsWith("udp") && ANY_EPHEMERAL.test(fields[1] ?? "")) {
+        return { inode, protocol: "udp", state: "sending", address: "anyone" };
       }
       const state = STATES[fields[3] ?? ""];
       const address = parseEndpoint(fields[state === "listening" ? 1 : 2] ?? "");

@@ -9,6 +9,8 @@ export interface AbortEvidence {
   reason: StallReason | undefined;
   /** How long that reason has held at every look, with no progress in the events that were read. */
   heldMs: number;
+  /** Events have come that were not read yet. */
+  hasUnread: boolean;
   cpuThrottled: number | undefined;
 }
 
@@ -18,5 +20,7 @@ export function mayAbort(evidence: AbortEvidence, reasons: readonly StallReason[
   if (!evidence.canInspect) return false;
   if (reason === undefined || !reasons.includes(reason)) return false;
   if (reason === "no_worker" && (evidence.cpuThrottled ?? 0) >= STARVED_SHARE) return false;
+  // Those of a retry never stop, so there the events that were read must do.
+  if (evidence.hasUnread && reason !== "retrying") return false;
   return evidence.heldMs >= afterMs;
 }

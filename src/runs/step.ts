@@ -37,6 +37,7 @@ export function stepRun(before: Run | undefined, sample: RunSample, context: Run
     canInspect: context.canInspect,
     reason: waiting?.current.wait.reason,
     heldMs: isExplained ? progress.knownAt - Math.max(waiting.since, progress.at) : 0,
+    hasUnread: hasUnread(progress, sample),
     cpuThrottled,
   };
   const run: Run = {

@@ -19,7 +19,7 @@ export class Connections {
     this.tables.clear();
   }
 
-  /** Established or being made, each once. */
+  /** All but listeners, each once. */
   of(processes: readonly Proc[]): Socket[] {
     const sockets = processes.filter(isAlive).flatMap((process) => this.socketsOf(process));
     const connections = sockets.filter(({ state }) => state !== "listening");

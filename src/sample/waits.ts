@@ -73,7 +73,7 @@ export class WaitReader {
       pid: process.pid,
       stopped: "Tt".includes(process.stat.state),
       child: child && toProgram(child),
-      connections: this.connections.of(family),
+      connections: this.connections.of(family).filter(({ state }) => state !== "sending"),
     };
   }
 

@@ -16,10 +16,10 @@ function socketTable(machine, table) {
   const sockets = [...machine.processes.values()].flatMap((process) => process.sockets);
   const rows = sockets
     .filter(({ protocol }) => protocol === table)
-    .map(({ inode, state = "01", type = "0001" }) =>
+    .map(({ inode, state = "01", type = "0001", local = "0100007F:22B8" }) =>
       table === "unix"
         ? `0: 2 0 0 ${type} 03 ${inode}\n`
-        : ` 0: 0100007F:22B8 ${state === "0A" ? "00000000:0000" : "0100007F:22B8"} ${state} 0 0 0 1001 0 ${inode} 1\n`,
+        : ` 0: ${local} ${state === "0A" || state === "07" ? "00000000:0000" : "0100007F:22B8"} ${state} 0 0 0 1001 0 ${inode} 1\n`,
     );
   return `header\n${rows.join("")}`;
 }

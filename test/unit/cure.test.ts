@@ -170,6 +170,7 @@ describe("a restless module", () => {
     ["nothing else", () => {}],
     ["an idle connection", (hang) => connect(hang)],
     ["a listener", (hang) => connect(hang, { state: "0A" })],
+    ["a UDP listener", (hang) => connect(hang, { protocol: "udp", state: "07" })],
     ["a socket to syslog", (hang) => connect(hang, { protocol: "unix", type: "0002" })],
     [
       "a self-pipe",
@@ -236,6 +237,8 @@ describe("a finished module that is still at work", () => {
       const socket = connect(hang);
       return () => Object.assign(socket, { bytes: socket.bytes + 1, movedAt: hang.pod.clock.now });
     },
+    "cannot be measured, being sent to anyone": (hang) =>
+      connect(hang, { protocol: "udp", state: "07", local: "00000000:9C40" }) && waker(hang),
     "cannot be measured, being local": (hang) => connect(hang, { protocol: "unix" }) && waker(hang),
     ...Object.fromEntries(
       ["missing", "hangs", "crashes", "babbles"].map((fault) => [

@@ -210,6 +210,20 @@ describe("--abort-after", () => {
     expect(second.pod.kills).toEqual([]);
   });
 
+  it.each([
+    ["worker_lock", 500, () => {}],
+    ["retrying", 2500, (run) => run.event("runner_retry", { host: "localhost", res: {} })],
+  ])("spares a run in %s that makes progress %i ms before it was due", async (reason, earlyMs, each) => {
+    const [first, second] = [0, 1].map(() => started({ ...ABORT, "abort-reason": reason }));
+    const startedAt = first.pod.clock.now;
+    for (const { run } of [first, second]) run.deadlock();
+    await first.watch().pass(2 * MINUTE, () => each(first.run));
+    await second.watch().pass(first.pod.kills[0].at - startedAt - earlyMs, () => each(second.run));
+    second.run.event("runner_item_on_ok", { host: "localhost", res: {} });
+    await second.pod.pass(20 * SECOND, () => each(second.run));
+    expect(second.pod.kills).toEqual([]);
+  });
+
   it("counts from when the reason began, and not while the pod is frozen", async () => {
     const { pod, run, watch } = started(ABORT);
     const worker = run.startTask();
