@@ -84,7 +84,7 @@ function describePayload(payload: Exclude<Payload, { state: "gone" }>): string {
     case "present":
       return `not proven finished: ${printableBytes(payload.directory)} may be its payload directory`;
     case "deleted":
-      return `not proven finished: someone else deleted ${printableBytes(payload.directory)}`;
+      return `not proven finished: its result is lost, or a fork or someone else deleted ${printableBytes(payload.directory)}`;
     case "unknown":
       return `not proven finished: cannot search its temporary directories (${payload.error})`;
   }

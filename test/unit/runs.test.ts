@@ -212,9 +212,9 @@ describe("--abort-after", () => {
 
   it.each([
     ["worker_lock", 500, () => {}],
-    ["retrying", 2500, (run) => run.event("runner_retry", { host: "localhost", res: {} })],
+    ["retrying", 1500, (run) => run.event("runner_retry", { host: "localhost", res: {} })],
   ])("spares a run in %s that makes progress %i ms before it was due", async (reason, earlyMs, each) => {
-    const [first, second] = [0, 1].map(() => started({ ...ABORT, "abort-reason": reason }));
+    const [first, second] = [0, 1].map(() => started({ ...ABORT, "abort-after": "43s", "abort-reason": reason }));
     const startedAt = first.pod.clock.now;
     for (const { run } of [first, second]) run.deadlock();
     await first.watch().pass(2 * MINUTE, () => each(first.run));
