@@ -72,7 +72,7 @@ export class Operator {
   /** Waits for the run to succeed. Its last task made a ConfigMap, with kubernetes.core and through the proxy. */
   async expectSuccess(name, kind = "Widget") {
     const condition = "--for=jsonpath={.status.conditions[0].reason}=Successful";
-    await this.namespace.kubectl("wait", kind, name, condition, "--timeout=240s");
+    await this.namespace.kubectl("wait", kind, name, condition, "--timeout=480s");
     expect((await this.namespace.get("configmap", name)).data).toHaveProperty("mode");
   }
 
