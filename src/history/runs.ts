@@ -22,8 +22,6 @@ export interface PastRun extends StartedRun {
   /** For a run that was cut off, the time of its last event. */
   endedMs: number;
   ending: Ending;
-  /** How far off its times may be: a runner that is slow to start is as slow to exit, and not alike each time. */
-  slackMs: number;
 }
 
 /**
@@ -50,7 +48,7 @@ export async function readPastRuns(
     // One run's start-up is only an estimate of another's, and must not make two runs overlap.
     const notBeforeMs = Math.min(run.startedMs, past.at(-1)?.endedMs ?? 0);
     const startedMs = Math.max(notBeforeMs, run.startedMs - startupMs);
-    past.push({ ...run, startedMs, endedMs: Math.max(run.startedMs, endedMs), ending, slackMs: startupMs });
+    past.push({ ...run, startedMs, endedMs: Math.max(run.startedMs, endedMs), ending });
   }
   return past;
 }
@@ -63,6 +61,24 @@ function readStartupMs(host: Host, { path }: FoundResource, newest: StartedRun |
   const spawnedMs = attempt(() => host.stat(`${path}/env/extravars`)?.mtimeMs);
   const startupMs = newest && spawnedMs !== undefined ? newest.startedMs - spawnedMs : 0;
   return startupMs > 0 && startupMs <= MAX_STARTUP_MS ? startupMs : 0;
+}
+
+/**
+ * How long a run's playbook took to write its first event. Its runner was about as slow to start and to exit,
+ * which leaves no trace of its own, so a rest between two runs is unsure by that much.
+ */
+export function readSlownessMs(host: Host, { runDir }: StartedRun): number {
+  const readOrThrow = (): number => {
+    let entries = 0;
+    for (const name of host.entries(eventsPath(runDir))) {
+      if (++entries > MAX_ENTRIES) break;
+      if (!name.startsWith("1-")) continue;
+      const firstMs = host.stat(`${eventsPath(runDir)}/${name}`)?.mtimeMs ?? 0;
+      return firstMs - (readStartMs(host, runDir) ?? firstMs);
+    }
+    return 0;
+  };
+  return Math.min(MAX_STARTUP_MS, Math.max(0, attempt(readOrThrow) ?? 0));
 }
 
 /** When the newest run was last heard of. Opens no file. */

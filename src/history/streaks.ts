@@ -6,7 +6,7 @@ import type { State } from "../core/step.ts";
 import type { Host } from "../host/host.ts";
 import { BACK_TO_BACK_MS, extendStreak, LOOPING_RUNS, overdueAfterMs, type Streak } from "../resources/streak.ts";
 import type { FoundResource } from "./find.ts";
-import { readLastEndMs, readPastRuns } from "./runs.ts";
+import { readLastEndMs, readPastRuns, readSlownessMs } from "./runs.ts";
 
 /** More than `overdueAfterMs` ever allows. */
 const LONGEST_WAIT_MS = 30 * 60_000;
@@ -24,7 +24,9 @@ export async function replayStreak(host: Host, found: FoundResource, state: Stat
 
   const past = await readPastRuns(host, found, new Set(running.flatMap(({ job }) => job ?? [])), state.scan.wallMs);
   let streak: Streak | undefined;
-  for (const { job, startedMs, endedMs, ending, slackMs } of past) {
+  let slownessMs = 0;
+  for (const run of past) {
+    const { job, startedMs, endedMs, ending } = run;
     const result = {
       job,
       outcome: ending.outcome,
@@ -32,8 +34,10 @@ export async function replayStreak(host: Host, found: FoundResource, state: Stat
       task: ending.task,
       runSeconds: seconds(endedMs - startedMs),
     };
-    const endedWallMs = endedMs + (ending.outcome === "successful" ? slackMs : 0);
-    streak = extendStreak(streak, { resource, result, startedWallMs: startedMs, endedWallMs });
+    const lastSlownessMs = slownessMs;
+    slownessMs = ending.outcome === "successful" ? readSlownessMs(host, run) : 0;
+    const slackMs = lastSlownessMs + slownessMs;
+    streak = extendStreak(streak, { resource, result, startedWallMs: startedMs, endedWallMs: endedMs, slackMs });
   }
   if (!streak) return undefined;
 
@@ -45,7 +49,7 @@ export async function replayStreak(host: Host, found: FoundResource, state: Stat
       last: { ...streak.last, finalizer: (await readResourceFacts(host, path, resource))?.finalizer },
     };
   }
-  if (restedMs > (current ? BACK_TO_BACK_MS : overdueAfterMs(streak))) return undefined;
+  if (restedMs - slownessMs > (current ? BACK_TO_BACK_MS : overdueAfterMs(streak))) return undefined;
   if (streak.backToBack < LOOPING_RUNS) return streak;
   return {
     ...streak,

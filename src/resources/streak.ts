@@ -33,11 +33,13 @@ export interface PastRun {
   result: RunResult;
   startedWallMs: number;
   endedWallMs: number;
+  /** By how much the rest before it may seem longer than it was. */
+  slackMs?: number;
 }
 
 /** An unknown outcome neither adds to a streak nor ends it. */
 export function extendStreak(before: Streak | undefined, run: PastRun): Streak | undefined {
-  const { resource, result, endedWallMs } = run;
+  const { resource, result, endedWallMs, slackMs = 0 } = run;
   if (result.outcome === "unknown") return before && { ...before, endedWallMs };
   const gapMs = run.startedWallMs - (before?.endedWallMs ?? 0);
   const fresh = { resource, failures: 0, backToBack: 0, jobs: [], changedTasks: undefined, last: result, endedWallMs };
@@ -45,7 +47,7 @@ export function extendStreak(before: Streak | undefined, run: PastRun): Streak |
     const longestGapMs = before?.failures ? Math.max(gapMs, before.longestGapMs ?? 0) : undefined;
     return { ...fresh, failures: (before?.failures ?? 0) + 1, longestGapMs };
   }
-  const from = before?.backToBack && gapMs > -OVERLAP_MS && gapMs <= BACK_TO_BACK_MS ? before : fresh;
+  const from = before?.backToBack && gapMs > -OVERLAP_MS && gapMs <= BACK_TO_BACK_MS + slackMs ? before : fresh;
   const jobs = [...from.jobs, ...(result.job ? [result.job] : [])].slice(-LOOPING_RUNS);
   return { ...fresh, backToBack: from.backToBack + 1, jobs, changedTasks: from.changedTasks, longestGapMs: undefined };
 }

@@ -614,6 +614,23 @@ Changed in all 2 successful runs
     expect([await starts(125), await starts(0)].flat()).toEqual([60, 120, 60, 120]);
   });
 
+  it.for([
+    ["at once", 0, 0.3, 3],
+    ["at once, each slow to start", 0, 4, 3],
+    ["after a rest that their slow start explains", 6, 4, 3],
+    ["after a period", 6, 0.3, 1],
+  ])("counts for ps the runs back to back that follow %s", async ([, restSeconds, slowSeconds, expected]) => {
+    const { root, start } = operator();
+    let nowMs = T0;
+    for (const job of ["1", "2", "3"]) {
+      const run = start(job, (nowMs + 1000 * restSeconds - T0) / 60_000).wait(slowSeconds);
+      nowMs = run.task("Step").succeed().nowMs;
+    }
+    const found = { resource: AWX, path: `${root}/awx.ansible.com/v1beta1/AWX/prod/demo` };
+    const state = { runs: new Map(), operators: new Map(), scan: { wallMs: nowMs } };
+    expect(await replayStreak(host, found, state)).toMatchObject({ backToBack: expected });
+  });
+
   it("gives ps a failing resource while a retry may come, and opens nothing of one that is long gone", async () => {
     const { root, start } = operator();
     const run = start("1", 0).task("Bad").failed().recap({ failures: 1 }).end("failed");
