@@ -19,8 +19,7 @@ export type Payload =
   | { state: "gone" }
   | { state: "unpacking" }
   | { state: "present"; directory: string }
-  /** `ranSince` if the module's main thread has run since the directory was last seen. */
-  | { state: "deleted"; directory: string; ranSince: boolean }
+  | { state: "deleted"; directory: string }
   | { state: "unknown"; error: string };
 
 export type PossibleOwner = Pick<ModuleSample, "fileName" | "notBeforeMs">;
@@ -76,18 +75,25 @@ export function judgePayload(
   if (claim?.released) return { state: "gone" };
   if (sample.searchError !== undefined) return { state: "unknown", error: sample.searchError };
   if (!claim || (claim.candidates.size === 0 && !claim.mayHaveUnpacked)) return { state: "unpacking" };
-  let deleted: Directory | undefined;
   for (const key of claim.candidates) {
     const directory = directories.get(key);
     if (!directory) throw failure("ELOST", "a candidate was forgotten");
-    if (!directory.gone) {
-      // Its zip may have been half written when it was listed.
-      if (mayOwn(sample, directory)) return { state: "present", directory: directory.name };
-      continue;
-    }
-    // Whatever vanished before the module's output needs no explaining: that output was its result.
-    if (!directory.gone.explained && signs.outputScan < directory.seenScan) deleted ??= directory;
+    // Its zip may have been half written when it was listed.
+    if (!directory.gone && mayOwn(sample, directory)) return { state: "present", directory: directory.name };
   }
-  if (!deleted) return { state: "gone" };
-  return { state: "deleted", directory: deleted.name, ranSince: signs.ranScan > deleted.seenScan };
+  const [deleted] = findUnexplained(claim, signs, directories);
+  return deleted ? { state: "deleted", directory: deleted.name } : { state: "gone" };
+}
+
+/** A directory went that nobody else accounts for, and the module has run since but given no output. */
+export function hasLostItsOwn(claim: Claim | undefined, signs: Signs, directories: Directories): boolean {
+  if (!claim || claim.released) return false;
+  return findUnexplained(claim, signs, directories).some(({ seenScan }) => signs.ranScan > seenScan);
+}
+
+/** Whatever vanished before the module's output needs no explaining: that output was its result. */
+function findUnexplained(claim: Claim, signs: Signs, directories: Directories): Directory[] {
+  return [...claim.candidates]
+    .flatMap((key) => directories.get(key) ?? [])
+    .filter(({ gone, seenScan }) => gone && !gone.explained && signs.outputScan < seenScan);
 }

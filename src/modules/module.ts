@@ -2,7 +2,7 @@ import { type Graces, gracesFor, type Policy } from "../core/policy.ts";
 import type { Scan } from "../core/scan.ts";
 import type { Phase } from "../events/events.ts";
 import type { Stack } from "../python/stack.ts";
-import { type Claim, judgePayload } from "./claim.ts";
+import { type Claim, hasLostItsOwn, judgePayload } from "./claim.ts";
 import type { Directories } from "./directories.ts";
 import { type Idle, recentWork, stepIdle } from "./idle.ts";
 import { type Evidence, findDoubt, judge, type Quiet, type Verdict } from "./rule.ts";
@@ -51,12 +51,14 @@ export function stepModule(
   const reading = stepReading(before?.reading, sample.id, signs, payload.state === "gone", scan);
   const seenWorking = before?.seenWorking === true || reading?.stack?.shows === "work";
   const seenAsModule = before?.seenAsModule === true || reading?.stack?.ofModule === true;
-  const lostItsOwn = payload.state === "deleted" && payload.ranSince;
+  const stack = witness(reading, signs);
+  // With no stack, the payload says this itself.
+  const lostItsOwn = stack === "exit" && hasLostItsOwn(claim, signs, directories);
   const evidence: Evidence = {
     unreadable: sample.unreadable,
     launch: sample.launch,
     isWrapper: sample.isWrapper ?? (sample.name === undefined && seenAsModule ? true : undefined),
-    stack: witness(reading, signs),
+    stack,
     payload,
     resultMissing: lostItsOwn || ((seenWorking || signs.seenStarting) && signs.outputScan === 0),
     work: undefined,

@@ -1,5 +1,5 @@
 import { describeCommand, type Proc, type Table } from "../ansible/command.ts";
-import { hasKind, isPlaybook, isRunner, leadsRun, mayRunModule } from "../ansible/roles.ts";
+import { hasKind, isPlaybook, isRunner, leadsRun } from "../ansible/roles.ts";
 import type { Host } from "../host/host.ts";
 import { type Focus, isAlive, ProcessTable } from "../proc/table.ts";
 import { printableBytes } from "../proc/text.ts";
@@ -65,10 +65,6 @@ export class Inventory {
       found.push(next);
     }
     return found;
-  }
-
-  modules(): Proc[] {
-    return [...this.ansible].filter((process) => mayRunModule(this.table, process));
   }
 
   /** Whether it starts a run: a runner, or a playbook that is not part of a larger run. */

@@ -1,5 +1,5 @@
 import type { Proc } from "../ansible/command.ts";
-import { findLaunch, hasKind, isMarkedLaunch } from "../ansible/roles.ts";
+import { findLaunch, hasKind, isMarkedLaunch, mayRunModule } from "../ansible/roles.ts";
 import { mayHaveUnpacked, type TempDir } from "../ansible/temp-dirs.ts";
 import { isWrapperScript, wasFedPayload } from "../ansible/wrapper.ts";
 import { errorCode, isDenied, isGone } from "../host/errors.ts";
@@ -57,7 +57,13 @@ export class ModuleReader {
   }
 
   read(known: Modules, bootWallMs: number): ModulesSample {
-    const readings = this.inventory.modules().map((process) => this.start(process, known, bootWallMs));
+    // Once a module, always: a read that fails, or a parent that dies, must not pass for its exit.
+    const isModule = (process: Proc): boolean =>
+      (this.constants.has(process) && this.constants.get(process)?.command === process.command) ||
+      mayRunModule(this.inventory.table, process);
+    const readings = [...this.inventory.ansible]
+      .filter(isModule)
+      .map((process) => this.start(process, known, bootWallMs));
     const directories = new DirectoryReader(this.host, known.directories);
     for (const { sample, constants } of readings) {
       sample.searchError = this.guard(() => {

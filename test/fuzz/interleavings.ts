@@ -47,6 +47,7 @@ class Case {
   watch() {
     this.note("the watchdog starts");
     this.scans = [];
+    this.hadError = false;
     const prepare = (host) => {
       host.beforeKill = (process) => this.judge(this.modules.find((module) => module.process === process));
       host.beforeRead = (path) => {
@@ -56,7 +57,9 @@ class Case {
         if (this.chance(0.01)) this.pod.clock.slip(this.pick([1, 10, 40]));
         if (scan && !path.endsWith("maps")) scan.until = this.pod.clock.now;
         if (this.flaky) host.programs["py-spy"] = this.pick(["works", "crashes", "babbles"]);
-        return this.odd(0.0005) && path.startsWith("/proc/") && "EIO";
+        const fails = this.odd(0.0005) && path.startsWith("/proc/");
+        this.hadError ||= fails;
+        return fails && "EIO";
       };
     };
     this.pod.watch({}, prepare, SETTINGS[this.stacks]);
@@ -106,11 +109,11 @@ class Case {
         ["leaves its result in a buffer", () => [lose(), Object.assign(module.leaveWrapper(), { buffered: true })]],
       ];
     const flush = () => module.flush().leaveWrapper(this.pick(["thread", "__del__"]));
-    steps.push(["removes its directory", () => module.removeDirectory(), this.pick([0, 0, 1, 30])]);
-    steps.push([
-      "flushes its result",
-      () => ((module.lostAt ?? module.blockedAt) === undefined ? flush() : stray(flush)()),
-    ]);
+    const remove = () => Object.assign(module.removeDirectory(), { removedAt: clock.now });
+    const wasListed = () =>
+      (module.lostAt ?? module.blockedAt) === undefined && this.sawBetween(module.unpackedAt, module.removedAt);
+    steps.push(["removes its directory", remove, this.pick([0, 0, 1, 30])]);
+    steps.push(["flushes its result", () => (wasListed() ? flush() : stray(flush)())]);
     if (this.chance(0.5)) steps.push(["exits", stray(() => machine.exit(module.process))]);
     return steps;
   }
@@ -136,21 +139,25 @@ class Case {
 
   /** The limits in docs/kill-rule.md. */
   findLimit(module) {
-    const hasStacks = this.stacks === "on" && !this.flaky;
+    const hasStacks = this.stacks === "on" && !this.flaky && !this.hadError;
     if (hasStacks && !module.buffered) return undefined;
-    const hadError = this.pod.told("scan_error").length > 0;
-    const sawBetween = (from, to) => !hadError && this.scans.some(({ at, until }) => at > from && until < to);
-    const sawStart = sawBetween(module.process.startMs, module.blockedAt ?? module.unpackedAt);
+    const sawStart = this.sawBetween(module.process.startMs, module.blockedAt ?? module.unpackedAt);
     if (module.unpackedAt === undefined) return sawStart ? undefined : "first seen blocked before unpacking";
     const printed = this.strays.filter((stray) => stray.module === module);
     const lost = this.modules.filter(({ lostAt }) => lostAt !== undefined);
     if (printed.some(({ at }) => at > module.lostAt || lost.some(({ lostAt }) => this.coincide(lostAt, at)))) {
       return "printed as a directory went";
     }
-    if (module.buffered && printed.length > 0 && hasStacks) return "printed, and left its result in a buffer";
+    if (module.buffered && printed.length > 0 && this.stacks === "on")
+      return "printed, and left its result in a buffer";
     if (module.lostAt === undefined || (sawStart && printed.length === 0)) return undefined;
-    if (!sawBetween(module.unpackedAt, module.lostAt)) return "directory gone before it was seen";
+    if (!this.sawBetween(module.unpackedAt, module.lostAt)) return "directory gone before it was seen";
     return this.strays.some(({ at }) => this.coincide(module.lostAt, at)) ? "a twin seemed to remove it" : undefined;
+  }
+
+  /** Whether a whole scan of the present watchdog lay between these times. */
+  sawBetween(from, to) {
+    return !this.hadError && this.scans.some(({ at, until }) => at > from && until < to);
   }
 
   /** Whether the watchdog may take what happened `at` for the removal of a directory that went at `lostAt`. */

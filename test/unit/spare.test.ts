@@ -91,6 +91,18 @@ describe("without a stack, a working module is spared", () => {
     await expectSpared(pod, module, /someone else deleted/);
   });
 
+  it("when a failed read hides who started a pipelined twin, which is no exit", async () => {
+    const pod = new SimPod();
+    const [twin, module] = [start(pod, { pipelined: true, shell: "none" }).unpack(), start(pod).unpack()];
+    await pod.watch(NO_STACKS).pass(2500);
+    module.removeDirectory();
+    pod.host.beforeRead = (path) => path === `/proc/${twin.process.pid}/stat` && "EIO";
+    await pod.pass(SECOND);
+    pod.host.beforeRead = undefined;
+    await expectSpared(pod, module, /may be its/);
+    await expectSpared(pod, twin, /may be its/);
+  });
+
   it("when it prints as a twin ends", async () => {
     const pod = new SimPod();
     const [module, twin] = [start(pod).unpack(), start(pod).unpack()];
@@ -161,6 +173,13 @@ describe("a stack that looks finished does not end a module", () => {
     const module = start(pod).unpack();
     await pod.watch(FAST).pass(1500);
     await expectSpared(pod, module.removeDirectory().leaveWrapper(), /someone else deleted|no result/);
+  });
+
+  it("whose result stayed in a buffer, beside a twin's directory", async () => {
+    const pod = new SimPod();
+    const [module] = [start(pod).unpack(), start(pod).unpack()];
+    await pod.watch(FAST).pass(1500);
+    await expectSpared(pod, module.removeDirectory().leaveWrapper(), /no result/);
   });
 
   it("whose result stayed in a buffer, after a stack that showed it working", async () => {
