@@ -64,7 +64,7 @@ export function step(before: State, sample: Sample, policy: Policy): { state: St
     (run) => run.abort === "sent" && before.runs.get(run.sample.id)?.abort !== "sent",
   );
   const aborts = stepAborts(before.aborts, aborted, scan, effects);
-  const ended = stepEnded([...before.ended, ...findEnded(before.runs, runs, scan)], aborts, scan, policy, effects);
+  const ended = stepEnded(findEnded(before, runs, scan, effects), aborts, scan, policy, effects);
   const suspects = noteSuspects({ operators, ended, suspects: before.suspects }, before.runs, runs, scan);
   const { closed, ...casualties } = settle({ operators, ended, suspects }, scan, effects);
   const holdingSlots = [...runs.values(), ...casualties.ended.map(({ run }) => run)].filter(
@@ -104,14 +104,7 @@ function stepRuns(
       return operator && cpuThrottled(operator);
     },
   };
-  const after = new Map(runs.map((one) => [one.id, stepRun(before.runs.get(one.id), one, context)]));
-  // Its outcome was told when it lost its runner.
-  for (const [id, run] of before.runs) {
-    if (run.sample.runner === "lost" && run.logged.length > 0 && !after.has(id)) {
-      effects.events.push({ event: "stall_over", ...identify(run), outcome: "interrupted" });
-    }
-  }
-  return after;
+  return new Map(runs.map((one) => [one.id, stepRun(before.runs.get(one.id), one, context)]));
 }
 
 function runFinder(runs: State["runs"]): FindRun {

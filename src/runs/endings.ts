@@ -2,7 +2,7 @@ import type { Ending, ResourceFacts } from "../artifacts/types.ts";
 import type { Policy } from "../core/policy.ts";
 import type { Effects, Scan } from "../core/scan.ts";
 import type { Aborts } from "./aborts.ts";
-import type { Run } from "./run.ts";
+import { identify, type Run } from "./run.ts";
 
 /** A run that is over for the operator, from the scan that missed its runner until its outcome is told. */
 export interface EndedRun {
@@ -17,19 +17,25 @@ export interface EndedRun {
   answer: { ending: Ending; facts: ResourceFacts | undefined } | undefined;
 }
 
-export function findEnded(before: ReadonlyMap<string, Run>, after: ReadonlyMap<string, Run>, scan: Scan): EndedRun[] {
-  const ended: EndedRun[] = [];
-  for (const [id, run] of before) {
-    const runner = after.get(id)?.sample.runner;
-    if (run.sample.runner === "lost" || runner === run.sample.runner) continue;
-    ended.push({
-      run,
-      at: scan.now,
-      wallMs: scan.wallMs,
-      seenWallMs: scan.wallMs - scan.sinceLastMs,
-      goesOn: runner !== undefined,
-      answer: undefined,
-    });
+/** Adds the runs that have just ended, or lost their runner, to those that had before. */
+export function findEnded(
+  before: { runs: ReadonlyMap<string, Run>; ended: readonly EndedRun[] },
+  runs: ReadonlyMap<string, Run>,
+  scan: Scan,
+  effects: Effects,
+): EndedRun[] {
+  const ended = before.ended.map((one) =>
+    one.goesOn && !runs.has(one.run.sample.id) ? { ...one, goesOn: false } : one,
+  );
+  for (const [id, run] of before.runs) {
+    const runner = runs.get(id)?.sample.runner;
+    if (runner === run.sample.runner) continue;
+    if (run.sample.runner !== "lost") {
+      ended.push({ run, at: scan.now, wallMs: scan.wallMs, goesOn: runner !== undefined, answer: undefined });
+    } else if (run.logged.length > 0 && !before.ended.some((one) => one.run.sample.id === id)) {
+      // Its outcome was told when it lost its runner.
+      effects.events.push({ event: "stall_over", ...identify(run), outcome: "interrupted" });
+    }
   }
   return ended;
 }

@@ -103,6 +103,16 @@ describe("when the operator dies", () => {
     expect(pod.host.held.size).toBe(0);
   });
 
+  it("no stall is told as over though the playbooks outlive their runners for a scan", async () => {
+    const { pod, runs, die } = await dying();
+    for (const { runner } of runs) pod.machine.exit(runner);
+    pod.machine.exit(pod.operator.process);
+    await pod.pass(SECOND);
+    die();
+    await pod.pass(MINUTE);
+    expect(pod.events.map(({ event }) => event)).toEqual(["operator_died", "run_failed", "run_failed"]);
+  });
+
   it("as the pod shuts down, nothing is told", async () => {
     const { pod, die } = await dying();
     die();
