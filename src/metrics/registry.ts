@@ -2,7 +2,7 @@ import { Counter, Gauge, Histogram, Registry } from "prom-client";
 
 // The only import of prom-client, which upstream is renaming.
 
-export type { Counter, Gauge, Histogram };
+export type { Gauge };
 export type Labels = Record<string, string>;
 
 const PREFIX = "ansible_watchdog_";

@@ -31,7 +31,14 @@ export function findEnded(
     const runner = runs.get(id)?.sample.runner;
     if (runner === run.sample.runner) continue;
     if (run.sample.runner !== "lost") {
-      ended.push({ run, at: scan.now, wallMs: scan.wallMs, goesOn: runner !== undefined, answer: undefined });
+      ended.push({
+        run,
+        at: scan.now,
+        wallMs: scan.wallMs,
+        seenWallMs: scan.wallMs - scan.sinceLastMs,
+        goesOn: runner !== undefined,
+        answer: undefined,
+      });
     } else if (run.logged.length > 0 && !before.ended.some((one) => one.run.sample.id === id)) {
       // Its outcome was told when it lost its runner.
       effects.events.push({ event: "stall_over", ...identify(run), outcome: "interrupted" });
