@@ -15,7 +15,7 @@ import {
   statfsSync,
   statSync,
 } from "node:fs";
-import { failure } from "./errors.ts";
+import { failure, isGone } from "./errors.ts";
 import type { FileInfo, Files } from "./host.ts";
 
 const scratch = Buffer.allocUnsafeSlow(16 * 1024);
@@ -106,6 +106,10 @@ function openQuietly(path: string): number {
   Error.stackTraceLimit = 0;
   try {
     return openSync(path, constants.O_RDONLY);
+  } catch (error) {
+    Error.stackTraceLimit = stackTraceLimit;
+    if (!isGone(error)) Error.captureStackTrace(error as Error);
+    throw error;
   } finally {
     Error.stackTraceLimit = stackTraceLimit;
   }

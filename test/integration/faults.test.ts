@@ -63,7 +63,9 @@ describe.concurrent("when time misbehaves", () => {
     // One that starts after the jump works out a wrong start time for the module that began before it.
     const late = (await watchWithFaults(box, watch, { clockMs }, ["--stacks", "off"])).watchdog;
     await expectLeftAlone(late, { pid: early.pid, reason: /may be its payload directory/ });
-    await expectCuringAndAnswering(box, late);
+    await late.stop();
+    // To it, whatever has leaked into /tmp may be any module's, so its cures take a stack.
+    await expectCuringAndAnswering(box, (await watchWithFaults(box, watch, { clockMs })).watchdog);
   });
 });
 
