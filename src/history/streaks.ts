@@ -6,10 +6,11 @@ import type { State } from "../core/step.ts";
 import type { Host } from "../host/host.ts";
 import { BACK_TO_BACK_MS, extendStreak, LOOPING_RUNS, overdueAfterMs, type Streak } from "../resources/streak.ts";
 import type { FoundResource } from "./find.ts";
-import { readLastEndMs, readPastRuns, readSlownessMs } from "./runs.ts";
+import { type PastRun, readLastEndMs, readPastRuns, readSlownessMs } from "./runs.ts";
 
 /** More than `overdueAfterMs` ever allows. */
 const LONGEST_WAIT_MS = 30 * 60_000;
+const OUTLIER_MS = 10_000;
 
 /** The streak that a sidecar would have by now, from the runs whose artifacts the operator has kept. */
 export async function replayStreak(host: Host, found: FoundResource, state: State): Promise<Streak | undefined> {
@@ -23,21 +24,15 @@ export async function replayStreak(host: Host, found: FoundResource, state: Stat
   if (!mayWait && state.scan.wallMs - (await readLastEndMs(host, found)) >= LONGEST_WAIT_MS) return undefined;
 
   const past = await readPastRuns(host, found, new Set(running.flatMap(({ job }) => job ?? [])), state.scan.wallMs);
+  const slowness = past.map((run) => (run.ending.outcome === "successful" ? readSlownessMs(host, run) : 0));
+  const slacksMs = estimateSlacks(past, slowness);
+  const slownessMs = slowness.at(-1) ?? 0;
   let streak: Streak | undefined;
-  let slownessMs = 0;
-  for (const run of past) {
-    const { job, startedMs, endedMs, ending } = run;
-    const result = {
-      job,
-      outcome: ending.outcome,
-      cause: ending.cause,
-      task: ending.task,
-      runSeconds: seconds(endedMs - startedMs),
-    };
-    const lastSlownessMs = slownessMs;
-    slownessMs = ending.outcome === "successful" ? readSlownessMs(host, run) : 0;
-    const slackMs = lastSlownessMs + slownessMs;
-    streak = extendStreak(streak, { resource, result, startedWallMs: startedMs, endedWallMs: endedMs, slackMs });
+  for (const [index, { job, startedMs, endedMs, ending }] of past.entries()) {
+    const { outcome, cause, task } = ending;
+    const result = { job, outcome, cause, task, runSeconds: seconds(endedMs - startedMs) };
+    const times = { startedWallMs: startedMs, endedWallMs: endedMs, slackMs: slacksMs[index] };
+    streak = extendStreak(streak, { resource, result, ...times });
   }
   if (!streak) return undefined;
 
@@ -58,4 +53,24 @@ export async function replayStreak(host: Host, found: FoundResource, state: Stat
       past.slice(-LOOPING_RUNS).map(({ runDir }) => runDir),
     ),
   };
+}
+
+/**
+ * By how much the rest before each run may seem longer than it was. That is only an estimate, which a moment of
+ * load can spoil, so where most of the last runs were back to back the others get more.
+ */
+export function estimateSlacks(
+  past: readonly Pick<PastRun, "startedMs" | "endedMs">[],
+  slownessMs: readonly number[],
+): number[] {
+  const slacksMs = past.map((_, index) => (slownessMs[index - 1] ?? 0) + (slownessMs[index] ?? 0));
+  const prompt = past
+    .map(
+      ({ startedMs }, index) =>
+        startedMs - (past[index - 1]?.endedMs ?? startedMs) <= BACK_TO_BACK_MS + (slacksMs[index] ?? 0),
+    )
+    .slice(1)
+    .slice(-LOOPING_RUNS);
+  const mostly = prompt.filter(Boolean).length > prompt.length / 2;
+  return slacksMs.map((slackMs) => slackMs + (mostly ? OUTLIER_MS : 0));
 }

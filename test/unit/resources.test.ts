@@ -1,4 +1,5 @@
 import { describe, expect, it } from "vitest";
+import { estimateSlacks } from "../../src/history/streaks.ts";
 import { findCgroupPath } from "../../src/proc/cgroup.ts";
 import { MINUTE, SECOND, SimPod } from "../sim/pod.ts";
 
@@ -162,4 +163,16 @@ it.each([
   ["another's mount", "0::/../op", "1 0 0:1 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw", undefined],
 ])("finds the memory cgroup on %s", (_, cgroups, mountinfo, expected) => {
   expect(findCgroupPath(cgroups, mountinfo, "memory")).toBe(expected);
+});
+
+it.each([
+  ["a loop with one slow start", [0.1, 0.2, 4.5, 0.1], 12],
+  ["a period with one run for a change", [5, 5, 0.1, 5], 2],
+])("allows for %s when it judges past runs", (_, restsSeconds, slackSeconds) => {
+  const past = [{ startedMs: 0, endedMs: 0 }];
+  for (const rest of restsSeconds) {
+    const startedMs = past.at(-1).endedMs + rest * SECOND;
+    past.push({ startedMs, endedMs: startedMs + SECOND });
+  }
+  expect(estimateSlacks(past, Array(5).fill(SECOND)).at(-1)).toBe(slackSeconds * SECOND);
 });
