@@ -24,7 +24,7 @@ export class RunReader {
   read(tree: RunTree, before: RunSample | undefined, operatorId: string | undefined, times: Times): RunSample {
     const { root, members, artifacts } = tree;
     const last = this.lastMembers.get(tree) ?? [];
-    const alive = members.filter(isAlive);
+    const alive = members.filter(holdsMemory);
     this.lastMembers.set(tree, alive);
     const eventMs = artifacts && readEventMs(this.host, artifacts);
     let [cpuMs, workerStartMs, signature] = [0, before?.workerStartMs ?? root.stat.startMs, ""];
@@ -41,8 +41,9 @@ export class RunReader {
         signature += isAnsible ? `${pid}:${stat.childCpuMs},` : `${pid},`;
       }
     }
+    const isDying = [root, tree.playbook].some((leader) => leader && isAlive(leader) && !holdsMemory(leader));
     const hasOwnRunner = isRunner(root) && isAlive(root);
-    const lostProcess = !last.every(isAlive);
+    const lostProcess = !last.every(holdsMemory);
     return {
       id: root.id,
       pid: isAlive(root) ? root.pid : (tree.playbook ?? root).pid,
@@ -58,8 +59,14 @@ export class RunReader {
       membersChanged: lostProcess || last.length !== alive.length,
       lostProcess,
       cpuMs,
-      memoryBytes: this.memory.bytes(alive),
+      // The record of a run that was cut off gives what it had, not what was left as it died.
+      memoryBytes: before && isDying ? before.memoryBytes : this.memory.bytes(alive),
       wait: undefined,
     };
   }
+}
+
+/** A killed process gives up its memory some time before it is gone. */
+function holdsMemory(process: Proc): boolean {
+  return isAlive(process) && process.stat.residentBytes > 0;
 }

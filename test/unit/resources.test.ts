@@ -114,6 +114,16 @@ describe("when the operator dies", () => {
     expect(pod.events.map(({ event }) => event)).toEqual(["operator_died", "run_failed", "run_failed"]);
   });
 
+  it("a run has the memory that it had before its processes began to die", async () => {
+    const { pod, runs, die } = await dying();
+    for (const { runner, playbook, worker } of runs)
+      for (const one of [runner, playbook, worker]) one.residentBytes = 0;
+    await pod.pass(5 * SECOND);
+    die();
+    await pod.pass(MINUTE);
+    expect(pod.told("operator_died")[0].runs.map(({ memoryBytes }) => memoryBytes / 2 ** 20)).toEqual([80, 80]);
+  });
+
   it("as the pod shuts down, nothing is told", async () => {
     const { pod, die } = await dying();
     die();
