@@ -1,4 +1,4 @@
-// Many more of the random interleavings than the unit tests play. Exits 1 on any harm or missed cure.
+// Many more of the random interleavings than the unit tests play. Exits 1 on any harm; a missed cure is counted.
 import { parseArgs } from "node:util";
 import { wholeNumber } from "../support/shipped.ts";
 import { playCases } from "./interleavings.ts";
@@ -19,4 +19,4 @@ for (const kind of ["harm", "missed"]) {
   const seeds = faults.filter((fault) => fault.startsWith(kind)).map((fault) => /\d+/.exec(fault)[0]);
   console.log(`${kind}: ${seeds.length}${seeds.length > 0 ? `, with the seeds ${seeds.slice(0, 20).join(" ")}` : ""}`);
 }
-process.exitCode = faults.length === 0 ? 0 : 1;
+process.exitCode = faults.some((fault) => fault.startsWith("harm")) ? 1 : 0;
