@@ -17,8 +17,9 @@ export interface Signs {
   /** When it last did I/O or used CPU, and since when it has done neither. */
   busyAt: number;
   quietSince: number;
-  /** What its worker had read when we first looked. */
+  /** What its worker had read when we first looked, and when we last could. */
   firstReaderBytes: number | undefined;
+  readerBytes: number | undefined;
   /** The last scan by which more had reached the worker, if there is enough for a result. Else 0. */
   outputScan: number;
   /** It was seen before it had unpacked itself, so its result was still to come. */
@@ -35,8 +36,9 @@ export function stepSigns(before: Signs | undefined, sample: ModuleSample, scan:
   const cpuExcessMs = cpuExcess(last.cpuExcessMs, sample.cpuMs - last.cpuMs, scan.sinceLastMs);
   const busy = then.io.total !== vitals.io.total || usesCpu(cpuExcessMs);
   const firstReaderBytes = last.firstReaderBytes ?? vitals.readerBytes;
-  const received = (vitals.readerBytes ?? 0) - (firstReaderBytes ?? 0);
-  const hasOutput = received >= MIN_RESULT_BYTES && vitals.readerBytes !== then.readerBytes;
+  const readerBytes = vitals.readerBytes ?? last.readerBytes;
+  const received = (readerBytes ?? 0) - (firstReaderBytes ?? 0);
+  const hasOutput = received >= MIN_RESULT_BYTES && readerBytes !== last.readerBytes;
   return {
     vitals,
     onFutex: vitals.main.state === "S" && isFutex(vitals.wchan),
@@ -44,6 +46,7 @@ export function stepSigns(before: Signs | undefined, sample: ModuleSample, scan:
     busyAt: busy ? scan.now : last.busyAt,
     quietSince: busy ? scan.now : last.quietSince,
     firstReaderBytes,
+    readerBytes,
     outputScan: hasOutput ? scan.number : last.outputScan,
     seenStarting: last.seenStarting || (firstReaderBytes !== undefined && vitals.io.writtenBytes < MIN_UNPACKED_BYTES),
     cpuMs: sample.cpuMs,
@@ -59,6 +62,7 @@ function firstSigns({ cpuMs }: ModuleSample, { now }: Scan): Signs {
     busyAt: NEVER,
     quietSince: now,
     firstReaderBytes: undefined,
+    readerBytes: undefined,
     outputScan: 0,
     seenStarting: false,
     cpuMs,

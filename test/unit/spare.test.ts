@@ -103,6 +103,18 @@ describe("without a stack, a working module is spared", () => {
     await expectSpared(pod, twin, /may be its/);
   });
 
+  it("when a failed read hides its worker, whose old reading then is no new output", async () => {
+    const pod = new SimPod();
+    const module = start(pod).unpack();
+    await pod.watch(NO_STACKS).pass(1500);
+    module.print();
+    await pod.pass(5 * SECOND);
+    pod.host.beforeRead = (path) => path === `/proc/${module.worker.pid}/stat` && "EIO";
+    await pod.pass(5 * SECOND);
+    pod.host.beforeRead = undefined;
+    await expectSpared(pod, module.removeDirectory(), /someone else deleted/);
+  });
+
   it("when it prints as a twin ends", async () => {
     const pod = new SimPod();
     const [module, twin] = [start(pod).unpack(), start(pod).unpack()];
