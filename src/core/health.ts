@@ -1,7 +1,10 @@
 import type { AccessProblem } from "../events/events.ts";
-import type { Effects } from "./scan.ts";
+import type { Effects, Scan } from "./scan.ts";
 
 // What is wrong with the watchdog's own situation is told when it changes, and not at every scan.
+
+/** A native sidecar starts before the other containers, and ends after them. */
+const ALONE_AFTER_MS = 10_000;
 
 export interface DryRunReading {
   on: boolean;
@@ -12,17 +15,20 @@ export interface DryRunReading {
 
 export interface Health {
   problem: AccessProblem | undefined;
+  /** Since when it has had any. */
+  since: number | undefined;
   /** The problems told since it was last able to see. */
   told: readonly string[];
   dryRun: DryRunReading;
 }
 
-export const HEALTHY: Health = { problem: undefined, told: [], dryRun: { on: false } };
+export const HEALTHY: Health = { problem: undefined, since: undefined, told: [], dryRun: { on: false } };
 
 export function stepHealth(
   before: Health,
   problem: AccessProblem | undefined,
   dryRun: DryRunReading,
+  { now }: Scan,
   effects: Effects,
 ): Health {
   const { on, file, trouble } = dryRun;
@@ -30,12 +36,14 @@ export function stepHealth(
     effects.events.push({ event: "dry_run", dryRun: on, file, trouble });
   }
   if (!problem) {
-    if (before.problem) effects.events.push({ event: "sighted" });
-    return { problem, told: [], dryRun };
+    if (before.told.length > 0) effects.events.push({ event: "sighted" });
+    return { ...HEALTHY, dryRun };
   }
+  const health = { problem, since: before.since ?? now, told: before.told, dryRun };
   // Once per fix, and not for each new run of an operator that we cannot read.
   const key = problem.problem === "denied" ? `${problem.owner?.uid}:${problem.owner?.gid}` : problem.problem;
-  if (before.told.includes(key)) return { problem, told: before.told, dryRun };
+  const mayPass = problem.problem === "alone" && problem.shared && now - health.since < ALONE_AFTER_MS;
+  if (mayPass || before.told.includes(key)) return health;
   effects.events.push({ event: "blind", cause: problem });
-  return { problem, told: [...before.told, key], dryRun };
+  return { ...health, told: [...before.told, key] };
 }

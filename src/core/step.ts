@@ -51,7 +51,7 @@ export const INITIAL_STATE: State = {
 export function step(before: State, sample: Sample, policy: Policy): { state: State; effects: Effects } {
   const { scan } = sample;
   const effects = new Effects();
-  const health = stepHealth(before.health, sample.problem, sample.dryRun, effects);
+  const health = stepHealth(before.health, sample.problem, sample.dryRun, scan, effects);
   const operators = new Map(
     sample.operators.map((one) => [one.id, stepOperator(before.operators.get(one.id), one, scan)]),
   );

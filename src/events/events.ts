@@ -89,7 +89,9 @@ export interface Owner {
 
 /** Why the watchdog cannot do its job. */
 export type AccessProblem =
-  | { problem: "foreign_proc" | "no_wchan" | "alone" }
+  | { problem: "foreign_proc" | "no_wchan" }
+  /** `shared` if PID 1 is the pod's own, so that other containers will show once they run. */
+  | { problem: "alone"; shared: boolean }
   | {
       problem: "denied";
       subject: Program;

@@ -56,7 +56,9 @@ export class AccessCheck {
 
   private findProblem(): AccessProblem | undefined {
     const subjects = findSubjects(this.host, this.inventory);
-    if (subjects.length === 0) return this.inventory.rootPid === undefined ? { problem: "alone" } : undefined;
+    const { rootPid, table } = this.inventory;
+    if (subjects.length === 0)
+      return rootPid === undefined ? { problem: "alone", shared: isPause(table.get(1)) } : undefined;
     // Ansible and the operator must all be within reach. Until they show, any other container will do:
     // a pod may also have a proxy that runs as another user.
     const needed = this.tryEach(subjects.filter((subject) => leadsRun(subject) || hasKind(subject, "operator")));

@@ -276,3 +276,16 @@ it("says that it is blind each time that it becomes so", async () => {
   }
   expect(names(pod)).toEqual(["blind", "sighted", "blind"]);
 });
+
+it.each([
+  [5, []],
+  [30, ["blind", "sighted"]],
+])("takes %i s alone in a shared namespace, as before a pod's other container starts, as %j", async (seconds, told) => {
+  const pod = new SimPod();
+  pod.machine.exit(pod.operator.process);
+  await pod.watch().pass(seconds * SECOND);
+  expect((await pod.snapshot()).canInspect).toBe(false);
+  pod.machine.spawn(undefined, ["sleep"]);
+  await pod.pass(5 * SECOND);
+  expect(names(pod)).toEqual(told);
+});
