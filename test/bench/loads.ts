@@ -53,7 +53,8 @@ async function stalls(box) {
 }
 
 const lockstep = (count) => async (box) => {
-  await startStandIns(box, count, { tasks: 100_000, periodSeconds: 15 });
+  // Hundreds of Pythons that start at once would take the CPU, and a scan's time would be theirs.
+  await startStandIns(box, count, { tasks: 100_000, periodSeconds: 15, prefix: ["chrt", "--idle", "0"] });
 };
 
 const MAX_RSS_MIB = 64;

@@ -13,7 +13,7 @@ print(sys.executable)`;
 const FOR_EVER = 1e9;
 
 /** Starts stand-in reconciles, whose modules share a name and a TMPDIR and end together; see fixtures/stand_in. */
-export async function startStandIns(box, count, { tasks = 1, periodSeconds = FOR_EVER } = {}) {
+export async function startStandIns(box, count, { tasks = 1, periodSeconds = FOR_EVER, prefix = [] } = {}) {
   const dir = box.mkdir("stand-in");
   const fixtures = `${REPO}test/fixtures/stand_in`;
   for (const name of ["ansible-runner", "ansible-playbook"]) cpSync(`${fixtures}/ansible.py`, `${dir}/${name}`);
@@ -23,7 +23,9 @@ export async function startStandIns(box, count, { tasks = 1, periodSeconds = FOR
   const runs = [];
   for (let index = 0; index < count; index++) {
     const resource = `${box.tmp}/ansible-operator/runner/example.com/v1/Twin/prod/twin-${index}`;
-    runs.push(await box.spawn([python, "-S", `${dir}/ansible-runner`, "run", resource, "-i", String(index)], env));
+    runs.push(
+      await box.spawn([...prefix, python, "-S", `${dir}/ansible-runner`, "run", resource, "-i", String(index)], env),
+    );
   }
   return runs;
 }
