@@ -142,7 +142,10 @@ class Case {
     const hasStacks = this.stacks === "on" && !this.flaky && !this.hadError;
     if (hasStacks && !module.buffered) return undefined;
     const sawStart = this.sawBetween(module.process.startMs, module.blockedAt ?? module.unpackedAt);
-    if (module.unpackedAt === undefined) return sawStart ? undefined : "first seen blocked before unpacking";
+    // The scan that sends the signal may have read it just before it went on.
+    const wasBlocked = module.blockedAt !== undefined && !(module.unpackedAt < this.scans.at(-1).at);
+    if (wasBlocked) return sawStart ? undefined : "first seen blocked before unpacking";
+    if (module.unpackedAt === undefined) return undefined;
     const printed = this.strays.filter((stray) => stray.module === module);
     const lost = this.modules.filter(({ lostAt }) => lostAt !== undefined);
     if (printed.some(({ at }) => at > module.lostAt || lost.some(({ lostAt }) => this.coincide(lostAt, at)))) {
