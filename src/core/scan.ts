@@ -11,6 +11,8 @@ export interface Scan {
   number: number;
   /** Observed time: monotonic, with the gaps in scanning left out. */
   now: number;
+  /** When its reads were done. A scan can be slow, so a period that ends in a signal starts here and not at `now`. */
+  readBy: number;
   sinceLastMs: number;
   wallMs: number;
   dryRun: boolean;

@@ -76,6 +76,7 @@ export class Scanner {
       const scan = {
         number: this.state.scan.number + 1,
         now,
+        readBy: now + clock.elapsedMs,
         sinceLastMs,
         wallMs,
         dryRun: dryRun.on,

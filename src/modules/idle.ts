@@ -31,15 +31,15 @@ interface Measurement {
 }
 
 export function stepIdle(before: Idle | undefined, family: Family, onFutex: boolean, scan: Scan): Idle {
-  const { now } = scan;
+  const { now, readBy } = scan;
   if (!before) {
     return {
       family,
       work: undefined,
       lastWork: undefined,
       workScans: 0,
-      idleSince: now,
-      stillSince: now,
+      idleSince: readBy,
+      stillSince: readBy,
       wakeUps: 0,
       traffic: undefined,
       cpuExcessMs: 0,
@@ -55,8 +55,9 @@ export function stepIdle(before: Idle | undefined, family: Family, onFutex: bool
     work: work ?? "none",
     lastWork: work ?? before.lastWork,
     workScans: before.workScans + (work ? 1 : 0),
-    idleSince: work ? now : before.idleSince,
-    stillSince: work || restless ? now : before.stillSince,
+    // A freeze during a scan puts its `readBy` far ahead.
+    idleSince: work ? readBy : Math.min(before.idleSince, now),
+    stillSince: work || restless ? readBy : Math.min(before.stillSince, now),
     wakeUps: work ? 0 : before.wakeUps + Number(restless),
     traffic,
     cpuExcessMs,

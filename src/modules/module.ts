@@ -68,8 +68,8 @@ export function stepModule(
   const graces = before?.graces ?? gracesFor(policy, sample.name);
   evidence.work = idle && recentWork(idle, scan.now, Math.min(graces.stillMs, graces.restlessMs) / 2);
   const quiet = {
-    idleMs: scan.now - (idle?.idleSince ?? scan.now),
-    stillMs: scan.now - (idle?.stillSince ?? scan.now),
+    idleMs: Math.max(0, scan.now - (idle?.idleSince ?? scan.now)),
+    stillMs: Math.max(0, scan.now - (idle?.stillSince ?? scan.now)),
     restless: idle !== undefined && (!signs.onFutex || idle.wakeUps >= RESTLESS_WAKE_UPS),
   };
   // So short a look cannot prove a hang, whatever the grace period.

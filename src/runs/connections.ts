@@ -4,6 +4,8 @@ import type { Traffic } from "../proc/traffic.ts";
 import type { Wait } from "./wait.ts";
 
 const MAX_PEERS = 5;
+/** The kernel counts the SYN as a byte, and starts a new connection's silence at zero. */
+const HANDSHAKE_BYTES = 1;
 
 export interface Measurement {
   at: number;
@@ -31,7 +33,8 @@ export function describeConnections(
   const measured = all.filter((socket) => Number.isFinite(silentMs(socket)));
   if (!traffic || measured.length === 0) return { ...name(all), connection: "open" };
   const leastMs = Math.min(...measured.map(silentMs));
-  const moving = measured.filter((socket) => silentMs(socket) < busyMs);
+  const wasUsed = ({ inode }: Socket): boolean => (traffic.byInode.get(inode)?.bytes ?? 0) > HANDSHAKE_BYTES;
+  const moving = measured.filter((socket) => silentMs(socket) < busyMs && wasUsed(socket));
   if (moving.length > 0) return { ...name(moving), connection: "moving", silentSeconds: seconds(leastMs) };
   return { ...name(measured), connection: "silent", silentSeconds: seconds(leastMs + now - traffic.at) };
 }

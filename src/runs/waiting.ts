@@ -44,11 +44,11 @@ export function stepWaiting(
       : (before?.efforts ?? new Map());
   const current = explainWait({ ...surroundings, sample, efforts });
   const { reason } = current.wait;
-  const since = before?.current.wait.reason === reason ? Math.min(before.since, now) : now;
+  const since = before?.current.wait.reason === reason ? Math.min(before.since, now) : scan.readBy;
   const isSame = before?.reported.wait.reason === reason;
   const atWorkAt = current.wait.fate?.plan === "at_work" ? now : (before?.atWorkAt ?? NEVER);
   // A healthy module can work for seconds as it exits. One that is idle is told at once.
-  const follows = !before || isSame || (reason === "exit_hang" && atWorkAt < now) || now - since >= holdMs;
+  const follows = !before || isSame || (reason === "exit_hang" && atWorkAt < now) || Math.max(0, now - since) >= holdMs;
   // Between two bursts of work it looks idle, and the advice must not flap either.
   const isBetweenBursts = isSame && reason === "exit_hang" && atWorkAt < now && atWorkAt >= surroundings.busySince;
   const reported = before && (!follows || isBetweenBursts) ? before.reported : current;

@@ -37,7 +37,8 @@ describe.concurrent("a stalled reconcile", () => {
   it.for(Object.keys(STALLS))("is named as %s, and aborted only if it is dead", async (reason, { box, watch }) => {
     const watchdog = await watch([...STALL, "--dry-run", "--abort-after", "2s"]);
     const run = await STALLS[reason](box);
-    const stalled = await stalledAs(watchdog, reason);
+    // A slow start is a stall too, in which a request may have only just been sent.
+    const stalled = await stalledAs(watchdog, reason, ({ wait }) => !["moving", "open"].includes(wait.connection));
     expect(stalled).toMatchObject({ job: run.job, wait: DETAILS[reason] ?? {} });
     if (reason !== "no_worker") expect(stalled.task.path).toContain(run.playbook);
     const role = reason.replace("exit", "module").split("_")[0];

@@ -62,6 +62,19 @@ export class SimPod {
     await this.clock.run(ms);
   }
 
+  /** The next scan waits for a CPU as it begins, and `then` happens at the end of that wait. Resolves with that time. */
+  async delayScan(ms, then) {
+    this.host.beforeRead = (path) => {
+      if (path !== "/proc/sys/kernel/ns_last_pid") return;
+      this.host.beforeRead = undefined;
+      this.host.waitedMs += ms;
+      this.clock.slip(ms);
+      then();
+    };
+    while (this.host.beforeRead) await this.clock.run(10);
+    return this.clock.now;
+  }
+
   told(event) {
     return this.events.filter((one) => one.event === event);
   }

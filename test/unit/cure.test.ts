@@ -291,6 +291,15 @@ describe("time", () => {
     expectEndedAfter(hang, 30 * SECOND, 15 * SECOND);
   });
 
+  it("counts from when a slow scan saw the hang, not from when that scan began", async () => {
+    const pod = new SimPod().watch({ stacks: "off" });
+    const module = pod.operator.reconcile().startModule().unpack();
+    await pod.pass(2500);
+    const hungAt = await pod.delayScan(5 * SECOND, () => module.hang());
+    await pod.pass(MINUTE);
+    expectEndedAfter({ pod, module, hungAt }, 30 * SECOND, 3 * SECOND);
+  });
+
   it.each([2, -2])("is not the wall clock's, which may jump by %i hours", async (hours) => {
     const hang = await hanging();
     await hang.pod.pass(10 * SECOND);

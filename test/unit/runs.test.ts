@@ -90,15 +90,16 @@ describe("a stall", () => {
   it.each([
     ["never made", { state: "02" }, { connection: "connecting" }],
     ["silent", {}, { connection: "silent", silentSeconds: expect.closeTo(20.5, 0) }],
-    ["in use", { movedAt: Number.POSITIVE_INFINITY }, { connection: "moving" }],
-  ])("says that a connection is %s", async (state, socket, expected) => {
+    ["in use", { bytes: 500, movedAt: Number.POSITIVE_INFINITY }, { connection: "moving" }],
+    ["just made, and not yet used", { movedAt: Number.POSITIVE_INFINITY }, { connection: "silent" }],
+  ])("says that a connection is %s", async (_, socket, expected) => {
     const { pod, run, watch } = started(STALL);
     const { process } = run.startModule().unpack().wait("do_poll");
     connect(pod, process, socket);
     connect(pod, pod.operator.process, { state: "0A" });
     await watch().pass(
       30 * SECOND,
-      () => state === "in use" && Object.assign(process.sockets[0], { movedAt: pod.clock.now }),
+      () => socket.movedAt && Object.assign(process.sockets[0], { movedAt: pod.clock.now }),
     );
     expect(pod.told("stall")).toMatchObject([{ reason: "module_network", apiProxy: "127.0.0.1:8888", ...expected }]);
   });
@@ -235,6 +236,15 @@ describe("--abort-after", () => {
     expect(pod.kills).toEqual([]);
     await pod.pass(20 * SECOND);
     expect(pod.told("abort")).toHaveLength(1);
+  });
+
+  it("counts from when a slow scan saw the reason, not from when that scan began", async () => {
+    const { pod, run, watch } = started({ ...ABORT, "abort-reason": "worker_child" });
+    const worker = run.startTask();
+    await watch().pass(10 * SECOND);
+    const sinceMs = await pod.delayScan(10 * SECOND, () => pod.machine.spawn(worker, ["ssh"]));
+    await pod.pass(MINUTE);
+    expect(pod.kills[0].at - sinceMs).toBeGreaterThanOrEqual(40 * SECOND);
   });
 
   it("ends nothing in dry run, and counts the abort once when that is switched off", async () => {
