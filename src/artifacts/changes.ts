@@ -1,5 +1,5 @@
 import type { Host } from "../host/host.ts";
-import { startReading } from "./reader.ts";
+import { startReading } from "../host/reader.ts";
 import { readTaskTotals, type TaskTotals } from "./tasks.ts";
 import type { Task } from "./types.ts";
 

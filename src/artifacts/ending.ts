@@ -1,11 +1,11 @@
 import type { Host } from "../host/host.ts";
+import { type Reader, startReading } from "../host/reader.ts";
 import { type Event, isFailure } from "./event.ts";
 import { type Failure, findFailure } from "./failure.ts";
 import { hasCleanRecap, playbookDiedOfSignal, readStatus } from "./files.ts";
 import { readPosition } from "./journal.ts";
 import { listEvents, visitFiles } from "./listing.ts";
 import { currentTask } from "./position.ts";
-import { type Reader, startReading } from "./reader.ts";
 import { wasRequeued } from "./requeue.ts";
 import type { Ending } from "./types.ts";
 

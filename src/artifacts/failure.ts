@@ -1,7 +1,7 @@
+import type { Reader } from "../host/reader.ts";
 import { type Event, hostOf, isInTask, readEvent, taskIdOf, taskOf } from "./event.ts";
 import { member } from "./json.ts";
 import { type EventFile, eventsPath, listEvents, visitEvents, visitFiles } from "./listing.ts";
-import type { Reader } from "./reader.ts";
 import type { Ending } from "./types.ts";
 
 /** The exit code of a failure is worth parsing one large event for. */

@@ -1,9 +1,9 @@
 import type { Host } from "../host/host.ts";
+import { type Reader, startReading } from "../host/reader.ts";
 import type { Event } from "./event.ts";
 import { type EventFile, listEvents, listLiveEvents, visitFiles } from "./listing.ts";
 import { advanceByPartials } from "./partials.ts";
 import { advance, attemptOf, copyPosition, currentTask, toJournal } from "./position.ts";
-import { type Reader, startReading } from "./reader.ts";
 import type { Journal, Position } from "./types.ts";
 
 // One read opens the events of the newest task that it has not seen. Of too many, it opens the first and the last.

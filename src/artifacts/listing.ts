@@ -1,6 +1,6 @@
 import { attempt } from "../host/errors.ts";
+import type { Reader } from "../host/reader.ts";
 import { type Event, readEvent } from "./event.ts";
-import type { Reader } from "./reader.ts";
 
 // An event's file is COUNTER-UUID.json. Most UUIDs are random, but the start of a play or a task carries Ansible's own
 // id, which ends in a small number. So names alone give the order, and show where the tasks start.

@@ -1,8 +1,8 @@
 import { attempt } from "../host/errors.ts";
+import type { Reader } from "../host/reader.ts";
 import { readEvent } from "./event.ts";
 import { eventsPath } from "./listing.ts";
 import { advance, copyPosition } from "./position.ts";
-import type { Reader } from "./reader.ts";
 import type { Position } from "./types.ts";
 
 // Ansible writes each event as UUID-partial.json, and the runner numbers it. With no runner they stay as they are.

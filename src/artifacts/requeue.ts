@@ -1,6 +1,6 @@
+import type { Reader } from "../host/reader.ts";
 import type { Event } from "./event.ts";
 import { visitEvents } from "./listing.ts";
-import type { Reader } from "./reader.ts";
 
 const ACTIONS: unknown[] = ["requeue_after", "operator_sdk.util.requeue_after"];
 

@@ -1,6 +1,6 @@
+import type { Reader } from "../host/reader.ts";
 import { type Event, isChange, isResult, taskIdOf, taskOf } from "./event.ts";
 import { eventsPath, visitEvents } from "./listing.ts";
-import type { Reader } from "./reader.ts";
 import type { Task } from "./types.ts";
 
 const MAX_TASKS = 2000;

@@ -21,7 +21,7 @@ export async function ps(host: Host, { settings, resource: selector, json }: Inv
     const streak = await replayStreak(host, one, scanner.state);
     if (streak) streaks.push(streak);
   }
-  let snapshot = await snapshotOf(host, scanner, streaks);
+  let snapshot = await snapshotOf(host, scanner, { streaks });
   if (selector !== undefined) {
     const known = [...snapshot.runs, ...snapshot.failing, ...found];
     const keys = new Set(known.filter(isAsked).map(({ resource }) => resourceKey(resource)));

@@ -74,7 +74,7 @@ function createRoutes(host: Host, loop: Loop, registry: MetricRegistry, own: Own
     metricsType: registry.contentType,
     healthy: () => loop.healthy,
     async metrics() {
-      setGauges(await snapshotOf(host, loop.scanner));
+      setGauges(await snapshotOf(host, loop.scanner, { inDetail: false }));
       own.update(loop.lastScanWallMs);
       return registry.render();
     },

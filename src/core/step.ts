@@ -134,12 +134,8 @@ export function isAtRest(state: State): boolean {
   return !pending && state.modules.byId.size + state.runs.size + state.aborts.size + state.ended.length === 0;
 }
 
-/** The runs whose artifacts or processes may still be asked for. */
-export function runsInUse(state: State): Set<string> {
-  return new Set([
-    ...state.runs.keys(),
-    ...state.aborts.keys(),
-    ...state.ended.map(({ run }) => run.sample.id),
-    ...[...state.resources.values()].flatMap(({ lookup }) => lookup ?? []),
-  ]);
+/** Whether a run's artifacts or processes may still be asked for. */
+export function isRunInUse({ runs, aborts, ended, resources }: State, id: string): boolean {
+  if (runs.has(id) || aborts.has(id) || ended.some(({ run }) => run.sample.id === id)) return true;
+  return [...resources.values()].some(({ lookup }) => lookup === id);
 }

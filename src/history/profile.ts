@@ -1,8 +1,8 @@
 import { firstTasks, keepChanged } from "../artifacts/changes.ts";
-import { startReading } from "../artifacts/reader.ts";
 import { readTaskTotals, type TaskTotals } from "../artifacts/tasks.ts";
 import type { Task } from "../artifacts/types.ts";
 import type { Host } from "../host/host.ts";
+import { startReading } from "../host/reader.ts";
 import type { PastRun } from "./runs.ts";
 
 const SLOWEST = 10;

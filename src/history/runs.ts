@@ -1,9 +1,9 @@
 import { readEnding } from "../artifacts/ending.ts";
 import { eventsPath } from "../artifacts/listing.ts";
-import { startReading } from "../artifacts/reader.ts";
 import type { Ending } from "../artifacts/types.ts";
 import { attempt } from "../host/errors.ts";
 import type { Host } from "../host/host.ts";
+import { startReading } from "../host/reader.ts";
 import { printableBytes } from "../proc/text.ts";
 import type { FoundResource } from "./find.ts";
 

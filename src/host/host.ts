@@ -31,7 +31,7 @@ export interface Timer {
 }
 
 export interface Files {
-  /** Reads a file of /proc or /sys that the kernel hands over in one piece. */
+  /** Reads a file of /proc or /sys that the kernel hands over in one piece, as text and not as bytes. */
   readShort(path: string): string;
   /** `readShort` for a file that is read at every scan and never goes: it stays open. */
   readKept(path: string): string;
@@ -42,7 +42,7 @@ export interface Files {
   readLink(path: string): string;
   /** The names in a small directory. */
   list(path: string): string[];
-  /** Yields a directory's names without holding them all: it may have a hundred thousand. */
+  /** A directory's names, without holding them all if it is large: it may have a hundred thousand. */
   entries(path: string): Iterable<string>;
   /** Undefined if there is no such file. */
   stat(path: string, options?: { followLink?: boolean }): FileInfo | undefined;

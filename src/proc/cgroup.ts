@@ -2,7 +2,7 @@ import { attempt } from "../host/errors.ts";
 import type { Files, HeldDirectory } from "../host/host.ts";
 import { resolveInRoot, rootOf } from "./paths.ts";
 
-const MAX_MOUNTINFO_BYTES = 1024 * 1024;
+const MAX_TABLE_BYTES = 1024 * 1024;
 /** v1 has no word for "no limit", only a very large number. */
 const UNLIMITED_BYTES = 2 ** 60;
 
@@ -37,8 +37,8 @@ export class Cgroup {
     private readonly host: Files,
     pid: number,
   ) {
-    const cgroups = attempt(() => host.readShort(`/proc/${pid}/cgroup`)) ?? "";
-    const mountinfo = attempt(() => host.readLong(`/proc/${pid}/mountinfo`, MAX_MOUNTINFO_BYTES)) ?? "";
+    const cgroups = attempt(() => host.readLong(`/proc/${pid}/cgroup`, MAX_TABLE_BYTES)) ?? "";
+    const mountinfo = attempt(() => host.readLong(`/proc/${pid}/mountinfo`, MAX_TABLE_BYTES)) ?? "";
     [this.memory, this.cpu] = ["memory", "cpu"].map((controller) =>
       attempt(() => {
         const path = findCgroupPath(cgroups, mountinfo, controller);

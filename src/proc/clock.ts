@@ -3,7 +3,11 @@ import type { Files, Host } from "../host/host.ts";
 /** The wall time of the boot, which process start times count from. It moves when the wall clock steps, and errs early. */
 export function readBootWallMs(host: Host): number {
   const wallMs = host.wallMs();
-  return wallMs - Number.parseFloat(host.readKept("/proc/uptime")) * 1000;
+  return wallMs - readUptimeMs(host);
+}
+
+export function readUptimeMs(host: Files): number {
+  return Number.parseFloat(host.readKept("/proc/uptime")) * 1000;
 }
 
 /** How long our main thread has run or wanted to, so far. A sleeping or frozen thread does neither. */

@@ -3,7 +3,16 @@ import { listPids } from "./process.ts";
 
 /** A full listing backs up the allocator's cursor this often. */
 const LIST_EVERY_MS = 30_000;
-const MIN_PROBES = 64;
+/** Asking for one pid costs as much as so many names in a listing, which also shows who has gone. */
+const NAMES_PER_PROBE = 8;
+
+export interface Discovered {
+  /** New, or perhaps another process by now. */
+  fresh: number[];
+  /** Those that the last scan found as new. */
+  young: number[];
+  gone: number[];
+}
 
 /**
  * Finds the pids worth reading without listing /proc each time.
@@ -22,25 +31,32 @@ export class Discovery {
     return this.last !== undefined && this.older === this.last && this.readCursor() === this.last;
   }
 
-  /** Pids that are new, that may now be another process, or that are gone. */
-  next(known: ReadonlyMap<number, unknown>, elapsedMs: number): Iterable<number> {
+  next(known: ReadonlyMap<number, unknown>, elapsedMs: number): Discovered {
     const cursor = this.readCursor();
+    const found = this.find(known, cursor, elapsedMs);
+    this.older = this.last ?? cursor;
+    this.last = cursor;
+    return found;
+  }
+
+  private find(known: ReadonlyMap<number, unknown>, cursor: number | undefined, elapsedMs: number): Discovered {
     const { older, last } = this;
     this.sinceListMs += elapsedMs;
-    let pids: Iterable<number>;
     if (cursor === undefined || older === undefined || last === undefined || cursor < last || last < older) {
       // The first scan, a wrap-around or a kernel without the cursor: any pid may be new.
-      pids = this.list(known, () => true);
-    } else if (this.sinceListMs >= LIST_EVERY_MS || cursor - older > Math.max(MIN_PROBES, known.size)) {
-      pids = this.list(known, (pid) => pid > older && pid <= cursor);
-    } else {
-      pids = Array.from({ length: cursor - older }, (_, index) => older + 1 + index).filter(
-        (pid) => known.has(pid) || this.host.exists(`/proc/${pid}`),
-      );
+      const { listed, gone } = this.list(known);
+      return { fresh: listed, young: [], gone };
     }
-    this.older = last ?? cursor;
-    this.last = cursor;
-    return pids;
+    const { listed, gone } =
+      this.sinceListMs >= LIST_EVERY_MS || NAMES_PER_PROBE * (cursor - older) > known.size
+        ? this.list(known)
+        : { listed: this.probe(known, older, cursor), gone: [] };
+    const found: Discovered = { fresh: [], young: [], gone };
+    for (const pid of listed) {
+      if ((pid > last && pid <= cursor) || !known.has(pid)) found.fresh.push(pid);
+      else if (pid > older && pid <= last) found.young.push(pid);
+    }
+    return found;
   }
 
   private readCursor(): number | undefined {
@@ -51,12 +67,15 @@ export class Discovery {
     }
   }
 
-  private list(known: ReadonlyMap<number, unknown>, mayBeReused: (pid: number) => boolean): number[] {
+  private probe(known: ReadonlyMap<number, unknown>, after: number, upTo: number): number[] {
+    const pids = Array.from({ length: upTo - after }, (_, index) => after + 1 + index);
+    return pids.filter((pid) => known.has(pid) || this.host.exists(`/proc/${pid}`));
+  }
+
+  private list(known: ReadonlyMap<number, unknown>): { listed: number[]; gone: number[] } {
     const listed = listPids(this.host);
     this.sinceListMs = 0;
-    const pids = listed.filter((pid) => !known.has(pid) || mayBeReused(pid));
     const alive = new Set(listed);
-    for (const pid of known.keys()) if (!alive.has(pid)) pids.push(pid);
-    return pids;
+    return { listed, gone: [...known.keys()].filter((pid) => !alive.has(pid)) };
   }
 }

@@ -8,10 +8,7 @@ const MAX_EXEC_BYTES = 8 * 1024 * 1024;
 const MAX_ARGV_BYTES = 256 * 1024;
 
 export function listPids(host: Files, directory = "/proc"): number[] {
-  return host
-    .list(directory)
-    .map(Number)
-    .filter((pid) => pid > 0);
+  return host.list(directory).map(Number).filter(Boolean);
 }
 
 export function readArgv(host: Files, pid: number): string[] {
@@ -87,11 +84,16 @@ export interface ThreadStatus {
 }
 
 export function parseThreadStatus(text: string): ThreadStatus {
-  const state = /\nState:\t(\S)/.exec(text)?.[1];
-  const sleeps = /\nvoluntary_ctxt_switches:\t(\d+)\n/.exec(text)?.[1];
-  if (state === undefined || sleeps === undefined) throw new SyntaxError("malformed status");
-  const preemptions = Number(/\nnonvoluntary_ctxt_switches:\t(\d+)/.exec(text)?.[1] ?? 0);
-  return { state, sleeps: Number(sleeps), preemptions, threads: Number(/\nThreads:\t(\d+)/.exec(text)?.[1]) };
+  // With no JIT, a regular expression takes long to find its start.
+  const after = (key: string): string => {
+    const at = text.indexOf(key);
+    return at < 0 ? "" : text.substr(at + key.length, 12);
+  };
+  const state = after("\nState:\t")[0];
+  const sleeps = Number.parseInt(after("\nvoluntary_ctxt_switches:\t"), 10);
+  if (state === undefined || Number.isNaN(sleeps)) throw new SyntaxError("malformed status");
+  const preemptions = Number.parseInt(after("\nnonvoluntary_ctxt_switches:\t"), 10) || 0;
+  return { state, sleeps, preemptions, threads: Number.parseInt(after("\nThreads:\t"), 10) };
 }
 
 export function readThreadStatus(host: Files, pid: number, tid: number): ThreadStatus {
@@ -112,11 +114,4 @@ export function readCpuCount(host: Files, pid: number): number | undefined {
     const [first = 0, last = first] = range.split("-").map(Number);
     return count + last - first + 1;
   }, 0);
-}
-
-/** Its memory, with each shared page divided among those who share it. The kernel walks all its pages for this. */
-export function readProportionalBytes(host: Files, pid: number): number {
-  const kilobytes = /\nPss: +(\d+)/.exec(host.readShort(`/proc/${pid}/smaps_rollup`))?.[1];
-  if (kilobytes === undefined) throw new SyntaxError("malformed smaps_rollup");
-  return Number(kilobytes) * 1024;
 }

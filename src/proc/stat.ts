@@ -2,7 +2,7 @@ import type { Files } from "../host/host.ts";
 
 /** USER_HZ is 100 on every architecture that Node runs on. */
 export const TICK_MS = 10;
-const PAGE_BYTES = 4096;
+export const PAGE_BYTES = 4096;
 const PF_EXITING = 0x4;
 const PF_FORKNOEXEC = 0x40;
 const SIGINT_BIT = 2;

@@ -5,10 +5,10 @@ import { readArgv, readChildren } from "./process.ts";
 import { isZombie, parseStat, type Stat } from "./stat.ts";
 
 /** Every process is read again within this time, whatever else is known of it. */
-const SWEEP_MS = 60_000;
+const SWEEP_MS = 120_000;
 /** In batches, since the first read after a sleep costs as much as ten more. */
-const SWEEP_EVERY_MS = 5000;
-const MIN_SWEPT = 20;
+const SWEEP_EVERY_MS = 15_000;
+const MIN_SWEPT = 30;
 const NONE: ReadonlySet<never> = new Set();
 
 /** One object per (pid, start time), so object identity is process identity. */
@@ -24,11 +24,13 @@ export interface Process<Command> {
   stale: boolean;
   /** It had another parent when first seen. */
   reparented: boolean;
+  /** The `round` of its last read, and the last in which it changed, or gained or lost a child. */
+  readAt: number;
+  changedAt: number;
 }
 
 interface Entry<Command> extends Process<Command> {
   text: string;
-  readAt: number;
 }
 
 export interface TableOptions<Command> {
@@ -47,13 +49,16 @@ export interface Focus<P> {
 
 /** The visible processes, kept up to date at a cost that follows what changes and what the caller has in focus. */
 export class ProcessTable<Command> {
+  /** Counts the refreshes. */
+  round = 0;
   private readonly entries = new Map<number, Entry<Command>>();
   private readonly byParent = new Map<number, Set<Entry<Command>>>();
   private readonly discovery: Discovery;
   private readonly retry = new Set<number>();
+  /** Found gone in this refresh. A read that fails costs more than one that works. */
+  private missing = new Set<number>();
   private sweep = this.entries.keys();
   private sinceSweepMs = 0;
-  private round = 0;
 
   constructor(
     private readonly host: Files,
@@ -99,9 +104,13 @@ export class ProcessTable<Command> {
 
   refresh({ again, closely }: Focus<Process<Command>>, elapsedMs: number): void {
     this.round++;
-    const pids = [...this.retry, ...this.discovery.next(this.entries, elapsedMs)];
+    const { fresh, young, gone } = this.discovery.next(this.entries, elapsedMs);
+    const pids = [...this.retry, ...gone, ...fresh];
+    this.missing = new Set(gone);
     this.retry.clear();
     for (const pid of pids) this.read(pid);
+    // It may have been seen before its exec. One with a child was read as that appeared.
+    for (const pid of young) if (!this.byParent.has(pid)) this.read(pid);
     for (const process of again) this.read(process.pid);
     const leaves = [...new Set(closely)].filter(
       (process) => this.read(process.pid) && this.children(process).size === 0,
@@ -132,6 +141,10 @@ export class ProcessTable<Command> {
   private read(pid: number): boolean {
     let entry = this.entries.get(pid);
     if (entry?.readAt === this.round) return true;
+    if (this.missing.has(pid)) {
+      if (entry) this.remove(entry);
+      return false;
+    }
     try {
       const text = this.host.readShort(`/proc/${pid}/stat`);
       if (entry?.text === text && !entry.stale) {
@@ -148,6 +161,7 @@ export class ProcessTable<Command> {
       return true;
     } catch (error) {
       if (isGone(error)) {
+        this.missing.add(pid);
         if (entry) this.remove(entry);
         return false;
       }
@@ -175,30 +189,42 @@ export class ProcessTable<Command> {
       reparented: false,
       text,
       readAt: 0,
+      changedAt: 0,
     };
     const moved = before?.ppid !== stat.ppid;
     if (known && moved) {
       this.unlink(known);
       known.reparented = true;
     }
-    Object.assign(entry, { stat, command, stale: false, text, readAt: this.round });
-    this.entries.set(pid, entry);
+    entry.stat = stat;
+    entry.command = command;
+    entry.stale = false;
+    entry.text = text;
+    entry.readAt = this.round;
+    if (!known) this.entries.set(pid, entry);
     if (moved) {
       this.byParent.set(stat.ppid, (this.byParent.get(stat.ppid) ?? new Set()).add(entry));
       // A parent that forks may have become another program since we last looked.
       if (stat.ppid > 0) this.read(stat.ppid);
     }
-    if (replaced || moved || dying) this.options.onChange(entry);
+    if (replaced || moved || dying) this.changed(entry);
   }
 
   private remove(entry: Entry<Command>): void {
     this.entries.delete(entry.pid);
     this.unlink(entry);
     entry.gone = true;
-    this.options.onChange(entry);
+    this.changed(entry);
     for (const child of [...(this.byParent.get(entry.pid) ?? NONE)]) this.read(child.pid);
     // A parent may end with its child.
     if (this.entries.has(entry.stat.ppid)) this.read(entry.stat.ppid);
+  }
+
+  private changed(entry: Entry<Command>): void {
+    entry.changedAt = this.round;
+    const parent = this.entries.get(entry.stat.ppid);
+    if (parent) parent.changedAt = this.round;
+    this.options.onChange(entry);
   }
 
   private unlink(entry: Entry<Command>): void {

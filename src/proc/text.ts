@@ -1,5 +1,9 @@
+const MAX_LENGTH = 200;
+const PLAIN = /^[ -~]*$/;
+
 /** Makes text from another process safe for logs, labels and terminals: control characters become escapes. */
-export function printable(text: string, maxLength = 200): string {
+export function printable(text: string, maxLength = MAX_LENGTH): string {
+  if (text.length <= maxLength && PLAIN.test(text)) return own(text);
   const clipped = text.length > maxLength ? `${text.slice(0, maxLength)}…` : text;
   return own(
     clipped.replace(/[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu, (character) => {
@@ -10,11 +14,12 @@ export function printable(text: string, maxLength = 200): string {
 }
 
 /** `printable` for a byte string. */
-export function printableBytes(bytes: string, maxLength?: number): string {
+export function printableBytes(bytes: string, maxLength = MAX_LENGTH): string {
+  if (bytes.length <= maxLength && PLAIN.test(bytes)) return own(bytes);
   return printable(Buffer.from(bytes, "latin1").toString("utf8"), maxLength);
 }
 
 /** Copies a substring. V8 otherwise keeps the whole text that it was cut from, secrets and all. */
 export function own(text: string): string {
-  return Buffer.from(text, "utf8").toString("utf8");
+  return ` ${text}`.slice(1);
 }

@@ -64,8 +64,12 @@ export class AccessCheck {
     const needed = this.tryEach(subjects.filter((subject) => leadsRun(subject) || hasKind(subject, "operator")));
     if (needed.length > 0) return needed.find(Boolean);
     // The newest: on a host, the oldest are the kernel's.
-    const others = this.tryEach(subjects.slice(-MAX_TRIED));
-    return others.every(Boolean) ? others[0] : undefined;
+    const problems: (AccessProblem | undefined)[] = [];
+    for (const subject of subjects.slice(-MAX_TRIED)) {
+      problems.push(...this.tryEach([subject]));
+      if (problems.includes(undefined)) return undefined;
+    }
+    return problems[0];
   }
 
   private tryEach(subjects: Proc[]): (AccessProblem | undefined)[] {

@@ -2,7 +2,7 @@ import { describeCommand, type Proc, type Table } from "../ansible/command.ts";
 import { hasKind, isPlaybook, isRunner, leadsRun } from "../ansible/roles.ts";
 import type { Host } from "../host/host.ts";
 import { type Focus, isAlive, ProcessTable } from "../proc/table.ts";
-import { printableBytes } from "../proc/text.ts";
+import { printable } from "../proc/text.ts";
 import type { Program } from "../runs/wait.ts";
 
 const ANSIBLE_KINDS = new Set(["runner", "job_runner", "playbook", "async_wrapper", "module_file", "bare_python"]);
@@ -97,5 +97,5 @@ export function isPause(process: Proc | undefined): boolean {
 
 /** By comm, never by argv, which can hold secrets. */
 export function toProgram(process: Proc): Program {
-  return { pid: process.pid, name: printableBytes(process.stat.comm) };
+  return { pid: process.pid, name: printable(process.stat.comm) };
 }

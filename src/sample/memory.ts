@@ -1,14 +1,18 @@
 import type { Proc, Table } from "../ansible/command.ts";
 import { attempt } from "../host/errors.ts";
 import type { Host } from "../host/host.ts";
-import { readProportionalBytes } from "../proc/process.ts";
+import { startReading } from "../host/reader.ts";
+import { readUptimeMs } from "../proc/clock.ts";
+import { readFileBackedBytes, readPrivateBytes } from "../proc/memory.ts";
 import { isAlive } from "../proc/table.ts";
 
 const MAX_AGE_MS = 60_000;
-const SLICE_MS = 10;
 const MEASURE_WITHIN_MS = 1000;
 
-/** Memory with shared pages counted once. That is dear to measure, so between measurements it follows the resident size. */
+/**
+ * The memory that is a process's own: not the files that it maps, nor what a fork shares with its parent.
+ * That is dear to measure, so between measurements it follows the resident size.
+ */
 export class MemoryMeter {
   private readonly measured = new WeakMap<Proc, { at: number; sharedBytes: number }>();
 
@@ -28,26 +32,23 @@ export class MemoryMeter {
     return sum;
   }
 
-  /** Each group is measured together, as a new member changes the shares of the others. */
-  async measure(groups: readonly (readonly Proc[])[]): Promise<void> {
+  /** Leaves out the processes that are younger than `minAgeMs`. */
+  async measure(processes: readonly Proc[], minAgeMs: number): Promise<void> {
     const { host } = this;
-    const startedAt = host.monotonicMs();
-    let sliceAt = startedAt;
-    const isCurrent = (process: Proc): boolean =>
-      startedAt - (this.measured.get(process)?.at ?? -MAX_AGE_MS) < MAX_AGE_MS;
-    for (const group of groups) {
-      const alive = group.filter(isAlive);
-      const due = alive.filter((process) => !isCurrent(process));
-      const forkedFrom = due.flatMap((process) => (process.stat.forked && this.table.parent(process)) || []);
-      for (const process of new Set([...due, ...forkedFrom])) {
-        const bytes = attempt(() => readProportionalBytes(host, process.pid));
-        if (bytes !== undefined)
-          this.measured.set(process, { at: startedAt, sharedBytes: process.stat.residentBytes - bytes });
-      }
-      if (host.monotonicMs() - sliceAt < SLICE_MS) continue;
-      await host.sleep(0);
-      sliceAt = host.monotonicMs();
-      if (sliceAt - startedAt > MEASURE_WITHIN_MS) return;
+    if (processes.length === 0) return;
+    const at = host.monotonicMs();
+    const startedByMs = (attempt(() => readUptimeMs(host)) ?? 0) - minAgeMs;
+    const reader = startReading(host);
+    for (const process of processes) {
+      const { residentBytes, forked, startMs } = process.stat;
+      const isCurrent = at - (this.measured.get(process)?.at ?? -MAX_AGE_MS) < MAX_AGE_MS;
+      if (isCurrent || startMs > startedByMs || !isAlive(process)) continue;
+      const sharedBytes = attempt(() =>
+        forked ? residentBytes - readPrivateBytes(host, process.pid) : readFileBackedBytes(host, process.pid),
+      );
+      if (sharedBytes !== undefined) this.measured.set(process, { at, sharedBytes });
+      if (reader.isDue()) await reader.giveWay();
+      if (host.monotonicMs() - at > MEASURE_WITHIN_MS) return;
     }
   }
 }

@@ -34,9 +34,13 @@ export interface ProcessListing {
   runs: Map<string, { processes: RunProcess[]; memoryBytes: number }>;
 }
 
+/** Most of a run's processes do not last this long, and measuring them would be a third of the watchdog's cost. */
+const SCRAPE_MIN_AGE_MS = 30_000;
+
 /** Measures memory first, so that the listing and the state that it goes with are of one moment. */
-export async function measureMemory(sampler: Sampler): Promise<void> {
-  await sampler.memory.measure([...sampler.trees.live().map(({ members }) => members), findHelpers(sampler)]);
+export async function measureMemory(sampler: Sampler, inDetail: boolean): Promise<void> {
+  const processes = [...sampler.trees.live().flatMap(({ members }) => members), ...findHelpers(sampler)];
+  await sampler.memory.measure(processes, inDetail ? 0 : SCRAPE_MIN_AGE_MS);
 }
 
 export function listProcesses(host: Host, sampler: Sampler): ProcessListing {

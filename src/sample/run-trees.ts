@@ -32,6 +32,7 @@ export class RunTrees {
   private readonly trees = new Map<string, RunTree>();
   private readonly membership = new WeakMap<Proc, RunTree>();
   private readonly markers = new WeakMap<Proc, string | undefined>();
+  private updatedAt = 0;
 
   constructor(
     private readonly host: Host,
@@ -52,26 +53,30 @@ export class RunTrees {
   }
 
   live(): RunTree[] {
-    return this.all().filter(({ root, playbook }) => isAlive(root) || (playbook !== undefined && isAlive(playbook)));
+    return this.all().filter(isLive);
   }
 
   update(): void {
+    const { size } = this.trees;
     for (const process of this.inventory.ansible) {
-      const isTaken = this.trees.has(process.id) || this.of(process)?.playbook === process;
-      if (!isTaken && this.inventory.isRunRoot(process)) this.trees.set(process.id, this.plant(process));
+      if (process.stat.forked || this.trees.has(process.id) || this.of(process)?.playbook === process) continue;
+      if (this.inventory.isRunRoot(process)) this.trees.set(process.id, this.plant(process));
     }
-    for (const tree of this.trees.values()) this.gather(tree, tree.members);
+    // A new run may take its processes from another.
+    const since = this.trees.size > size ? -1 : this.updatedAt;
+    const hasChanged = (member: Proc): boolean => member.changedAt > since;
+    for (const tree of this.trees.values()) if (tree.members.some(hasChanged)) this.gather(tree, tree.members);
     this.attachAsyncJobs();
-    for (const tree of this.live()) this.findArtifacts(tree);
+    for (const tree of this.trees.values()) if (!tree.artifacts && isLive(tree)) this.findArtifacts(tree);
+    this.updatedAt = this.inventory.table.round;
   }
 
-  /** Lets go of the ended runs that are not among `ids`. */
-  keepOnly(ids: ReadonlySet<string>): void {
-    const live = new Set(this.live());
-    for (const [id, tree] of this.trees) {
-      if (ids.has(id) || live.has(tree)) continue;
+  /** Lets go of the ended runs that are not in use. */
+  keepOnly(isInUse: (id: string) => boolean): void {
+    for (const tree of this.trees.values()) {
+      if (isLive(tree) || isInUse(tree.root.id)) continue;
       tree.artifacts?.release();
-      this.trees.delete(id);
+      this.trees.delete(tree.root.id);
     }
   }
 
@@ -161,7 +166,7 @@ export class RunTrees {
 
   private findArtifacts(tree: RunTree): void {
     const { root, playbook } = tree;
-    if (tree.artifacts || !tree.hasRunner) return;
+    if (!tree.hasRunner) return;
     if (root.command?.kind === "runner") tree.marker ??= artifactsPath(this.host, root.pid, root.command);
     if (playbook) tree.marker ??= readRunMarker(this.host, playbook.pid);
     if (tree.marker === undefined) return;
@@ -174,4 +179,8 @@ export class RunTrees {
     if (!this.markers.has(process)) this.markers.set(process, readRunMarker(this.host, process.pid));
     return this.markers.get(process);
   }
+}
+
+function isLive({ root, playbook }: RunTree): boolean {
+  return isAlive(root) || (playbook !== undefined && isAlive(playbook));
 }

@@ -1,6 +1,6 @@
 import type { Proc } from "../ansible/command.ts";
 import type { Policy } from "../core/policy.ts";
-import { runsInUse, type Sample, type State } from "../core/step.ts";
+import { isRunInUse, type Sample, type State } from "../core/step.ts";
 import type { Host } from "../host/host.ts";
 import { readBootWallMs } from "../proc/clock.ts";
 import { needsWaitSample } from "../runs/run.ts";
@@ -81,7 +81,7 @@ export class Sampler {
   }
 
   take(state: State, { now, wallMs, elapsedMs, inDetail }: Occasion): Omit<Sample, "scan" | "dryRun"> {
-    this.trees.keepOnly(runsInUse(state));
+    this.trees.keepOnly((id) => isRunInUse(state, id));
     const { again, closely } = chooseFocus(this.inventory, this.trees, state, { elapsedMs, inDetail });
     this.inventory.refresh({ again: [...this.operators.processes(), ...again], closely }, elapsedMs);
     this.trees.update();

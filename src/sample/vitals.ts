@@ -1,7 +1,9 @@
 import type { Proc } from "../ansible/command.ts";
 import type { Files } from "../host/host.ts";
 import type { ModuleSample, Vitals } from "../modules/sample.ts";
-import { readIo, readMainThreadIo, readThreadStatus, readWchan } from "../proc/process.ts";
+import { readIo, readMainThreadIo, readThreadStatus, readWchan, type ThreadStatus } from "../proc/process.ts";
+
+const RUNNING: ThreadStatus = { state: "R", sleeps: -1, preemptions: 0, threads: 0 };
 
 /** `last` is its sample of the scan before, which spares the reads of what cannot have changed. */
 export function readVitals(
@@ -12,6 +14,8 @@ export function readVitals(
 ): Vitals {
   const { pid } = module;
   const readerBytes = reader && readMainThreadIo(host, reader.pid).readBytes;
+  // One that runs cannot sleep again without its count of sleeps changing, so that need not be known.
+  if (module.stat.state === "R") return { readerBytes, main: RUNNING, io: readIo(host, pid), wchan: "0" };
   const main = readThreadStatus(host, pid, pid);
   const then = last?.vitals;
   const sleepsOn =

@@ -5,9 +5,19 @@ import { listProcesses, measureMemory } from "../sample/processes.ts";
 import { takeSnapshot } from "./snapshot.ts";
 import type { Snapshot } from "./views.ts";
 
+export interface SnapshotOptions {
+  /** Off for a scrape. */
+  inDetail?: boolean;
+  streaks?: readonly Streak[];
+}
+
 /** The one way from a scanner to what people and Prometheus see. */
-export async function snapshotOf(host: Host, scanner: Scanner, streaks?: readonly Streak[]): Promise<Snapshot> {
-  await measureMemory(scanner.sampler);
+export async function snapshotOf(
+  host: Host,
+  scanner: Scanner,
+  { inDetail = true, streaks }: SnapshotOptions = {},
+): Promise<Snapshot> {
+  await measureMemory(scanner.sampler, inDetail);
   return takeSnapshot(scanner.state, {
     listing: listProcesses(host, scanner.sampler),
     canReadStacks: scanner.helpers.whyNoStacks() === undefined,

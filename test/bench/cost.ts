@@ -88,6 +88,7 @@ export async function measureCost(load, box, defaultSeconds) {
   const scansOver = (limit) =>
     buckets.at(-1).value - buckets.findLast(({ labels }) => Number(labels.le) <= limit).value;
   await checkSight(watchdog, load);
+  ok(pace > 1 || scans >= 0.9 * seconds, `the watchdog was starved: ${scans} scans in ${seconds} s`);
   const ps = load.withPs && (await measurePs());
   await watchdog.stop();
   const [cpu, exporterCpu] = [ourMs / (pace === 1 ? seconds : scans), theirMs / seconds];

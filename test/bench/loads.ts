@@ -1,7 +1,8 @@
 import { randomUUID } from "node:crypto";
-import { readdirSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, writeFileSync } from "node:fs";
+import { named } from "../support/operator.ts";
 import { startStandIns } from "../support/stand-ins.ts";
-import { until } from "../support/wait.ts";
+import { childrenOf, sleep, until } from "../support/wait.ts";
 
 const processCount = () => readdirSync("/proc").filter((name) => /^\d/.test(name)).length;
 
@@ -11,9 +12,22 @@ const idle = (count) => async (box) => {
   await until(`${count} processes`, () => processCount() >= before + count);
 };
 
+/**
+ * Each playbook has a session, to which Linux may give as much CPU as to ours. Thirty of them would leave the watchdog
+ * and the exporter too little to look once a second, and whichever needs more would seem cheaper than it is.
+ */
+async function giveWay(runners) {
+  for (const pid of runners.flatMap((runner) => childrenOf(runner.pid))) {
+    if (!existsSync(`/proc/${pid}/autogroup`)) return;
+    writeFileSync(`/proc/${pid}/autogroup`, "19");
+    // The kernel takes ten such writes a second.
+    await sleep(110);
+  }
+}
+
 /** Modules of the usual kinds come and go all the time, and share one /tmp. */
 async function reconciles(box) {
-  const first = [];
+  const [first, runners] = [[], []];
   for (let index = 0; index < 30; index++) {
     const round = [
       box.scenario("work_socket", { seconds: 4 + (index % 7) }),
@@ -24,10 +38,11 @@ async function reconciles(box) {
     box.write(`round-${index}.json`, JSON.stringify(round.map(({ task }) => task)));
     const forever = { include_tasks: `round-${index}.json`, with_sequence: "count=200" };
     const started = box.scenario("ok");
-    await box.reconcile([started.task, forever], { resource: `awx.ansible.com/v1beta1/AWX/prod/awx-${index}` });
+    runners.push(await box.reconcile([started.task, forever], named(`awx-${index}`)));
     first.push(started);
   }
   for (const { pid } of first) await pid(300_000);
+  await giveWay(runners);
 }
 
 /** The task's own event lies under 50,000 others and one of 400 MB, so naming the task means going through them all. */
@@ -43,13 +58,14 @@ async function hugeArtifacts(box) {
 
 /** Runs that stay where they are, in a module or in the worker, for the reasons that cost most to explain. */
 async function stalls(box) {
-  const peer = await box.peer();
+  const [peer, runners] = [await box.peer(), []];
   for (let index = 0; index < 30; index++) {
     const mode = ["work_pool", "work_socket", "work_child", "late_upload", "ok"][index % 5];
     const module = box.scenario(mode, { seconds: 86_400, peer });
-    await box.reconcile([module.task, { deadlock: {} }], { resource: `awx.ansible.com/v1beta1/AWX/prod/awx-${index}` });
+    runners.push(await box.reconcile([module.task, { deadlock: {} }], named(`awx-${index}`)));
     await module.pid();
   }
+  await giveWay(runners);
 }
 
 const lockstep = (count) => async (box) => {

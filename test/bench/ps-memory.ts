@@ -3,8 +3,9 @@ import { spawn } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { parse } from "yaml";
 import { REPO } from "../support/sandbox.ts";
-import { memoryMiB, shippedCommand } from "../support/shipped.ts";
+import { memoryMiB } from "../support/shipped.ts";
 import { childrenOf, readIfThere, sleep } from "../support/wait.ts";
+import { CLI } from "../support/watchdog.ts";
 
 export function readLimitMiB() {
   const { sidecar } = parse(readFileSync(`${REPO}charts/ansible-watchdog/values.yaml`, "utf8"));
@@ -23,7 +24,8 @@ function sample(pid, field) {
 /** The peaks of a `ps` of one resource, and of its py-spy. Node's own pages are left out: the sidecar has them already. */
 export async function measurePs() {
   const peaks = { psMiB: 0, helperMiB: 0 };
-  const [program, ...args] = shippedCommand();
+  // As the image's launcher starts it.
+  const [program, ...args] = [process.env.NODE24, "--lite-mode", CLI];
   // A module may end before its stack is read.
   for (let index = 0; index < 30 && (index < 3 || peaks.helperMiB === 0); index++) {
     const ps = spawn(program, [...args, "ps", ...(index === 0 ? [] : [`AWX/prod/awx-${index}`])], { stdio: "ignore" });

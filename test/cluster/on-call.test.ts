@@ -1,6 +1,7 @@
 // One operator under Pod Security "restricted", patched as the README says, through a bad night. The order matters.
 import { afterEach, beforeAll, describe, expect, it } from "vitest";
 import { operatorDeployment, readYaml } from "../chart/routes.ts";
+import { ENTRYPOINT } from "../support/shipped.ts";
 import { addPatch, eventually, Namespace } from "./cluster.ts";
 import { DEADLOCK, FINALIZER } from "./lines.ts";
 import { CONTAINER, Operator, UNDISTURBED } from "./operator.ts";
@@ -40,7 +41,7 @@ describe("the image", () => {
     expect(await operator.exec("ansible-watchdog", "py-spy", "--version")).toBe("py-spy 0.4.2\n");
     expect(await operator.exec("ansible-watchdog", "ss", "-tieHn")).toContain("bytes_sent");
     const commandLines = await operator.exec(CONTAINER, "sh", "-c", "cat /proc/[0-9]*/cmdline || true");
-    expect(commandLines).toContain("node\0--lite-mode\0/app/dist/cli.js\0");
+    expect(commandLines).toContain(`${ENTRYPOINT.join("\0")}\0`);
   });
 
   it("holds the licences of all that it ships", async () => {

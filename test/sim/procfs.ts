@@ -32,7 +32,8 @@ export function processFile(machine, process, file) {
   if (file === "wchan") return process.threads[0].wchan;
   if (file === "status") return status(process, process.threads[0]);
   if (file === "maps") return process.maps ?? "/usr/bin/python3\n";
-  if (file === "smaps_rollup") return `x\nPss: ${process.residentBytes / 2048} kB\n`;
+  if (file === "smaps_rollup") return `x\nPrivate_Dirty: ${process.residentBytes / 2048} kB\n`;
+  if (file === "statm") return `0 ${process.residentBytes / 4096} ${process.residentBytes / 8192} 0\n`;
   if (file === "cgroup") return "0::/\n";
   if (file === "mountinfo") return `1 0 0:1 / ${process.cgroup ?? "/nowhere"} rw - cgroup2 cgroup2 rw\n`;
   if (file === "environ") return Object.entries(process.env).reduce((text, pair) => `${text}${pair.join("=")}\0`, "");

@@ -1,9 +1,12 @@
 import { execFileSync } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
 import { cpus, release, totalmem } from "node:os";
+import { REPO } from "./sandbox.ts";
 import { CLI, Watchdog } from "./watchdog.ts";
 
-export const shippedCommand = () => [process.env.NODE24, "--lite-mode", CLI];
+export const ENTRYPOINT = JSON.parse(/^ENTRYPOINT (.*)/m.exec(readFileSync(`${REPO}Dockerfile`, "utf8"))[1]);
+
+export const shippedCommand = () => [process.env.NODE24, ...ENTRYPOINT.slice(1, -1), CLI];
 
 /** Starts the command as the image does. With no --root-pid it may signal anything, so it needs a PID namespace. */
 export function startShipped(args = [], env = {}) {
