@@ -131,7 +131,11 @@ export function afterFailedScan(state: State): State {
 /** Nothing is under way that a scan of an unchanged process table could move on. */
 export function isAtRest(state: State): boolean {
   const pending = [...state.operators.values()].some(({ untold, diedAt }) => untold || diedAt !== undefined);
-  return !pending && state.modules.byId.size + state.runs.size + state.aborts.size + state.ended.length === 0;
+  return (
+    state.scan.number > 0 &&
+    !pending &&
+    state.modules.byId.size + state.runs.size + state.aborts.size + state.ended.length === 0
+  );
 }
 
 /** Whether a run's artifacts or processes may still be asked for. */

@@ -1,10 +1,12 @@
 import type { Sink } from "../events/events.ts";
+import { attempt } from "../host/errors.ts";
 import type { Host, Timer } from "../host/host.ts";
 import { Scanner, type ScanSettings } from "./scanner.ts";
 
 const MIN_DELAY_MS = 10;
 /** Answers that come together get one scan. */
 const AFTER_ANSWER_MS = 25;
+const SLOW_START_MS = 100;
 const MIN_UNHEALTHY_AFTER_MS = 10_000;
 
 /** When the sidecar scans: at each interval, as a period ends, and when a slow look has been answered. */
@@ -37,8 +39,17 @@ export class Loop {
     return this.host.monotonicMs() - this.lastScanAt < Math.max(MIN_UNHEALTHY_AFTER_MS, 3 * this.settings.intervalMs);
   }
 
+  /** Beside a crowd, the first look at every process takes as long as a scan, so probes get a turn between the two. */
   start(): void {
-    this.scan(false);
+    const startedAt = this.host.monotonicMs();
+    // The scan meets the same failure, and tells of it.
+    attempt(() => this.scanner.sampler.follow());
+    if (this.host.monotonicMs() - startedAt < SLOW_START_MS) {
+      this.scan(false);
+      return;
+    }
+    this.completed(startedAt);
+    this.sleep(MIN_DELAY_MS);
   }
 
   stop(): void {
@@ -48,8 +59,8 @@ export class Loop {
 
   /** Brings every run's task and wait up to date for someone who is looking, as far as `withinMs` allows. */
   async lookClosely(withinMs: number): Promise<void> {
-    const { lookups, state } = this.scanner;
-    if (state.runs.size === 0) return;
+    const { lookups, sampler } = this.scanner;
+    if (sampler.trees.all().length === 0) return;
     this.scan(true);
     if (!lookups.busy) return;
     await Promise.race([lookups.idle(), this.host.sleep(withinMs)]);

@@ -52,9 +52,9 @@ export function stepClaim(
   const { search, vitals } = sample;
   if (!search || !vitals) return before;
   const candidates = new Set(before?.candidates);
-  for (const [key, directory] of directories) {
-    if (directory.gone || !search.tempDirIds.includes(directory.parentId)) continue;
-    if (mayOwn(sample, directory)) candidates.add(key);
+  for (const directory of directories.values()) {
+    if (directory.gone || !mayOwn(sample, directory)) continue;
+    if (search.tempDirIds.includes(directory.parentId)) candidates.add(directory.key);
   }
   return {
     ...search,

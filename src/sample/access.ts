@@ -31,7 +31,7 @@ export class AccessCheck {
   check(hasSeenOperator: boolean): AccessProblem | undefined {
     const changed = this.inventory.changes !== this.changes;
     this.changes = this.inventory.changes;
-    if ((changed && this.mayDiffer()) || this.host.monotonicMs() - this.checkedAt >= RECHECK_MS) {
+    if (this.host.monotonicMs() - this.checkedAt >= RECHECK_MS || (changed && this.mayDiffer())) {
       // Until the check succeeds, it is due.
       this.checkedAt = NEVER;
       this.problem = this.findKernelProblem() ?? this.findProblem();

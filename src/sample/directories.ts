@@ -3,7 +3,7 @@ import { type TempDir, TempDirFinder } from "../ansible/temp-dirs.ts";
 import { failure } from "../host/errors.ts";
 import type { Files } from "../host/host.ts";
 import { isNamedAfter, mayOwn, type PossibleOwner } from "../modules/claim.ts";
-import type { Directories, Directory } from "../modules/directories.ts";
+import type { Directories } from "../modules/directories.ts";
 import type { DirectoriesSample, FoundDirectory, ModuleSample } from "../modules/sample.ts";
 
 const MAX_DIRECTORIES = 2000;
@@ -44,12 +44,13 @@ export class DirectoryReader {
 
   /** Whether a directory is there that this module, which has just been searched for, may own. */
   hasAnyFor(module: ModuleSample): boolean {
-    const mayBeIts = (one: FoundDirectory & Pick<Partial<Directory>, "modules">): boolean =>
+    const mayBeIts = (one: FoundDirectory, modules?: readonly string[]): boolean =>
+      one.bornByMs >= module.notBeforeMs &&
       module.search?.tempDirIds.includes(one.parentId) === true &&
-      mayOwn(module, { ...one, modules: one.modules ?? this.sample.zips.get(one.key) });
-    return (
-      this.sample.found.some(mayBeIts) || [...this.known.values()].some((one) => this.remains(one.key) && mayBeIts(one))
-    );
+      mayOwn(module, { ...one, modules: modules ?? this.sample.zips.get(one.key) });
+    if (this.sample.found.some((one) => mayBeIts(one))) return true;
+    for (const one of this.known.values()) if (mayBeIts(one, one.modules) && this.remains(one.key)) return true;
+    return false;
   }
 
   /** Finds the directories in `dir` that any of `searchers` may own. */

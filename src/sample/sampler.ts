@@ -73,9 +73,9 @@ export class Sampler {
     return isOurs;
   }
 
-  /** Brings one run's processes up to date, and reads nothing else. */
-  follow(runId: string): void {
-    const tree = this.trees.get(runId);
+  /** Finds new processes and runs, brings one run's processes up to date, and reads nothing else. */
+  follow(runId?: string): void {
+    const tree = runId === undefined ? undefined : this.trees.get(runId);
     this.inventory.refresh({ again: [], closely: tree?.members ?? [] }, 0);
     this.trees.update();
   }

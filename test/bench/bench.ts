@@ -65,6 +65,7 @@ const loads = LOADS.filter((load) => chosen.includes(load) || chosen.some(({ aga
 for (const load of loads) {
   figures.set(load.name, await inSandbox(load.name, (box) => measureCost(load, box, SECONDS)));
   console.error(costRow(load).join(" | "));
+  if (load.probed) console.error(`slowest probe: ${Math.round(figures.get(load.name).slowestProbeMs)} ms`);
 }
 const delays = isChosen("delay") ? [await inSandbox("the delay", measureDelay)] : [];
 

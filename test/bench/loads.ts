@@ -68,9 +68,16 @@ async function stalls(box) {
   await giveWay(runners);
 }
 
+/**
+ * All modules end at once, and the next start over some seconds. Were hundreds of Pythons to start at once, a scan's
+ * time would be theirs: a read waits for kernel locks that they hold while they queue for a CPU.
+ */
 const lockstep = (count) => async (box) => {
-  // Hundreds of Pythons that start at once would take the CPU, and a scan's time would be theirs.
-  await startStandIns(box, count, { tasks: 100_000, periodSeconds: 15, prefix: ["chrt", "--idle", "0"] });
+  const restSeconds = (index) => 3 + (6 * index) / count;
+  await startStandIns(box, count, { tasks: 100_000, periodSeconds: 15, prefix: ["chrt", "--idle", "0"], restSeconds });
+  // The watchdog starts when every module is there.
+  const payloads = () => readdirSync(box.tmp).filter((name) => name.includes("_payload_")).length;
+  await until("all to have unpacked", () => payloads() === count && Date.now() % 15_000 < 12_000);
 };
 
 const MAX_RSS_MIB = 64;

@@ -13,7 +13,11 @@ print(sys.executable)`;
 const FOR_EVER = 1e9;
 
 /** Starts stand-in reconciles, whose modules share a name and a TMPDIR and end together; see fixtures/stand_in. */
-export async function startStandIns(box, count, { tasks = 1, periodSeconds = FOR_EVER, prefix = [] } = {}) {
+export async function startStandIns(
+  box,
+  count,
+  { tasks = 1, periodSeconds = FOR_EVER, prefix = [], restSeconds = (_index) => 0 } = {},
+) {
   const dir = box.mkdir("stand-in");
   const fixtures = `${REPO}test/fixtures/stand_in`;
   for (const name of ["ansible-runner", "ansible-playbook"]) cpSync(`${fixtures}/ansible.py`, `${dir}/${name}`);
@@ -24,7 +28,10 @@ export async function startStandIns(box, count, { tasks = 1, periodSeconds = FOR
   for (let index = 0; index < count; index++) {
     const resource = `${box.tmp}/ansible-operator/runner/example.com/v1/Twin/prod/twin-${index}`;
     runs.push(
-      await box.spawn([...prefix, python, "-S", `${dir}/ansible-runner`, "run", resource, "-i", String(index)], env),
+      await box.spawn([...prefix, python, "-S", `${dir}/ansible-runner`, "run", resource, "-i", String(index)], {
+        ...env,
+        REST: String(restSeconds(index)),
+      }),
     );
   }
   return runs;
