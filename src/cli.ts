@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 import { abort } from "./commands/abort.ts";
-import { type Answer, waysToArtifacts } from "./commands/answer.ts";
+import type { Answer } from "./commands/answer.ts";
 import { type Invocation, parseArguments } from "./commands/arguments.ts";
 import { doctor } from "./commands/doctor.ts";
 import { history } from "./commands/history.ts";
@@ -9,7 +9,6 @@ import { UsageError, unknownVariables } from "./commands/settings.ts";
 import { errorCode } from "./host/errors.ts";
 import type { Host } from "./host/host.ts";
 import { linuxHost } from "./host/linux.ts";
-import { Scanner } from "./loop/scanner.ts";
 
 const COMMANDS: Record<Invocation["command"], (host: Host, invocation: Invocation) => Promise<Answer>> = {
   // Loaded late, so that the other commands do not pay for the server.
@@ -17,16 +16,7 @@ const COMMANDS: Record<Invocation["command"], (host: Host, invocation: Invocatio
   ps,
   abort,
   doctor,
-  async history(host, { settings, resource, json }) {
-    const scanner = new Scanner(
-      host,
-      { ...settings, stacks: false, oneLook: { stacksOf: () => false } },
-      { trySignal: false },
-    );
-    scanner.scan(0);
-    const { status, text } = await history(host, waysToArtifacts(scanner), resource, json);
-    return status === 0 ? { status, text } : { status, error: text.trimEnd() };
-  },
+  history,
 };
 
 function complain(message: string): void {

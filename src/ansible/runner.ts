@@ -71,6 +71,6 @@ export function parseArtifactsPath(path: string): { directory: string; ident: st
   return directory === undefined || ident === undefined ? undefined : { directory, ident };
 }
 
-export function kindKey({ group, version, kind }: Resource): string {
+export function kindKey({ group, version, kind }: Pick<Resource, "group" | "version" | "kind">): string {
   return `${group}/${version}/${kind}`;
 }

@@ -3,11 +3,10 @@ import { CONFIRM_WITHIN_MS, confirmDelayMs } from "../core/scan.ts";
 import type { Host } from "../host/host.ts";
 import { lookOnce } from "../loop/look.ts";
 import type { Scanner } from "../loop/scanner.ts";
-import { isModule } from "../modules/module.ts";
 import { printableBytes } from "../proc/text.ts";
 import { identify, type Run } from "../runs/run.ts";
 import type { Program } from "../runs/wait.ts";
-import { listProcesses } from "../sample/processes.ts";
+import { snapshotOf } from "../snapshot/take.ts";
 import { describeAccess } from "../words/access.ts";
 import { formatDuration, formatResource } from "../words/format.ts";
 import { type Answer, unknownResource } from "./answer.ts";
@@ -43,15 +42,14 @@ export async function abort(host: Host, { settings, resource: selector = "", for
 }
 
 async function endRun(host: Host, scanner: Scanner, run: Run): Promise<Answer> {
-  const startedAt = host.monotonicMs();
   const signalled = new Map<number, Program>();
   // The kernel's name for a playbook and its workers is "ansible-playboo".
-  const { processes = [] } = listProcesses(host, scanner.sampler).runs.get(run.sample.id) ?? {};
+  const { runs } = await snapshotOf(host, scanner, { inDetail: false });
+  const { processes = [] } = runs.find(({ pid }) => pid === run.sample.pid) ?? {};
   const roles = new Map(processes.flatMap(({ pid, role }) => (role === "other" ? [] : [[pid, role]])));
-  for (const module of scanner.state.modules.byId.values())
-    if (isModule(module)) roles.set(module.sample.pid, "module");
   const list = (programs: Iterable<Program>): string =>
     [...programs].map(({ name, pid }) => `${roles.get(pid) ?? name} (pid ${pid})`).join(", ");
+  const startedAt = host.monotonicMs();
   for (let sinceMs = 0; ; sinceMs = host.monotonicMs() - startedAt) {
     const { survivors, removed } = scanner.aborter.end(run.sample.id, scanner.state);
     for (const program of survivors) signalled.set(program.pid, program);

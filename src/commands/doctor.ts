@@ -1,6 +1,7 @@
 import type { AccessProblem } from "../events/events.ts";
 import type { Host } from "../host/host.ts";
-import { Scanner } from "../loop/scanner.ts";
+import { glance } from "../loop/look.ts";
+import type { Scanner } from "../loop/scanner.ts";
 import { procIsOurs } from "../proc/access.ts";
 import { describeAccess, NO_STACKS } from "../words/access.ts";
 import type { Answer } from "./answer.ts";
@@ -17,28 +18,23 @@ const CHECKS: [name: string, fails: (access: AccessProblem) => boolean][] = [
 ];
 
 export async function doctor(host: Host, { settings }: Invocation): Promise<Answer> {
-  const scanner = new Scanner(host, { ...settings, oneLook: { stacksOf: () => false } });
-  // If /proc is not ours, the first check says so.
-  if (procIsOurs(host)) scanner.scan(0);
-  const problem: AccessProblem | undefined = procIsOurs(host)
-    ? scanner.state.health.problem
-    : { problem: "foreign_proc" };
+  // If /proc is not ours, a scan may fail, and the first check says why.
+  const scanner = procIsOurs(host) ? glance(host, settings, true) : undefined;
+  const problem: AccessProblem | undefined = scanner ? scanner.state.health.problem : { problem: "foreign_proc" };
   const lines: string[] = [];
   for (const [name, fails] of CHECKS) {
     const failed = problem !== undefined && fails(problem);
     lines.push(`${failed ? "FAIL" : "ok  "}  ${name}`);
     if (failed && problem.problem !== "denied") break;
   }
-  const advice = problem && describeAccess(problem);
-  const closing = advice
-    ? ["", `Problem: ${advice.summary}.`, `Fix: ${advice.nextStep}`]
-    : [
-        await checkStacks(scanner),
-        checkTraffic(host),
-        "",
-        `The watchdog can work here. Reconciles running now: ${scanner.state.runs.size}.`,
-      ];
-  return { status: problem ? 1 : 0, text: `${[...lines, ...closing].join("\n")}\n` };
+  if (problem) {
+    const { summary, nextStep } = describeAccess(problem);
+    lines.push("", `Problem: ${summary}.`, `Fix: ${nextStep}`);
+  } else if (scanner) {
+    const closing = `The watchdog can work here. Reconciles running now: ${scanner.state.runs.size}.`;
+    lines.push(await checkStacks(scanner), checkTraffic(host), "", closing);
+  }
+  return { status: problem ? 1 : 0, text: `${lines.join("\n")}\n` };
 }
 
 /** Tries on a running playbook, if there is one. */

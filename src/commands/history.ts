@@ -1,30 +1,30 @@
-import { matchesSelector, resourceSelector } from "../ansible/selector.ts";
-import { type FoundResource, findResources, type RunnerDir } from "../history/find.ts";
+import { matchesSelector } from "../ansible/selector.ts";
+import { type FoundResource, findResources } from "../history/find.ts";
 import { readProfile } from "../history/profile.ts";
 import { listRuns, readPastRuns } from "../history/runs.ts";
 import { NO_HISTORY, renderAll, renderSelected } from "../history/text.ts";
 import { type ResourceHistory, viewProfile, viewRun } from "../history/view.ts";
 import type { Host } from "../host/host.ts";
-import { printable } from "../proc/text.ts";
+import { glance } from "../loop/look.ts";
+import { type Answer, unknownResource } from "./answer.ts";
+import type { Invocation } from "./arguments.ts";
+import { type Ways, waysToArtifacts } from "./ways.ts";
 
-/** What a look at the processes has just shown. */
-export interface Processes {
-  pids: readonly number[];
-  runnerDirs: readonly RunnerDir[];
-  runningJobs: ReadonlySet<string>;
+export function history(host: Host, { settings, resource, json }: Invocation): Promise<Answer> {
+  return tellHistory(host, waysToArtifacts(glance(host, { ...settings, stacks: false })), resource, json);
 }
 
-/** With status 1 the text is an error. */
-export async function history(
+export async function tellHistory(
   host: Host,
-  { pids, runnerDirs, runningJobs }: Processes,
+  { pids, runnerDirs, runningJobs }: Ways,
   selector: string | undefined,
   json: boolean,
-): Promise<{ text: string; status: 0 | 1 }> {
+): Promise<Answer> {
   const seenMs = host.wallMs();
   const all = findResources(host, pids, runnerDirs);
   const selected = selector === undefined ? all : await select(host, all, selector);
-  if (selector !== undefined && selected.length === 0) return { text: describeUnknown(selector, all), status: 1 };
+  if (selector !== undefined && selected.length === 0)
+    return unknownResource(selector, "resource or job", all, NO_HISTORY.trimEnd());
 
   const resources: ResourceHistory[] = [];
   for (const found of selected) {
@@ -46,10 +46,4 @@ async function select(host: Host, all: FoundResource[], selector: string): Promi
     if ((await listRuns(host, found)).some(({ job }) => matchesSelector(selector, { job }))) selected.push(found);
   }
   return selected;
-}
-
-function describeUnknown(selector: string, all: FoundResource[]): string {
-  const unknown = `no resource or job matches "${printable(selector)}".`;
-  if (all.length === 0) return `${unknown}\n${NO_HISTORY}`;
-  return `${unknown} These have a history:\n${all.map(({ resource }) => `  ${resourceSelector(resource)}\n`).join("")}`;
 }

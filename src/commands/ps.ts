@@ -8,8 +8,9 @@ import { lookOnce } from "../loop/look.ts";
 import { renderSnapshot } from "../ps/text.ts";
 import type { Streak } from "../resources/streak.ts";
 import { snapshotOf } from "../snapshot/take.ts";
-import { type Answer, unknownResource, waysToArtifacts } from "./answer.ts";
+import { type Answer, unknownResource } from "./answer.ts";
 import type { Invocation } from "./arguments.ts";
+import { waysToArtifacts } from "./ways.ts";
 
 export async function ps(host: Host, { settings, resource: selector, json }: Invocation): Promise<Answer> {
   const isAsked = (run: RunIdentity): boolean => selector !== undefined && matchesSelector(selector, run);

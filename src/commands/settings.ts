@@ -1,8 +1,8 @@
+import { parseBoolean } from "../core/boolean.ts";
 import { printable } from "../proc/text.ts";
 import { STALL_REASONS } from "../runs/wait.ts";
 import {
   parseAddress,
-  parseBoolean,
   parseChoice,
   parseDurationWithin,
   parseKind,

@@ -31,12 +31,6 @@ export function parseDurationWithin(text: string, minMs: number, maxMs = Number.
   return ms !== undefined && ms >= minMs && ms <= maxMs ? ms : undefined;
 }
 
-export function parseBoolean(text: string): boolean | undefined {
-  const word = text.trim().toLowerCase();
-  if (["true", "yes", "on", "1"].includes(word)) return true;
-  return ["false", "no", "off", "0"].includes(word) ? false : undefined;
-}
-
 export function parseChoice<T extends string>(text: string, choices: readonly T[]): T | undefined {
   const word = text.trim().toLowerCase().replaceAll("-", "_");
   return choices.find((choice) => choice === word);

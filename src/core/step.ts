@@ -71,9 +71,7 @@ export function step(before: State, sample: Sample, policy: Policy): { state: St
     (run) => run.sample.runner === "alive",
   );
   const running = holdingSlots.flatMap((run) => run.sample.resource ?? []);
-  const slotsOf = (kind: string): number | undefined =>
-    sample.operators.map(({ slots }) => slots.get(kind)).find(Boolean);
-  const resources = stepResources(before.resources, { closed, running, slotsOf }, scan, effects);
+  const resources = stepResources(before.resources, { closed, running, operators: operators.values() }, scan, effects);
   const { number, now, wallMs } = scan;
   return {
     state: { scan: { number, now, wallMs }, health, modules, cures, runs, aborts, resources, ...casualties },

@@ -4,12 +4,18 @@ import { readResourceFacts } from "../artifacts/resource.ts";
 import { seconds } from "../core/scan.ts";
 import type { State } from "../core/step.ts";
 import type { Host } from "../host/host.ts";
-import { BACK_TO_BACK_MS, extendStreak, LOOPING_RUNS, overdueAfterMs, type Streak } from "../resources/streak.ts";
+import { findFullKinds } from "../operators/operator.ts";
+import {
+  BACK_TO_BACK_MS,
+  extendStreak,
+  LOOPING_RUNS,
+  MAX_OVERDUE_MS,
+  overdueAfterMs,
+  type Streak,
+} from "../resources/streak.ts";
 import type { FoundResource } from "./find.ts";
 import { type PastRun, readLastEndMs, readPastRuns, readSlownessMs } from "./runs.ts";
 
-/** More than `overdueAfterMs` ever allows. */
-const LONGEST_WAIT_MS = 30 * 60_000;
 const OUTLIER_MS = 10_000;
 
 /** The streak that a sidecar would have by now, from the runs whose artifacts the operator has kept. */
@@ -17,11 +23,10 @@ export async function replayStreak(host: Host, found: FoundResource, state: Stat
   const { resource, path } = found;
   const running = [...state.runs.values()].map(({ sample }) => sample).filter(({ runner }) => runner === "alive");
   const current = running.find((run) => resourceKey(run.resource) === resourceKey(resource));
-  const kind = kindKey(resource);
-  const slots = [...state.operators.values()].map(({ sample }) => sample.slots.get(kind)).find(Boolean) ?? 1;
-  const mayWait = current || running.filter((run) => run.resource && kindKey(run.resource) === kind).length >= slots;
+  const resources = running.flatMap((run) => run.resource ?? []);
+  const mayWait = current || findFullKinds(state.operators.values(), resources).has(kindKey(resource));
   // A deleted resource leaves its artifacts behind, and failed runs are dear to read.
-  if (!mayWait && state.scan.wallMs - (await readLastEndMs(host, found)) >= LONGEST_WAIT_MS) return undefined;
+  if (!mayWait && state.scan.wallMs - (await readLastEndMs(host, found)) >= MAX_OVERDUE_MS) return undefined;
 
   const past = await readPastRuns(host, found, new Set(running.flatMap(({ job }) => job ?? [])), state.scan.wallMs);
   const slowness = past.map((run) => (run.ending.outcome === "successful" ? readSlownessMs(host, run) : 0));

@@ -1,19 +1,12 @@
 import { resourceSelector } from "../ansible/selector.ts";
-import type { Cause, Task } from "../artifacts/types.ts";
+import type { Task } from "../artifacts/types.ts";
+import { CAUSES } from "../words/events.ts";
 import { formatDuration, formatResource } from "../words/format.ts";
 import type { ResourceHistory, RunHistory, SlowTask } from "./view.ts";
 
 /** For each resource in the list of all. */
 const SHOWN_RUNS = 5;
 const BAR_WIDTH = 20;
-
-const CAUSES: Record<Cause, string> = {
-  rescued: "it was rescued, but the operator ignores rescue",
-  worker_killed: "its worker died",
-  process_killed: "its process got SIGKILL",
-  playbook_killed: "the playbook was killed",
-  runner_killed: "the runner was killed",
-};
 
 export const NO_HISTORY =
   "Found no artifacts of an Ansible operator. They appear with its first reconcile and go when its container restarts.\n" +

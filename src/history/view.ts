@@ -38,15 +38,15 @@ export interface ResourceHistory extends Partial<ProfileView> {
 export function viewRun({ job, startedMs, endedMs, ending: { outcome, cause, task } }: PastRun): RunHistory {
   // A file's time can be beyond what a Date holds.
   const startedAt = new Date(startedMs).toJSON() ?? "";
-  return { job, startedAt, runSeconds: seconds(endedMs - startedMs), outcome, cause, task };
+  return { job, startedAt, runSeconds: roughSeconds(endedMs - startedMs), outcome, cause, task };
 }
 
 export function viewProfile({ slowest, changed, compared }: Profile): ProfileView {
   return {
     slowestTasks: slowest.map(({ task, totalMs, maxMs, runs }) => ({
       task,
-      meanSeconds: seconds(totalMs / runs),
-      maxSeconds: seconds(maxMs),
+      meanSeconds: roughSeconds(totalMs / runs),
+      maxSeconds: roughSeconds(maxMs),
       runs,
     })),
     changedTasks: changed,
@@ -54,6 +54,6 @@ export function viewProfile({ slowest, changed, compared }: Profile): ProfileVie
   };
 }
 
-function seconds(ms: number): number {
+function roughSeconds(ms: number): number {
   return Math.round(ms / 10) / 100;
 }

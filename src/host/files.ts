@@ -18,10 +18,10 @@ import {
 } from "node:fs";
 import { failure, isGone } from "./errors.ts";
 import type { FileInfo, Files } from "./host.ts";
+import { closeUnread, readKept } from "./kept.ts";
 
 const scratch = Buffer.allocUnsafeSlow(16 * 1024);
 const SMALL_DIRECTORY_BYTES = 32 * 1024;
-const kept = new Map<string, number>();
 const MAY_BE_MISSING = { throwIfNoEntry: false };
 
 export const linuxFiles: Files = {
@@ -41,12 +41,8 @@ export const linuxFiles: Files = {
     }
   },
 
-  readKept(path) {
-    const fd = kept.get(path) ?? openSync(path, constants.O_RDONLY);
-    kept.set(path, fd);
-    // The kernel makes the content afresh for each read from the start.
-    return scratch.toString("latin1", 0, readSync(fd, scratch, 0, scratch.length, 0));
-  },
+  readKept,
+  closeUnread,
 
   readLong(path, maxBytes) {
     return withDescriptor(path, constants.O_RDONLY, (fd) => {

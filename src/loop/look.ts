@@ -9,7 +9,14 @@ const ROUND_GAP_MS = 50;
 const MAX_ROUNDS = 4;
 const ANSWERS_WITHIN_MS = 10_000;
 
-/** One close look at everything, for the commands. It ends nothing. */
+/** One scan, for the commands. It ends nothing. */
+export function glance(host: Host, settings: ScanSettings, trySignal = false): Scanner {
+  const scanner = new Scanner(host, { ...settings, oneLook: { stacksOf: () => false } }, { trySignal });
+  scanner.scan(0);
+  return scanner;
+}
+
+/** One close look at everything, with tasks, waits and stacks. It ends nothing either. */
 export async function lookOnce(
   host: Host,
   settings: ScanSettings,

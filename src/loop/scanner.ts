@@ -96,6 +96,8 @@ export class Scanner {
     } catch (error) {
       this.state = afterFailedScan(this.state);
       throw error;
+    } finally {
+      this.host.closeUnread();
     }
   }
 

@@ -1,3 +1,4 @@
+import { kindKey, type Resource } from "../ansible/runner.ts";
 import { NEVER, type Scan } from "../core/scan.ts";
 import type { CpuPeriods } from "../proc/cgroup.ts";
 
@@ -45,6 +46,14 @@ export function stepOperator(before: Operator | undefined, sample: OperatorSampl
     diedAt: sample.alive ? undefined : (before?.diedAt ?? now),
     marks: sample.cpuPeriods && isMarkDue ? [...marks.slice(-1), { at: now, periods: sample.cpuPeriods }] : marks,
   };
+}
+
+/** The Kinds, by `kindKey`, of which no further run can start beside those that are `running`. */
+export function findFullKinds(operators: Iterable<Operator>, running: readonly Resource[]): Set<string> {
+  const slots = new Map([...operators].reverse().flatMap(({ sample }) => [...sample.slots]));
+  const taken = new Map<string, number>();
+  for (const kind of running.map(kindKey)) taken.set(kind, (taken.get(kind) ?? 0) + 1);
+  return new Set([...taken].flatMap(([kind, count]) => (count >= (slots.get(kind) ?? 1) ? kind : [])));
 }
 
 /** The share of the scheduler's recent periods in which its container hit its CPU limit. */

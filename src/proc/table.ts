@@ -3,12 +3,8 @@ import type { Files } from "../host/host.ts";
 import { Discovery } from "./discovery.ts";
 import { readArgv, readChildren } from "./process.ts";
 import { isZombie, parseStat, type Stat } from "./stat.ts";
+import { Sweep } from "./sweep.ts";
 
-/** Every process is read again within this time, whatever else is known of it. */
-const SWEEP_MS = 120_000;
-/** In batches, since the first read after a sleep costs as much as ten more. */
-const SWEEP_EVERY_MS = 15_000;
-const MIN_SWEPT = 30;
 const NONE: ReadonlySet<never> = new Set();
 
 /** One object per (pid, start time), so object identity is process identity. */
@@ -57,8 +53,7 @@ export class ProcessTable<Command> {
   private readonly retry = new Set<number>();
   /** Found gone in this refresh. A read that fails costs more than one that works. */
   private missing = new Set<number>();
-  private sweep = this.entries.keys();
-  private sinceSweepMs = 0;
+  private readonly sweep = new Sweep(this.entries);
 
   constructor(
     private readonly host: Files,
@@ -99,7 +94,7 @@ export class ProcessTable<Command> {
 
   /** Whether a refresh with nothing in focus would have nothing to read. It takes one system call. */
   isCurrent(elapsedMs: number): boolean {
-    return this.sinceSweepMs + elapsedMs < SWEEP_EVERY_MS && this.retry.size === 0 && this.discovery.isStill();
+    return !this.sweep.isDue(elapsedMs) && this.retry.size === 0 && this.discovery.isStill();
   }
 
   refresh({ again, closely }: Focus<Process<Command>>, elapsedMs: number): void {
@@ -117,24 +112,7 @@ export class ProcessTable<Command> {
     );
     // Where a child is awaited, ask the kernel too, in case the pids went all the way round between two scans.
     for (const leaf of leaves) for (const pid of attempt(() => readChildren(this.host, leaf.pid)) ?? []) this.read(pid);
-    this.sweepSome(elapsedMs);
-  }
-
-  /** Catches what happens without a new pid: a late exec, an exit. */
-  private sweepSome(elapsedMs: number): void {
-    this.sinceSweepMs += elapsedMs;
-    if (this.sinceSweepMs < SWEEP_EVERY_MS) return;
-    const share = Math.max(MIN_SWEPT, Math.ceil((this.size * this.sinceSweepMs) / SWEEP_MS));
-    this.sinceSweepMs = 0;
-    for (let left = Math.min(this.size, share); left > 0 && this.size > 0; ) {
-      const next = this.sweep.next();
-      if (next.done) {
-        this.sweep = this.entries.keys();
-      } else {
-        left--;
-        this.read(next.value);
-      }
-    }
+    for (const pid of this.sweep.next(elapsedMs)) this.read(pid);
   }
 
   /** Reads a pid, at most once per refresh. True if it is there. */

@@ -2,6 +2,7 @@ import { kindKey, type Resource, resourceKey } from "../ansible/runner.ts";
 import { type Effects, type Scan, seconds } from "../core/scan.ts";
 import type { RunResult } from "../events/events.ts";
 import type { ClosedRun } from "../operators/casualties.ts";
+import { findFullKinds, type Operator } from "../operators/operator.ts";
 import { identify } from "../runs/run.ts";
 import { extendStreak, LOOPING_RUNS, overdueAfterMs, type Streak } from "./streak.ts";
 
@@ -17,24 +18,22 @@ export interface Tracked extends Streak {
 /** By `resourceKey`. */
 export type Resources = ReadonlyMap<string, Tracked>;
 
-export interface Activity {
+export interface Runs {
   closed: readonly ClosedRun[];
   /** Those with a run that holds a slot, or whose outcome is still to be told. */
   running: readonly Resource[];
-  slotsOf(kind: string): number | undefined;
+  operators: Iterable<Operator>;
 }
 
-export function stepResources(before: Resources, activity: Activity, scan: Scan, effects: Effects): Resources {
-  if (before.size + activity.closed.length === 0) return before;
+export function stepResources(before: Resources, runs: Runs, scan: Scan, effects: Effects): Resources {
+  if (before.size + runs.closed.length === 0) return before;
   const after = new Map(before);
-  for (const closed of activity.closed) close(after, closed, scan, effects);
-  const running = new Set(activity.running.map(resourceKey));
-  const taken = new Map<string, number>();
-  for (const kind of activity.running.map(kindKey)) taken.set(kind, (taken.get(kind) ?? 0) + 1);
+  for (const closed of runs.closed) close(after, closed, scan, effects);
+  const running = new Set(runs.running.map(resourceKey));
+  const fullKinds = findFullKinds(runs.operators, runs.running);
   for (const [key, last] of after) {
     const tracked = tellLooping(last, scan, effects);
-    const kind = kindKey(tracked.resource);
-    const waitsForSlot = tracked.failures > 0 && (taken.get(kind) ?? 0) >= (activity.slotsOf(kind) ?? 1);
+    const waitsForSlot = tracked.failures > 0 && fullKinds.has(kindKey(tracked.resource));
     if (running.has(key) || waitsForSlot || tracked.lookup) after.set(key, { ...tracked, busyAt: scan.now });
     else if (scan.now - tracked.busyAt >= overdueAfterMs(tracked)) after.delete(key);
     else after.set(key, tracked);

@@ -12,6 +12,7 @@ const MAX_BACKOFF_MS = 1_000_000;
 const FIRST_BACKOFF_MS = 5;
 const OVERDUE_FACTOR = 1.5;
 const OVERDUE_SLACK_MS = 60_000;
+export const MAX_OVERDUE_MS = OVERDUE_FACTOR * MAX_BACKOFF_MS + OVERDUE_SLACK_MS;
 
 /** A resource's latest runs that were alike: failures in a row, or successes back to back. */
 export interface Streak {
@@ -28,7 +29,7 @@ export interface Streak {
   longestGapMs: number | undefined;
 }
 
-export interface PastRun {
+export interface CountedRun {
   resource: Resource;
   result: RunResult;
   startedWallMs: number;
@@ -38,7 +39,7 @@ export interface PastRun {
 }
 
 /** An unknown outcome neither adds to a streak nor ends it. */
-export function extendStreak(before: Streak | undefined, run: PastRun): Streak | undefined {
+export function extendStreak(before: Streak | undefined, run: CountedRun): Streak | undefined {
   const { resource, result, endedWallMs, slackMs = 0 } = run;
   if (result.outcome === "unknown") return before && { ...before, endedWallMs };
   const gapMs = run.startedWallMs - (before?.endedWallMs ?? 0);
@@ -58,5 +59,5 @@ export function overdueAfterMs({ failures, longestGapMs }: Streak): number {
   // There may have been failures before we started, so the waits that we saw say more than our count.
   const backoffMs =
     longestGapMs === undefined ? MAX_BACKOFF_MS : Math.max(FIRST_BACKOFF_MS * 2 ** failures, 2 * longestGapMs);
-  return OVERDUE_FACTOR * Math.min(MAX_BACKOFF_MS, backoffMs) + OVERDUE_SLACK_MS;
+  return Math.min(MAX_OVERDUE_MS, OVERDUE_FACTOR * backoffMs + OVERDUE_SLACK_MS);
 }

@@ -1,4 +1,4 @@
-import { parseBoolean } from "../commands/values.ts";
+import { parseBoolean } from "../core/boolean.ts";
 import type { DryRunReading } from "../core/health.ts";
 import { errorCode, isGone } from "../host/errors.ts";
 import type { Files } from "../host/host.ts";

@@ -1,5 +1,5 @@
 import type { Proc } from "../ansible/command.ts";
-import { findLaunch, hasKind, isMarkedLaunch, mayRunModule } from "../ansible/roles.ts";
+import { findLaunch, hasKind, mayRunModule } from "../ansible/roles.ts";
 import { mayHaveUnpacked, type TempDir } from "../ansible/temp-dirs.ts";
 import { isWrapperScript, wasFedPayload } from "../ansible/wrapper.ts";
 import { errorCode, isDenied, isGone } from "../host/errors.ts";
@@ -9,16 +9,13 @@ import type { Module } from "../modules/module.ts";
 import type { Family, ModuleSample } from "../modules/sample.ts";
 import type { Modules, ModulesSample } from "../modules/step.ts";
 import { readActivity } from "../proc/activity.ts";
-import { readPipeBirthMs } from "../proc/fds.ts";
 import { isAlive } from "../proc/table.ts";
 import type { Connections } from "./connections.ts";
 import { DirectoryReader } from "./directories.ts";
 import type { Inventory } from "./inventory.ts";
+import { startSample } from "./module-facts.ts";
 import type { RunTrees } from "./run-trees.ts";
 import { readVitals } from "./vitals.ts";
-
-/** Start times, uptime and file times each come in steps of up to 10 ms. */
-const CLOCK_SLACK_MS = 50;
 
 /** What is read of a module only once. */
 interface Constants {
@@ -99,41 +96,13 @@ export class ModuleReader {
   }
 
   private start(process: Proc, known: Modules, bootWallMs: number): Reading {
-    const { pid, stat, command } = process;
-    const { table } = this.inventory;
+    const { pid, command } = process;
     const constants = this.constantsOf(process);
     const before = known.byId.get(constants.id);
     const file = command?.kind === "module_file" ? command : undefined;
-    const { launch, reader } = findLaunch(table, process) ?? {};
-    // The pipes carry the wall clock as it was at the start, whatever it has done since.
-    const pipesMs =
-      before?.sample.notBeforeMs ?? (readPipeBirthMs(this.host, pid) ?? Number.NEGATIVE_INFINITY) - CLOCK_SLACK_MS;
-    const sample: ModuleSample = {
-      id: constants.id,
-      pid,
-      startMs: stat.startMs,
-      name: file?.name,
-      // For other file names, Ansible lists the module in the zip under the name by which it was called.
-      fileName: before
-        ? before.sample.fileName
-        : /\/AnsiballZ_\w+\.py$/.test(file?.script ?? "")
-          ? file?.name
-          : undefined,
-      watched: this.inventory.inScope(process),
-      runId: this.trees.of(process)?.root.id,
-      launch,
-      isWrapper: before?.sample.isWrapper,
-      looksLikeModule: file !== undefined || isMarkedLaunch(table, process),
-      notBeforeMs: Math.min(pipesMs, bootWallMs + stat.startMs - CLOCK_SLACK_MS),
-      threads: stat.threads,
-      cpuMs: stat.cpuMs,
-      catchesSigint: stat.catchesSigint,
-      unreadable: process.stale ? "read failed" : undefined,
-      vitals: undefined,
-      search: undefined,
-      searchError: undefined,
-      family: undefined,
-    };
+    const { launch, reader } = findLaunch(this.inventory.table, process) ?? {};
+    const facts = { id: constants.id, runId: this.trees.of(process)?.root.id, launch, bootWallMs };
+    const sample = startSample(this.host, this.inventory, process, facts, before?.sample);
     sample.unreadable ??= this.guard(() => {
       sample.vitals = readVitals(this.host, process, reader, before?.sample);
       if (file) sample.isWrapper ??= file.script !== undefined && isWrapperScript(this.host, pid, file.script);

@@ -7,12 +7,13 @@ const RUNNING: ThreadStatus = { state: "R", sleeps: -1, preemptions: 0, threads:
 
 /** `last` is its sample of the scan before, which spares the reads of what cannot have changed. */
 export function readVitals(
-  host: Files,
+  files: Files,
   module: Proc,
   reader: Proc | undefined,
   last: ModuleSample | undefined,
 ): Vitals {
   const { pid } = module;
+  const host = { readShort: files.readKept };
   const readerBytes = reader && readMainThreadIo(host, reader.pid).readBytes;
   // One that runs cannot sleep again without its count of sleeps changing, so that need not be known.
   if (module.stat.state === "R") return { readerBytes, main: RUNNING, io: readIo(host, pid), wchan: "0" };
@@ -20,7 +21,7 @@ export function readVitals(
   const then = last?.vitals;
   const sleepsOn =
     then?.main.state === "S" && main.state === "S" && then.main.sleeps === main.sleeps && then.wchan !== "0";
-  if (!sleepsOn) return { readerBytes, main, io: readIo(host, pid), wchan: readWchan(host, pid) };
+  if (!sleepsOn) return { readerBytes, main, io: readIo(host, pid), wchan: readWchan(files, pid) };
   // A lone thread that has not woken has done no I/O, and started no other.
   return { readerBytes, main, io: then.main.threads === 1 ? then.io : readIo(host, pid), wchan: then.wchan };
 }

@@ -1,4 +1,4 @@
-import type { Resource } from "../ansible/runner.ts";
+import { kindKey, type Resource } from "../ansible/runner.ts";
 import type { Outcome } from "../artifacts/types.ts";
 import type { Sink } from "../events/events.ts";
 import { Admission, KIND_LABELS, type Labels, MAX_KINDS, type MetricRegistry } from "../metrics/registry.ts";
@@ -48,10 +48,10 @@ function countRuns(registry: MetricRegistry): Sink {
   const zeroed = new Set<string>();
   const labelsOf = (resource: Resource | undefined): Labels => {
     const { group = "", version = "", kind = "" } = resource ?? {};
-    const labels = kinds.admits(`${group}/${version}/${kind}`)
+    const labels = kinds.admits(kindKey({ group, version, kind }))
       ? { group, version, kind }
       : { group: "", version: "", kind: "other" };
-    const key = Object.values(labels).join("/");
+    const key = kindKey(labels);
     if (!zeroed.has(key)) {
       zeroed.add(key);
       for (const outcome of OUTCOMES) reconciles.inc({ ...labels, outcome }, 0);

@@ -6,7 +6,7 @@ import { takeSnapshot } from "./snapshot.ts";
 import type { Snapshot } from "./views.ts";
 
 export interface SnapshotOptions {
-  /** Off for a scrape. */
+  /** Off, the memory of young processes is only estimated. */
   inDetail?: boolean;
   streaks?: readonly Streak[];
 }

@@ -11,7 +11,7 @@ const HANG_OUTCOMES: Record<HangOutcome, string> = {
   gone: "the hung module ended without our signal",
 };
 
-const CAUSES: Record<NonNullable<RunResult["cause"]>, string> = {
+export const CAUSES: Record<NonNullable<RunResult["cause"]>, string> = {
   rescued: "the playbook rescued the task, but the operator ignores rescue and retries",
   oom_kill: "the kernel killed a process of it for want of memory",
   operator_died: "the operator died",

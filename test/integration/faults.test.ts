@@ -160,7 +160,7 @@ describe.concurrent("when reads fail", () => {
     await watchdog.reaches("reconciles_total", {}, 1);
     const open = execFileSync("find", [`/proc/${watchdog.child.pid}/fd`, "-printf", "%l\n"], { encoding: "utf8" });
     expect(open).toContain("socket:");
-    expect(open).not.toMatch(/\/stat|ansible-operator/);
+    expect(open).not.toMatch(/\/(stat|status|io)$|ansible-operator/m);
     expect(await watchdog.value("scan_errors_total")).toBe(0);
   });
 });

@@ -77,6 +77,7 @@ export class SimHost {
   }
 
   readKept = (path) => this.readShort(path);
+  closeUnread = () => {};
   readLong = (path) => this.readShort(path);
 
   withFile(path, use) {

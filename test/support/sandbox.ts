@@ -149,7 +149,7 @@ export class Sandbox {
 
   /** A task that runs the fixture module, with ways to see where it is. */
   scenario(mode, { seconds = 3600, token = "kept", peer, ...keywords } = {}) {
-    const mark = this.path(`mark-${++this.#count}`);
+    const mark = `${this.mkdir("marks")}/${++this.#count}`;
     const args = { mode, seconds, token, mark, ...(peer && { peer }) };
     const task = { name: `Run ${mode}`, scenario: args, register: "out", ...keywords };
     return {

@@ -8,7 +8,7 @@ import { readChangedInAll } from "../../src/artifacts/changes.ts";
 import { readEnding } from "../../src/artifacts/ending.ts";
 import { readJournal } from "../../src/artifacts/journal.ts";
 import { readResourceFacts } from "../../src/artifacts/resource.ts";
-import { history } from "../../src/commands/history.ts";
+import { tellHistory } from "../../src/commands/history.ts";
 import { replayStreak } from "../../src/history/streaks.ts";
 import { linuxHost as host } from "../../src/host/linux.ts";
 import { writeMany } from "../support/files.ts";
@@ -537,7 +537,7 @@ describe("history", () => {
     const root = `${tempDir()}/ansible-operator/runner`;
     const runnerDirs = [{ pid: process.pid, directory: `${root}/v1/Secret/any` }];
     const ask = (selector, { json = false, running = [] } = {}) =>
-      history(host, { pids: [], runnerDirs, runningJobs: new Set(running) }, selector, json);
+      tellHistory(host, { pids: [], runnerDirs, runningJobs: new Set(running) }, selector, json);
     const start = (job, minute, path = "awx.ansible.com/v1beta1/AWX/prod/demo") =>
       new Run(`${root}/${path}/artifacts/${job}`, T0 + minute * 60_000);
     return { root, ask, start };
@@ -579,13 +579,12 @@ Changed in all 2 successful runs
     expect(resources.map(({ runs }) => runs.length)).toEqual([1, 1, 1, 1, 1]);
     expect(await ask("Pod/\u001b")).toEqual({
       status: 1,
-      text: `no resource or job matches "Pod/\\x1b". These have a history:
+      error: `no resource or job matches "Pod/\\x1b". These exist:
   Node/n
   Pod/ns/p
   Big/one
   Small/ns/artifacts
-  Small/ns/two
-`,
+  Small/ns/two`,
     });
   });
 
@@ -645,6 +644,6 @@ Changed in all 2 successful runs
   it("says why there may be nothing to show", async () => {
     const { ask } = operator();
     expect(await ask(undefined)).toEqual({ status: 0, text: expect.stringContaining("Found no artifacts") });
-    expect(await ask("AWX/a/b")).toEqual({ status: 1, text: expect.stringContaining("Found no artifacts") });
+    expect(await ask("AWX/a/b")).toEqual({ status: 1, error: expect.stringContaining("Found no artifacts") });
   });
 });

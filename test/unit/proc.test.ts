@@ -1,7 +1,10 @@
-import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdirSync, mkdtempSync, readdirSync, readlinkSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import fc from "fast-check";
 import { afterAll, describe, expect, it } from "vitest";
+import { attempt } from "../../src/host/errors.ts";
 import { linuxHost } from "../../src/host/linux.ts";
 import { resolveInRoot } from "../../src/proc/paths.ts";
 import { parseIo, parseThreadStatus, pickVariables } from "../../src/proc/process.ts";
@@ -107,6 +110,24 @@ it("makes any text printable and short, and leaves ordinary text as it is", () =
     expect(printable(text, 50)).toMatch(/^[^\p{Cc}\p{Cf}\p{Cs}\u2028\u2029]{0,400}$/u);
   });
   expect(printable('Déployer "café" 日本')).toBe('Déployer "café" 日本');
+});
+
+it("keeps a file open only while it is read and its process lives", async () => {
+  const child = spawn("sleep", ["60"]);
+  const path = `/proc/${child.pid}/io`;
+  const isOpen = () =>
+    readdirSync("/proc/self/fd").some((fd) => attempt(() => readlinkSync(`/proc/self/fd/${fd}`))?.startsWith(path));
+  expect(linuxHost.readKept(path)).toContain("rchar");
+  linuxHost.closeUnread();
+  expect(isOpen()).toBe(true);
+  linuxHost.closeUnread();
+  expect(isOpen()).toBe(false);
+
+  linuxHost.readKept(path);
+  child.kill();
+  await once(child, "exit");
+  expect(() => linuxHost.readKept(path)).toThrow(/ENOENT/);
+  expect(isOpen()).toBe(false);
 });
 
 describe("a path in another root", () => {
