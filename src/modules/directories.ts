@@ -42,7 +42,8 @@ export interface Remover {
 /** Takes in what the scan found and missed. */
 export function observeDirectories(before: Directories, sample: DirectoriesSample, scan: Scan): Map<string, Directory> {
   const after = new Map<string, Directory>();
-  for (const [key, directory] of before) {
+  for (const directory of before.values()) {
+    const { key } = directory;
     const modules = directory.modules ?? sample.zips.get(key);
     if (sample.present.has(key)) after.set(key, { ...directory, modules, seenScan: scan.number });
     else if (!sample.gone.has(key)) after.set(key, directory);
@@ -70,12 +71,11 @@ export function explainRemovals(
   removers: readonly Remover[],
   scan: Scan,
 ): { directories: Directories; surelyRemoved: ReadonlySet<string> } {
-  const after = new Map(directories);
   const removersOf = new Map<string, readonly string[]>();
   const justSettled = new Set<string>();
   let changed = false;
-  for (const [key, directory] of directories) {
-    const { gone } = directory;
+  for (const directory of directories.values()) {
+    const { key, gone } = directory;
     if (!gone || !isRecent(directory, scan)) continue;
     // Settled ones stay in the matching for a while, so that their removers are not used twice.
     removersOf.set(key, gone.removers);
@@ -88,6 +88,7 @@ export function explainRemovals(
   }
   if (!changed) return { directories, surelyRemoved: new Set() };
 
+  const after = new Map(directories);
   const { unexplained, needed } = matchRemovers(removersOf);
   const surelyRemoved = new Set<string>();
   // This overrules a directory that is still there, so it takes output that came at once, and none since.

@@ -1,7 +1,14 @@
 import type { Policy } from "../core/policy.ts";
 import type { Effects, Scan } from "../core/scan.ts";
 import { mayOwn, stepClaim } from "./claim.ts";
-import { type Directories, explainRemovals, isRecent, observeDirectories, type Remover } from "./directories.ts";
+import {
+  type Directories,
+  type Directory,
+  explainRemovals,
+  isRecent,
+  observeDirectories,
+  type Remover,
+} from "./directories.ts";
 import { type Module, stepModule } from "./module.ts";
 import { requestWitnesses } from "./requests.ts";
 import type { DirectoriesSample, ModuleSample } from "./sample.ts";
@@ -65,7 +72,11 @@ function asRemover({ sample, claim }: Observed, scan: number): Remover {
 }
 
 function stillOfUse(directories: Directories, modules: Modules["byId"], scan: Scan): Directories {
-  const claims = [...modules.values()].flatMap(({ claim }) => (claim && !claim.released ? claim : []));
-  const isClaimed = (key: string): boolean => claims.some(({ candidates }) => candidates.has(key));
-  return new Map([...directories].filter(([key, directory]) => isRecent(directory, scan) || isClaimed(key)));
+  const claims: ReadonlySet<string>[] = [];
+  for (const { claim } of modules.values()) if (claim && !claim.released) claims.push(claim.candidates);
+  const kept = new Map<string, Directory>();
+  directories.forEach((directory, key) => {
+    if (isRecent(directory, scan) || claims.some((candidates) => candidates.has(key))) kept.set(key, directory);
+  });
+  return kept;
 }

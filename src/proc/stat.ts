@@ -37,23 +37,23 @@ export function parseStat(text: string): Stat {
   const open = text.indexOf("(");
   const close = text.lastIndexOf(")");
   const fields = text.slice(close + 2).split(" ");
-  const field = (number: number): number => Number(fields[number - 3]);
-  const flags = field(9);
+  // fields[0] is field 3.
+  const flags = Number(fields[6]);
   const stat = {
     comm: text.slice(open + 1, close),
     state: fields[0] ?? "",
-    ppid: field(4),
-    startMs: field(22) * TICK_MS,
-    cpuMs: (field(14) + field(15)) * TICK_MS,
-    childCpuMs: (field(16) + field(17)) * TICK_MS,
-    threads: field(20),
-    majorFaults: field(12),
-    residentBytes: field(24) * PAGE_BYTES,
+    ppid: Number(fields[1]),
+    startMs: Number(fields[19]) * TICK_MS,
+    cpuMs: (Number(fields[11]) + Number(fields[12])) * TICK_MS,
+    childCpuMs: (Number(fields[13]) + Number(fields[14])) * TICK_MS,
+    threads: Number(fields[17]),
+    majorFaults: Number(fields[9]),
+    residentBytes: Number(fields[21]) * PAGE_BYTES,
     forked: (flags & PF_FORKNOEXEC) !== 0,
     exiting: (flags & PF_EXITING) !== 0,
-    catchesSigint: (field(34) & SIGINT_BIT) !== 0,
-    isThread: field(38) === -1,
-    argvAt: `${field(48)}-${field(49)}`,
+    catchesSigint: (Number(fields[31]) & SIGINT_BIT) !== 0,
+    isThread: fields[35] === "-1",
+    argvAt: `${fields[45]}-${fields[46]}`,
   };
   if (open < 0 || close < open || Number.isNaN(stat.ppid + stat.startMs + stat.cpuMs + stat.childCpuMs)) {
     throw new SyntaxError("malformed stat");

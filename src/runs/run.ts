@@ -88,6 +88,9 @@ export function needsWaitSample(run: Run, now: number, membersChanged: boolean, 
   const quietMs = now - run.progress.at;
   // Ahead of the stall, so that its first reason already knows of work that comes in bursts.
   if (quietMs < stallMs - busyMs && !(Number.isFinite(abortMs) && quietMs >= holdMs)) return false;
-  if (!waiting || waiting.samples < 2 || membersChanged || now - waiting.sampledAt >= holdMs / 2) return true;
+  if (!waiting || waiting.samples < 2 || membersChanged) return true;
+  // A stall can last for days. Work that it showed must not be forgotten before the next look.
+  const isSettled = run.logged.includes(waiting.current.wait.reason) && waiting.current === waiting.reported;
+  if (now - waiting.sampledAt >= (isSettled ? busyMs : holdMs) / 2) return true;
   return Number.isFinite(abortMs) && policy.abortReasons.includes(waiting.current.wait.reason);
 }

@@ -41,8 +41,8 @@ export class AccessCheck {
   }
 
   private mayDiffer(): boolean {
-    const { ansible, table } = this.inventory;
-    const newcomers = [...ansible].filter((process) => leadsRun(process) && !this.checked.has(process));
+    const { leaders, table } = this.inventory;
+    const newcomers = [...leaders].filter((process) => !this.checked.has(process));
     for (const process of newcomers) this.checked.add(process);
     return this.problem !== undefined || table.size < MAX_TRIED || this.tryEach(newcomers).some(Boolean);
   }

@@ -5,7 +5,7 @@ import type { Inventory } from "./inventory.ts";
 import type { RunTrees } from "./run-trees.ts";
 
 /** A run's process goes unread for at most so many scans, and for none if they are this far apart. */
-const UNREAD_SCANS = 3;
+const UNREAD_SCANS = { running: 4, stalled: 9 };
 const SLOW_SCAN_MS = 2000;
 
 /**
@@ -22,9 +22,10 @@ export function chooseFocus(
   const [again, closely]: [Proc[], Proc[]] = [[], []];
   const afterOomKill = [...state.operators.values()].some(({ lastOomAt }) => lastOomAt === state.scan.now);
   const everything = inDetail || afterOomKill || elapsedMs >= SLOW_SCAN_MS;
-  const readSince = table.round - UNREAD_SCANS;
   for (const { root, members } of trees.all()) {
-    if (everything || state.runs.get(root.id)?.overdue || state.aborts.has(root.id)) closely.push(...members);
+    const run = state.runs.get(root.id);
+    const readSince = table.round - (run?.stalled ? UNREAD_SCANS.stalled : UNREAD_SCANS.running);
+    if (everything || run?.overdue || state.aborts.has(root.id)) closely.push(...members);
     else for (const one of members) if (one.readAt <= readSince || table.children(one).size === 0) again.push(one);
   }
   for (const process of inventory.ansible) if (!state.runs.has(trees.of(process)?.root.id ?? "")) closely.push(process);

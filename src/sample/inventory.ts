@@ -5,7 +5,8 @@ import { type Focus, isAlive, ProcessTable } from "../proc/table.ts";
 import { printable } from "../proc/text.ts";
 import type { Program } from "../runs/wait.ts";
 
-const ANSIBLE_KINDS = new Set(["runner", "job_runner", "playbook", "async_wrapper", "module_file", "bare_python"]);
+const RUN_KINDS = new Set(["runner", "job_runner", "playbook"]);
+const TASK_KINDS = new Set(["async_wrapper", "module_file", "bare_python"]);
 /** So many zombies and orphans are followed closely; of a larger pile, the count may lag. */
 const MAX_LINGERING = 32;
 
@@ -14,6 +15,9 @@ export class Inventory {
   readonly table: Table;
   /** Live processes with the argv of a runner, playbook, worker, wrapper or module, in scope or not. */
   readonly ansible = new Set<Proc>();
+  /** Those of them that lead a run, and the wrappers and modules. */
+  readonly leaders = new Set<Proc>();
+  readonly tasks = new Set<Proc>();
   /** Live turbo servers and ssh masters. */
   readonly helpers = new Set<Proc>();
   /** Goes up when a process comes, goes or changes its program. */
@@ -77,12 +81,13 @@ export class Inventory {
 
   private index(process: Proc): void {
     this.changes++;
-    if (isAlive(process) && ANSIBLE_KINDS.has(process.command?.kind ?? "")) this.ansible.add(process);
-    else this.ansible.delete(process);
-    const { command } = process;
-    if (isAlive(process) && command?.kind === "helper" && command.type !== "resource_tracker")
-      this.helpers.add(process);
-    else this.helpers.delete(process);
+    const command = isAlive(process) ? process.command : undefined;
+    const file = (set: Set<Proc>, belongs: boolean): unknown => (belongs ? set.add(process) : set.delete(process));
+    const [ofRun, ofTask] = [RUN_KINDS.has(command?.kind ?? ""), TASK_KINDS.has(command?.kind ?? "")];
+    file(this.ansible, ofRun || ofTask);
+    file(this.leaders, ofRun && leadsRun(process));
+    file(this.tasks, ofTask);
+    file(this.helpers, command?.kind === "helper" && command.type !== "resource_tracker");
     if (process.gone) this.lingering.delete(process);
     else if ((process.reparented || !isAlive(process)) && this.lingering.size < MAX_LINGERING) {
       this.lingering.add(process);

@@ -26,8 +26,9 @@ export class MemoryMeter {
     for (const process of processes) {
       const { residentBytes, forked } = process.stat;
       // A fork starts out with all its pages shared.
-      const guess = forked ? (this.table.parent(process)?.stat.residentBytes ?? 0) : 0;
-      sum += Math.max(0, residentBytes - (this.measured.get(process)?.sharedBytes ?? guess));
+      const sharedBytes =
+        this.measured.get(process)?.sharedBytes ?? (forked ? this.table.parent(process)?.stat.residentBytes : 0);
+      sum += Math.max(0, residentBytes - (sharedBytes ?? 0));
     }
     return sum;
   }

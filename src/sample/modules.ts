@@ -58,7 +58,7 @@ export class ModuleReader {
     const isModule = (process: Proc): boolean =>
       (this.constants.has(process) && this.constants.get(process)?.command === process.command) ||
       mayRunModule(this.inventory.table, process);
-    const readings = [...this.inventory.ansible]
+    const readings = [...this.inventory.tasks]
       .filter(isModule)
       .map((process) => this.start(process, known, bootWallMs));
     const directories = new DirectoryReader(this.host, known.directories);

@@ -58,8 +58,8 @@ export class RunTrees {
 
   update(): void {
     const { size } = this.trees;
-    for (const process of this.inventory.ansible) {
-      if (process.stat.forked || this.trees.has(process.id) || this.of(process)?.playbook === process) continue;
+    for (const process of this.inventory.leaders) {
+      if (this.trees.has(process.id) || this.of(process)?.playbook === process) continue;
       if (this.inventory.isRunRoot(process)) this.trees.set(process.id, this.plant(process));
     }
     // A new run may take its processes from another.
@@ -153,7 +153,7 @@ export class RunTrees {
 
   /** An async job detaches at once. Its directory's name has its worker's pid. */
   private attachAsyncJobs(): void {
-    for (const process of this.inventory.ansible) {
+    for (const process of this.inventory.tasks) {
       if (process.command?.kind !== "async_wrapper" || this.membership.has(process)) continue;
       const { workerPid = 0 } = process.command;
       const marker = this.markerOf(process);

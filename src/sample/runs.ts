@@ -24,10 +24,13 @@ export class RunReader {
   read(tree: RunTree, before: RunSample | undefined, operatorId: string | undefined, times: Times): RunSample {
     const { root, members, artifacts } = tree;
     const last = this.lastMembers.get(tree) ?? [];
+    const lostProcess = !last.every(holdsMemory);
     const alive = members.filter(holdsMemory);
     this.lastMembers.set(tree, alive);
     const eventMs = artifacts && readEventMs(this.host, artifacts);
-    let [cpuMs, workerStartMs, signature] = [0, before?.workerStartMs ?? root.stat.startMs, ""];
+    let cpuMs = 0;
+    let workerStartMs = before?.workerStartMs ?? root.stat.startMs;
+    let signature = "";
     for (const { pid, stat, command } of members) {
       cpuMs += stat.cpuMs + stat.childCpuMs;
       const isAnsible = command?.kind === "playbook";
@@ -41,9 +44,8 @@ export class RunReader {
         signature += isAnsible ? `${pid}:${stat.childCpuMs},` : `${pid},`;
       }
     }
-    const isDying = [root, tree.playbook].some((leader) => leader && isAlive(leader) && !holdsMemory(leader));
+    const isDying = hasLostMemory(root) || (tree.playbook !== undefined && hasLostMemory(tree.playbook));
     const hasOwnRunner = isRunner(root) && isAlive(root);
-    const lostProcess = !last.every(holdsMemory);
     return {
       id: root.id,
       pid: isAlive(root) ? root.pid : (tree.playbook ?? root).pid,
@@ -68,5 +70,9 @@ export class RunReader {
 
 /** A killed process gives up its memory some time before it is gone. */
 function holdsMemory(process: Proc): boolean {
-  return isAlive(process) && process.stat.residentBytes > 0;
+  return !process.gone && process.stat.residentBytes > 0;
+}
+
+function hasLostMemory(process: Proc): boolean {
+  return process.stat.residentBytes === 0 && isAlive(process);
 }

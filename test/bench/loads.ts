@@ -118,11 +118,12 @@ export const LOADS = [
     stalledTask: "Run work_lock",
     targets: [["0.5 s of CPU in all", ({ cpu, seconds }) => cpu * seconds < 500], noScanOver(0.1), SMALL],
   },
-  { ...STALLED, name: "30 stalled runs", args: ["--stall-after", "5s"], warmUpSeconds: 45 },
+  // The shortest threshold at which it looks at a stall as often as by default.
+  { ...STALLED, name: "30 stalled runs", args: ["--stall-after", "2m"], warmUpSeconds: 125 },
   {
     ...STALLED,
     name: "30 stalled runs, an hour's scans",
-    args: ["--stall-after", "5s", "--grace-period", "1500ms"],
+    args: ["--stall-after", "2s", "--grace-period", "1500ms"],
     // At the default of 60 s that is 3,600 scans. Its CPU is given per scan, as if there were one a second.
     pace: 20,
     longer: 3,
