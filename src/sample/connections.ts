@@ -11,12 +11,14 @@ const MAX_AGE_MS = 5000;
 /** Finds what processes are connected to. The kernel's tables are dear to read, so answers are kept for a while. */
 export class Connections {
   private readonly known = new WeakMap<Proc, { at: number; inodes: string; sockets: Socket[] }>();
-  private readonly tables = new Map<string, SocketTables>();
+  private readonly tables = new Map<string, { at: number; tables: SocketTables }>();
+  private scanAt = 0;
 
   constructor(private readonly host: Host) {}
 
   startScan(): void {
-    this.tables.clear();
+    this.scanAt = this.host.monotonicMs();
+    for (const [namespace, { at }] of this.tables) if (this.scanAt - at >= MAX_AGE_MS) this.tables.delete(namespace);
   }
 
   /** All but listeners, each once. */
@@ -34,11 +36,10 @@ export class Connections {
     try {
       const inodes = readDescriptors(this.host, process.pid, "socket").map(({ inode }) => inode);
       if (inodes.length === 0) return [];
-      const [known, at] = [this.known.get(process), this.host.monotonicMs()];
-      if (known?.inodes === inodes.join() && at - known.at < MAX_AGE_MS) return known.sockets;
-      const namespace = this.host.readLink(`/proc/${process.pid}/ns/net`);
-      const tables = this.tables.get(namespace) ?? new SocketTables(this.host);
-      this.tables.set(namespace, tables);
+      const last = this.known.get(process);
+      const known = last?.inodes === inodes.join() ? last : undefined;
+      if (known && this.scanAt - known.at < MAX_AGE_MS) return known.sockets;
+      const { at, tables } = this.tablesOf(process, known !== undefined);
       const sockets = tables.find(process.pid, inodes);
       this.known.set(process, { at, inodes: inodes.join(), sockets });
       return sockets;
@@ -46,5 +47,15 @@ export class Connections {
       if (isGone(error) && !this.host.exists(`/proc/${process.pid}/fd/0`)) return [];
       throw error;
     }
+  }
+
+  /** Only this scan's tables are sure to hold a socket that we have not seen before. */
+  private tablesOf({ pid }: Proc, mayBeOld: boolean): { at: number; tables: SocketTables } {
+    const namespace = this.host.readLink(`/proc/${pid}/ns/net`);
+    const kept = this.tables.get(namespace);
+    if (kept && (mayBeOld || kept.at === this.scanAt)) return kept;
+    const fresh = { at: this.scanAt, tables: new SocketTables(this.host) };
+    this.tables.set(namespace, fresh);
+    return fresh;
   }
 }

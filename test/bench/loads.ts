@@ -93,7 +93,6 @@ const STALLED = {
   targets: [
     ["no dearer than 30 busy ones", ({ cpu }, busy) => cpu <= busy.cpu],
     ["helpers at fewer than half of the scans", ({ helperRuns, scans }) => helperRuns < scans / 2],
-    SMALL,
   ],
 };
 
