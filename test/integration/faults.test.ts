@@ -1,11 +1,11 @@
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { statSync } from "node:fs";
 import { connect } from "node:net";
 import { describe, expect } from "vitest";
 import { expectLeftAlone, expectSeen, it, release, severalGracePeriods } from "../support/fixtures.ts";
 import { REPO } from "../support/sandbox.ts";
-import { isRunning, readIfThere, signal, sleep } from "../support/wait.ts";
+import { isRunning, readIfThere, signal, sleep, until } from "../support/wait.ts";
 import { CLI, GRACE_MS } from "../support/watchdog.ts";
 
 /** Starts a watchdog whose faults the test can switch; see fixtures/faults.mjs. */
@@ -158,9 +158,13 @@ describe.concurrent("when reads fail", () => {
     await watchdog.until("the run to end", async () => (await watchdog.get("/metrics")) && run.exit !== undefined);
     await run.succeeds();
     await watchdog.reaches("reconciles_total", {}, 1);
-    const open = execFileSync("find", [`/proc/${watchdog.child.pid}/fd`, "-printf", "%l\n"], { encoding: "utf8" });
-    expect(open).toContain("socket:");
-    expect(open).not.toMatch(/\/(stat|status|io)$|ansible-operator/m);
+    const open = () =>
+      spawnSync("find", [`/proc/${watchdog.child.pid}/fd`, "-printf", "%l\n"], { encoding: "utf8" }).stdout;
+    expect(open()).toContain("socket:");
+    expect(open()).not.toMatch(/\/stat\b|ansible-operator/);
+    // It keeps some files of live modules open, those of other tests too.
+    const holdsTheDead = () => [...open().matchAll(/^\/proc\/(\d+)\//gm)].some(([, pid]) => !isRunning(pid));
+    await until("no file of an ended process to be open", () => !holdsTheDead(), { context: open });
     expect(await watchdog.value("scan_errors_total")).toBe(0);
   });
 });
