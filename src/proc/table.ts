@@ -125,11 +125,13 @@ export class ProcessTable<Command> {
     }
     try {
       const text = this.host.readShort(`/proc/${pid}/stat`);
-      if (entry?.text === text && !entry.stale) {
+      const stat = entry?.text === text ? entry.stat : parseStat(text);
+      // It may be waiting for a CPU on its way to an exec.
+      if (stat.forked && stat.state === "R" && !stat.isThread && !this.byParent.has(pid)) this.retry.add(pid);
+      if (entry?.stat === stat && !entry.stale) {
         entry.readAt = this.round;
         return true;
       }
-      const stat = parseStat(text);
       if (entry && (stat.isThread || entry.stat.startMs !== stat.startMs)) {
         this.remove(entry);
         entry = undefined;

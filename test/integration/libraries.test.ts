@@ -3,8 +3,9 @@ import { statSync } from "node:fs";
 import { dirname } from "node:path";
 import { describe, expect } from "vitest";
 import { it as sandboxed } from "../support/fixtures.ts";
-import { REPO, Sandbox } from "../support/sandbox.ts";
-import { readIfThere, sleep, until } from "../support/wait.ts";
+import { Sandbox } from "../support/sandbox.ts";
+import { startServers } from "../support/servers.ts";
+import { readIfThere, sleep } from "../support/wait.ts";
 
 const GRACE_MS = 1500;
 const RESTLESS_MS = 3000;
@@ -16,11 +17,9 @@ const python = (program, code) => execFileSync(program, ["-c", code], { encoding
 
 // biome-ignore lint/correctness/noEmptyPattern: Vitest reads from this pattern which fixtures are needed
 async function serve({}, use) {
-  if (!PYTHON_LIBRARIES) throw new Error("run this under `scripts/with-tools libraries`, as `npm test` does");
   const home = new Sandbox();
   try {
-    const { output } = await home.spawn([PYTHON_LIBRARIES, `${REPO}test/fixtures/servers.py`]);
-    await use(JSON.parse(await until("the servers", () => /^\{.*\}\n/m.exec(output())?.[0], { context: output })));
+    await use(await startServers(home));
   } finally {
     await home.close();
   }

@@ -43,6 +43,21 @@ function scenario(mode, seconds, { sparedBy, that, unix, libraries } = {}) {
 
 const scenarios = (prefix, names, seconds) => names.split(" ").map((name) => scenario(`${prefix}_${name}`, seconds));
 
+/** A real client library, left with a stream of servers.py that is "silent" or "ticks". */
+const clients = (modes, stream) =>
+  modes.split(" ").map((mode) => {
+    const build = ({ box, peers: { ports, ticks }, token, keywords }) => {
+      const mark = box.path(token);
+      const vars = { ...keywords.vars, ...withLibraries().vars };
+      return {
+        tasks: [{ clients: { mode, stream, mark, ports }, ...keywords, vars }],
+        that: `out.token == '${mark}' and out is changed`,
+        finished: stream === "ticks" ? () => readIfThere(`${mark}.done`) === String(ticks) : undefined,
+      };
+    };
+    return { name: `${mode}, ${stream}`, seconds: 0, build };
+  });
+
 function slowlyStarting(steps, sparedBy) {
   const build = ({ box, token, seconds }) => {
     const { environment } = slowStart(box, steps, { seconds, id: token });
@@ -79,9 +94,17 @@ const KINDS = {
     scenario("hang_tiny", SECONDS.grace, { that: "out is changed" }),
   ],
   "restless hang": [2, ...scenarios("hang", "waker listener keepalive self_pipe sleep", FOR_EVER)],
+  "hang in a real library": [
+    1,
+    ...clients("grpc_stream paramiko_command boto3_upload kubernetes_watch kubernetes_request", "silent"),
+  ],
+  "late work in a real library": [
+    1,
+    ...clients("grpc_stream paramiko_command boto3_download kubernetes_watch", "ticks"),
+  ],
   "mid-work": [
     5,
-    ...scenarios("work", "lock pool sigint unflushed del child busy fork", PAST_GRACE),
+    ...scenarios("work", "lock pool sigint unflushed del child busy fork chdir", PAST_GRACE),
     ...scenarios("work", "poll socket sleep", PAST_RESTLESS),
     scenario("work_greenlet", PAST_GRACE, { libraries: true }),
     scenario("work_fork_exits", PAST_GRACE, { sparedBy: ["stack", "seen"] }),
@@ -107,6 +130,7 @@ const KINDS = {
       "a worker that waits for a child": inWorker("child"),
       "a pause": (_, pause) => [pause],
       "a pause beside a lingering worker": (lookup, pause) => [...inWorker("linger")(lookup), pause],
+      "an until loop": () => [{ debug: {}, until: "now().second % 10 < 3", retries: 60, delay: 1 }],
       // The playbook itself fills in a task's name.
       "a playbook that computes": (lookup) => [{ name: lookup("spin"), debug: {} }],
     }).map(abortCandidate),

@@ -2,6 +2,7 @@
 import { cpSync } from "node:fs";
 import { parseArgs } from "node:util";
 import { REPO, Sandbox } from "../support/sandbox.ts";
+import { startServers } from "../support/servers.ts";
 import { describeMachine, oneOf, printTable, startShipped, wholeNumber } from "../support/shipped.ts";
 import { sleep } from "../support/wait.ts";
 import { atRest, findGrowth } from "./growth.ts";
@@ -35,7 +36,7 @@ const random = seeded(SEED);
 const box = new Sandbox();
 cpSync(`${REPO}test/soak/lookup_plugins`, box.mkdir("lookup_plugins"), { recursive: true });
 Object.assign(box.env, box.slowPolling());
-const peers = { tcp: await box.peer(), unix: await box.peer("unix") };
+const peers = { tcp: await box.peer(), unix: await box.peer("unix"), ...(await startServers(box)) };
 const tally = new Map();
 const faults = [];
 let serial = 0;

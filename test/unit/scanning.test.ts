@@ -1,0 +1,71 @@
+import { describe, expect, it } from "vitest";
+import { snapshotOf } from "../../src/snapshot/take.ts";
+import { MINUTE, SECOND, SimPod } from "../sim/pod.ts";
+
+// What a scan may leave unread, and what it must not miss for that.
+
+const MIB = 2 ** 20;
+const RUNNER = ["python3", "/bin/ansible-runner", "run", "/tmp/ansible-operator/runner/v1/Pod/late", "-i", "9"];
+
+function countReads(pod, pattern) {
+  const reads = [];
+  pod.host.beforeRead = (path) => void (pattern.test(path) && reads.push(path));
+  return reads;
+}
+
+describe("a scan", () => {
+  it("finds a runner that waited long for a CPU between its fork and its exec", async () => {
+    const pod = new SimPod().watch();
+    const fork = pod.machine.spawn(pod.operator.process, ["ansible-operator"], { forked: true });
+    fork.threads[0].state = "R";
+    await pod.pass(5 * SECOND);
+    Object.assign(fork, { argv: RUNNER, forked: false });
+    await pod.pass(SECOND);
+    expect(pod.told("run_started")).toMatchObject([{ job: "9" }]);
+  });
+
+  it("finds within two minutes an old process that has become a runner, among a thousand", async () => {
+    const pod = new SimPod();
+    const crowd = Array.from({ length: 1000 }, () => pod.machine.spawn(pod.operator.process, ["sleep"]));
+    await pod.watch().pass(5 * SECOND);
+    crowd.at(-1).argv = RUNNER;
+    await pod.pass(2 * MINUTE);
+    expect(pod.told("run_started")).toMatchObject([{ job: "9" }]);
+  });
+
+  it("follows a slow first look at the processes, with no process to prompt it", async () => {
+    const pod = new SimPod();
+    pod.watch({ "dry-run-file": "/home" }, (host) => {
+      host.beforeRead = (path) => void (path === "/proc/1/stat" && pod.clock.slip(200));
+    });
+    expect(pod.events).toEqual([]);
+    await pod.pass(100);
+    expect(pod.told("dry_run")).toHaveLength(1);
+  });
+
+  it("runs py-spy once for a stall of an hour, and ss once a minute", async () => {
+    const pod = new SimPod();
+    const { process } = pod.operator.reconcile().startModule().unpack().wait("do_poll");
+    process.sockets.push({ inode: pod.machine.nextInode(), protocol: "tcp", bytes: 9, movedAt: pod.clock.now });
+    await pod.watch().pass(4 * MINUTE);
+    pod.host.helperRuns.length = 0;
+    await pod.pass(61 * MINUTE);
+    expect(pod.told("stall")).toMatchObject([{ reason: "module_network" }]);
+    const runs = (program) => pod.host.helperRuns.filter(({ name }) => name === program).length;
+    expect(runs("py-spy")).toBe(1);
+    expect(runs("ss")).toSatisfy((count) => count > 50 && count <= 61);
+  });
+});
+
+it("measures the memory of young processes for someone who looks, and not for a scrape", async () => {
+  const pod = new SimPod().watch();
+  pod.operator.reconcile().startTask();
+  await pod.pass(5 * SECOND);
+  const reads = countReads(pod, /statm|smaps/);
+  const bytes = async (inDetail) => (await snapshotOf(pod.host, pod.loop.scanner, { inDetail })).runs[0].memoryBytes;
+  // Each has 40 MiB, half of it shared. A fork is taken to share all.
+  expect([await bytes(false), reads.length]).toEqual([80 * MIB, 0]);
+  expect([await bytes(true), reads.length]).toEqual([60 * MIB, 3]);
+  await pod.pass(MINUTE);
+  expect([await bytes(false), reads.length]).toEqual([60 * MIB, 6]);
+});
