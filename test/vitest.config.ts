@@ -14,6 +14,8 @@ export default defineConfig({
     projects: [
       project("unit"),
       project("integration"),
+      // After those, since hundreds of processes that start at once would starve them.
+      project("crowd", { sequence: { groupOrder: 1 } }),
       project("root"),
       project("kernel", { fileParallelism: false, isolate: false }),
       project("chart"),

@@ -44,7 +44,8 @@ describe.concurrent("a hung module beside a working twin", () => {
         ["first", "second", "third"].map((name) => [name, "hang_after_work", {}, shared]),
       );
       const fourth = await start(box);
-      const watchdog = await watchWith(stacks);
+      // A twin's output must reach its worker by the scan after its directory went, and a worker may wait for a CPU.
+      const watchdog = await watchWith(stacks, ["--interval", "1s"]);
       const reason = { on: /its stack shows/, off: MAY_BE_OWN };
       await expectSeen(
         watchdog,
