@@ -58,6 +58,6 @@ WORKDIR /app
 # The operator's image runs as 1001:0, and only the same uid and gid may inspect its processes.
 USER 1001:0
 EXPOSE 9742
-# With no optimizing compiler, a small young heap and one helper thread, Node needs a quarter less memory and no more CPU.
-# NODE_OPTIONS does not accept --max-opt.
-ENTRYPOINT ["node", "--max-opt=1", "--max-semi-space-size=1", "--v8-pool-size=1", "/app/dist/cli.js"]
+# No optimizing compiler, a small young heap, early collections and one helper thread save a quarter of the memory.
+# NODE_OPTIONS does not accept them all.
+ENTRYPOINT ["node", "--max-opt=1", "--max-semi-space-size=1", "--incremental-marking-soft-trigger=25", "--v8-pool-size=1", "/app/dist/cli.js"]

@@ -43,6 +43,7 @@ export function stepHealth(
   // Once per fix, and not for each new run of an operator that we cannot read.
   const key = problem.problem === "denied" ? `${problem.owner?.uid}:${problem.owner?.gid}` : problem.problem;
   const mayPass = problem.problem === "alone" && problem.shared && now - health.since < ALONE_AFTER_MS;
+  if (mayPass) effects.scanWithin(health.since + ALONE_AFTER_MS - now);
   if (mayPass || before.told.includes(key)) return health;
   effects.events.push({ event: "blind", cause: problem });
   return { ...health, told: [...before.told, key] };

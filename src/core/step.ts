@@ -127,13 +127,9 @@ export function afterFailedScan(state: State): State {
 }
 
 /** Nothing is under way that a scan of an unchanged process table could move on. */
-export function isAtRest(state: State): boolean {
-  const pending = [...state.operators.values()].some(({ untold, diedAt }) => untold || diedAt !== undefined);
-  return (
-    state.scan.number > 0 &&
-    !pending &&
-    state.modules.byId.size + state.runs.size + state.aborts.size + state.ended.length === 0
-  );
+export function isAtRest({ operators, modules, runs, aborts, ended }: State): boolean {
+  for (const { untold, diedAt } of operators.values()) if (untold || diedAt !== undefined) return false;
+  return modules.byId.size + runs.size + aborts.size + ended.length === 0;
 }
 
 /** Whether a run's artifacts or processes may still be asked for. */

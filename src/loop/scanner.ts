@@ -37,6 +37,7 @@ export class Scanner {
   readonly aborter: Aborter;
   private readonly clock: ObservedClock;
   private readonly emit: Sink;
+  private wantedInMs = 0;
 
   constructor(
     private readonly host: Host,
@@ -54,7 +55,8 @@ export class Scanner {
 
   /** False when a scan is sure to change nothing, which is how an operator spends most of its life. */
   needsScan(): boolean {
-    return !isAtRest(this.state) || this.sampler.mayHaveNews(this.clock.elapsedMs);
+    const { elapsedMs } = this.clock;
+    return elapsedMs >= this.wantedInMs || !isAtRest(this.state) || this.sampler.mayHaveNews(elapsedMs);
   }
 
   readDryRun(): DryRunReading {
@@ -92,8 +94,10 @@ export class Scanner {
       for (const action of effects.actions) this.act(action);
       this.aborter.keepOnly(state.aborts);
       lookups.want(effects.requests);
+      this.wantedInMs = effects.nextScanInMs;
       return effects.nextScanInMs;
     } catch (error) {
+      this.wantedInMs = 0;
       this.state = afterFailedScan(this.state);
       throw error;
     } finally {

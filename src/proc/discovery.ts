@@ -2,7 +2,7 @@ import type { Files } from "../host/host.ts";
 import { listPids } from "./process.ts";
 
 /** A full listing backs up the allocator's cursor this often. */
-const LIST_EVERY_MS = 30_000;
+const LIST_EVERY_MS = 60_000;
 /** Asking for one pid costs as much as so many names in a listing, which also shows who has gone. */
 const NAMES_PER_PROBE = 8;
 

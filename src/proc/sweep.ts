@@ -1,7 +1,7 @@
 /** Every process is read again within this time, whatever else is known of it. */
-const SWEEP_MS = 120_000;
+const SWEEP_MS = 300_000;
 /** In batches, since the first read after a sleep costs as much as ten more. */
-const BATCH_EVERY_MS = 15_000;
+const BATCH_EVERY_MS = 30_000;
 const MIN_BATCH = 30;
 
 /** Goes round all known pids, to catch what happens without a new one: a late exec, an exit. */

@@ -7,6 +7,7 @@ import { identify } from "../runs/run.ts";
 import { extendStreak, LOOPING_RUNS, overdueAfterMs, type Streak } from "./streak.ts";
 
 export const MAX_STREAKS = 200;
+const MIN_WAIT_MS = 1000;
 
 export interface Tracked extends Streak {
   /** The last time at which it had a run, or could not have had one. */
@@ -34,9 +35,14 @@ export function stepResources(before: Resources, runs: Runs, scan: Scan, effects
   for (const [key, last] of after) {
     const tracked = tellLooping(last, scan, effects);
     const waitsForSlot = tracked.failures > 0 && fullKinds.has(kindKey(tracked.resource));
+    const leftMs = tracked.busyAt + overdueAfterMs(tracked) - scan.now;
     if (running.has(key) || waitsForSlot || tracked.lookup) after.set(key, { ...tracked, busyAt: scan.now });
-    else if (scan.now - tracked.busyAt >= overdueAfterMs(tracked)) after.delete(key);
-    else after.set(key, tracked);
+    else if (leftMs <= 0) after.delete(key);
+    else {
+      after.set(key, tracked);
+      // No sooner, or each streak of a busy operator would cost a scan of its own.
+      effects.scanWithin(Math.max(leftMs, MIN_WAIT_MS));
+    }
   }
   if (after.size <= MAX_STREAKS) return after;
   // A crowd of single runs must not push out a real loop.

@@ -93,6 +93,7 @@ const STALLED = {
   targets: [
     ["no dearer than 30 busy ones", ({ cpu }, busy) => cpu <= busy.cpu],
     ["helpers at fewer than half of the scans", ({ helperRuns, scans }) => helperRuns < scans / 2],
+    SMALL,
   ],
 };
 

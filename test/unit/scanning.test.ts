@@ -24,12 +24,12 @@ describe("a scan", () => {
     expect(pod.told("run_started")).toMatchObject([{ job: "9" }]);
   });
 
-  it("finds within two minutes an old process that has become a runner, among a thousand", async () => {
+  it("finds within five minutes an old process that has become a runner, among a thousand", async () => {
     const pod = new SimPod();
     const crowd = Array.from({ length: 1000 }, () => pod.machine.spawn(pod.operator.process, ["sleep"]));
     await pod.watch().pass(5 * SECOND);
     crowd.at(-1).argv = RUNNER;
-    await pod.pass(2 * MINUTE);
+    await pod.pass(5 * MINUTE);
     expect(pod.told("run_started")).toMatchObject([{ job: "9" }]);
   });
 
@@ -41,6 +41,15 @@ describe("a scan", () => {
     expect(pod.events).toEqual([]);
     await pod.pass(100);
     expect(pod.told("dry_run")).toHaveLength(1);
+  });
+
+  it("says that it is alone after ten seconds, with no process to prompt it", async () => {
+    const pod = new SimPod();
+    pod.machine.exit(pod.operator.process);
+    await pod.watch().pass(9 * SECOND);
+    expect(pod.events).toEqual([]);
+    await pod.pass(2 * SECOND);
+    expect(pod.told("blind")).toMatchObject([{ cause: { problem: "alone" } }]);
   });
 
   it("runs py-spy once for a stall of an hour, and ss once a minute", async () => {
