@@ -19,7 +19,7 @@ export function seeded(seed) {
 // Healthy work outlasts the period after which a mistake would end it.
 const PAST_GRACE = 2 * SECONDS.grace;
 const PAST_RESTLESS = SECONDS.restless + SECONDS.grace;
-const PAST_ABORT = SECONDS.abort + 2 * SECONDS.grace;
+const PAST_ABORT = 2 * (SECONDS.abort + SECONDS.grace);
 /** For work that shows no sign, and that only the restless grace period protects. */
 const WITHIN_RESTLESS = SECONDS.restless / 3;
 const FOR_EVER = 3600;

@@ -35,7 +35,8 @@ const RUN_TIMEOUT_MS = 400_000;
 const random = seeded(SEED);
 const box = new Sandbox();
 cpSync(`${REPO}test/soak/lookup_plugins`, box.mkdir("lookup_plugins"), { recursive: true });
-Object.assign(box.env, box.slowPolling());
+// With one host there is one worker at a time, and a pause would wait for a lingering worker and not run beside it.
+Object.assign(box.env, box.slowPolling(), { ANSIBLE_INVENTORY: box.write("hosts", "a\nb\n") });
 const peers = { tcp: await box.peer(), unix: await box.peer("unix"), ...(await startServers(box)) };
 const tally = new Map();
 const faults = [];
@@ -59,7 +60,9 @@ function build({ kind, name, build, launch, ownTmpdir, seconds }) {
 async function runOnce(lane, drawn) {
   const steps = drawn.map(build);
   const tasks = [...steps.flatMap(({ tasks }) => tasks), { debug: { msg: steps.map(({ verdict }) => verdict) } }];
-  const run = await box.reconcile(tasks, { resource: `awx.ansible.com/v1beta1/AWX/soak/lane-${lane}` });
+  const playbook = box.writePlaybook(tasks, {}, undefined, { hosts: "all", connection: "local", run_once: true });
+  const resource = `awx.ansible.com/v1beta1/AWX/soak/lane-${lane}`;
+  const run = await box.reconcile([], { resource, args: ["-p", playbook] });
   const exit = await run.ended(RUN_TIMEOUT_MS).catch(() => undefined);
   for (const { kind, name, token, finished } of steps) {
     const [count, good] = tally.get(kind) ?? [0, 0];
