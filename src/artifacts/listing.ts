@@ -47,7 +47,7 @@ export async function listEvents(reader: Reader, runDir: string, range: Range): 
   const { files } = listing;
   let worst = Number.POSITIVE_INFINITY;
   const trim = (): void => {
-    // Sorting numbers natively is many times cheaper than a comparison function with no JIT.
+    // Sorting numbers natively is many times cheaper than a comparison function that is not optimized.
     worst = Float64Array.from(files, (file) => sign * file.counter).sort()[limit - 1] ?? worst;
     const kept = files.filter((file) => sign * file.counter <= worst).slice(0, limit + (limit >> 1));
     files.length = 0;

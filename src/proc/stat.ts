@@ -37,7 +37,7 @@ export function parseStat(text: string): Stat {
   const open = text.indexOf("(");
   const close = text.lastIndexOf(")");
   const fields = text.slice(close + 2).split(" ");
-  // fields[0] is field 3.
+  // The manual counts from 1 and includes pid and comm, so its numbers are three higher.
   const flags = Number(fields[6]);
   const stat = {
     comm: text.slice(open + 1, close),
