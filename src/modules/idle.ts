@@ -79,7 +79,8 @@ function findHiddenWork(
 ): LateWork | undefined {
   if (inodesOf(before.family.connections) !== inodesOf(connections)) return "connections";
   if (traffic?.moving) return "traffic";
-  if (!restless) return undefined;
+  // A measurement can fail between two wake-ups, and at the very scan that would send the signal.
+  if (!restless && before.wakeUps === 0) return undefined;
   if (hasChild) return "child";
   const failed = !scan.canMeasureTraffic || (traffic !== undefined && traffic.bytes === undefined);
   return connections.some(({ protocol }) => failed || protocol !== "tcp") ? "unmeasured" : undefined;

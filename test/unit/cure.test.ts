@@ -257,6 +257,16 @@ describe("a finished module that is still at work", () => {
     expect(hang.pod.told("stall")).toMatchObject([{ reason: "exit_hang", fate: { plan: "at_work" } }]);
   });
 
+  it.each(["hangs", "crashes"])("is spared when ss %s at the last look, between two wake-ups", async (fault) => {
+    const hang = await hanging({ "grace-period": "10m", "restless-grace-period": "30s" });
+    const [wake] = [waker(hang), connect(hang)];
+    await hang.pod.pass(25 * SECOND, wake);
+    hang.pod.host.programs.ss = fault;
+    await hang.pod.pass(20 * SECOND);
+    await hang.pod.pass(MINUTE, wake);
+    expect(hang.pod.kills).toEqual([]);
+  });
+
   it("is spared for bytes that moved just before the signal was due", async () => {
     const hang = await hanging();
     const socket = connect(hang);
