@@ -52,5 +52,5 @@ async function checkStacks({ helpers, sampler }: Scanner): Promise<string> {
 function checkTraffic(host: Host): string {
   return host.hasProgram("ss")
     ? "ok    traffic can be measured"
-    : "note  traffic cannot be measured: ss is not on PATH. A module that is awake beside a connection is never ended";
+    : "note  traffic cannot be measured: ss is not on PATH. A module that is awake beside a connection or self-pipe is never ended";
 }

@@ -28,6 +28,7 @@ export type Request =
   | { kind: "stack"; id: string; pid: number; urgent?: true }
   | { kind: "usage"; id: string; pid: number }
   | { kind: "traffic"; urgent?: true }
+  | { kind: "farEnds" }
   | { kind: "journal"; id: string; previous: Journal | undefined; withFacts: boolean }
   | { kind: "ending"; id: string; withFacts: boolean }
   | { kind: "changes"; id: string; jobs: readonly string[] };
@@ -39,6 +40,7 @@ export interface Answers {
   stacks: Map<string, Stack | undefined>;
   usage: Map<string, Usage | undefined>;
   traffic: Map<string, Traffic> | undefined;
+  farEnds: Map<string, string> | undefined;
   journals: Map<string, { journal: Journal | undefined; facts: ResourceFacts | undefined }>;
   endings: Map<string, { ending: Ending; facts: ResourceFacts | undefined }>;
   changes: Map<string, Task[]>;
@@ -52,6 +54,7 @@ export function noAnswers(): Answers {
     stacks: new Map(),
     usage: new Map(),
     traffic: undefined,
+    farEnds: undefined,
     journals: new Map(),
     endings: new Map(),
     changes: new Map(),

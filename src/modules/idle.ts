@@ -2,6 +2,7 @@ import { NEVER, type Scan } from "../core/scan.ts";
 import { anyThreadWoke, cpuExcess, findWork, type Work } from "../proc/activity.ts";
 import type { Socket } from "../proc/sockets.ts";
 import type { Family } from "./sample.ts";
+import { type FarEnds, NO_FAR_ENDS, stepFarEnds, withoutSelfPipes } from "./self-pipes.ts";
 
 export type LateWork = Work | "child" | "connections" | "traffic" | "unmeasured";
 
@@ -19,6 +20,7 @@ export interface Idle {
   /** The scans that showed a wake-up, since it became idle. */
   wakeUps: number;
   traffic: Measurement | undefined;
+  farEnds: FarEnds;
   cpuExcessMs: number;
 }
 
@@ -42,14 +44,17 @@ export function stepIdle(before: Idle | undefined, family: Family, onFutex: bool
       stillSince: readBy,
       wakeUps: 0,
       traffic: undefined,
+      farEnds: NO_FAR_ENDS,
       cpuExcessMs: 0,
     };
   }
   const [then, activity] = [before.family.activity, family.activity];
   const cpuExcessMs = cpuExcess(before.cpuExcessMs, activity.cpuMs - then.cpuMs, scan.sinceLastMs);
   const traffic = measure(before, family.connections, scan);
+  const farEnds = stepFarEnds(before.farEnds, family.connections, scan);
   const restless = !onFutex || anyThreadWoke(then, activity);
-  const work = findWork(then, activity, cpuExcessMs) ?? findHiddenWork(before, family, traffic, restless, scan);
+  const work =
+    findWork(then, activity, cpuExcessMs) ?? findHiddenWork(before, { family, traffic, farEnds }, restless, scan);
   return {
     family,
     work: work ?? "none",
@@ -60,6 +65,7 @@ export function stepIdle(before: Idle | undefined, family: Family, onFutex: bool
     stillSince: work || restless ? readBy : Math.min(before.stillSince, now),
     wakeUps: work ? 0 : before.wakeUps + Number(restless),
     traffic,
+    farEnds,
     cpuExcessMs,
   };
 }
@@ -72,8 +78,7 @@ export function recentWork({ work, lastWork, workScans, idleSince }: Idle, now: 
 /** send and recv do not show in the I/O counters, and a child may be what a thread waits for. */
 function findHiddenWork(
   before: Idle,
-  { connections, hasChild }: Family,
-  traffic: Measurement | undefined,
+  { family: { connections, hasChild }, traffic, farEnds }: Pick<Idle, "family" | "traffic" | "farEnds">,
   restless: boolean,
   scan: Scan,
 ): LateWork | undefined {
@@ -83,7 +88,8 @@ function findHiddenWork(
   if (!restless && before.wakeUps === 0) return undefined;
   if (hasChild) return "child";
   const failed = !scan.canMeasureTraffic || (traffic !== undefined && traffic.bytes === undefined);
-  return connections.some(({ protocol }) => failed || protocol !== "tcp") ? "unmeasured" : undefined;
+  const outward = withoutSelfPipes(connections, farEnds);
+  return outward.some(({ protocol }) => failed || protocol !== "tcp") ? "unmeasured" : undefined;
 }
 
 function measure(before: Idle, connections: readonly Socket[], scan: Scan): Measurement | undefined {

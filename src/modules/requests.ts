@@ -2,6 +2,7 @@ import type { Policy } from "../core/policy.ts";
 import type { Effects, Scan } from "../core/scan.ts";
 import { trafficMeasuredAt } from "./idle.ts";
 import type { Module } from "./module.ts";
+import { lacksFarEnds } from "./self-pipes.ts";
 
 // A helper program costs as much as ten scans, so it runs only where its answer can change a verdict.
 
@@ -14,6 +15,7 @@ export function requestWitnesses(module: Module, scan: Scan, policy: Policy, eff
   const { id, pid } = module.sample;
   if (scan.canReadStacks && needsStack(module, scan, policy)) effects.requests.push({ kind: "stack", id, pid });
   if (needsTraffic(module, scan, policy)) effects.requests.push({ kind: "traffic" });
+  if (scan.canMeasureTraffic && needsFarEnds(module, scan)) effects.requests.push({ kind: "farEnds" });
 }
 
 function lingers({ finishedAt, graces }: Module, scan: Scan, policy: Policy): boolean {
@@ -36,10 +38,19 @@ function needsStack(module: Module, scan: Scan, policy: Policy): boolean {
 }
 
 function needsTraffic(module: Module, scan: Scan, policy: Policy): boolean {
-  const { idle, graces, finishedAt = scan.now } = module;
+  const { idle } = module;
   const measuredAt = idle?.work === undefined ? undefined : trafficMeasuredAt(idle, scan);
-  if (measuredAt === undefined || !lingers(module, scan, policy)) return false;
-  return (
-    scan.now - measuredAt >= Math.max(graces.stillMs / 2, Math.min(MAX_TRAFFIC_AGE_MS, (scan.now - finishedAt) / 10))
-  );
+  return measuredAt !== undefined && lingers(module, scan, policy) && isOutdated(measuredAt, module, scan);
+}
+
+/** Asked at once, since a self-pipe counts as work until the answer has come. */
+function needsFarEnds(module: Module, scan: Scan): boolean {
+  const { idle } = module;
+  if (!idle || !lacksFarEnds(idle.farEnds, idle.family.connections)) return false;
+  return isOutdated(idle.farEnds.answeredAt, module, scan);
+}
+
+function isOutdated(answeredAt: number, { graces, finishedAt }: Module, { now }: Scan): boolean {
+  const lingeredMs = now - (finishedAt ?? now);
+  return now - answeredAt >= Math.max(graces.stillMs / 2, Math.min(MAX_TRAFFIC_AGE_MS, lingeredMs / 10));
 }

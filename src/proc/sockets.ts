@@ -17,6 +17,10 @@ export interface Socket {
   address: string;
 }
 
+export function isLocal({ protocol }: Socket): boolean {
+  return protocol === "unix";
+}
+
 /** Turns `0100007F:1F90`, as /proc/net prints it, into `127.0.0.1:8080`. Undefined when there is no peer. */
 export function parseEndpoint(text: string): string | undefined {
   const [, hex, portHex] = /^([0-9A-F]{8}|[0-9A-F]{32}):([0-9A-F]{4})$/.exec(text) ?? [];
@@ -37,14 +41,9 @@ export class SocketTables {
 
   constructor(private readonly host: Files) {}
 
-  /** Those of the inodes that listen or talk to someone else. */
+  /** Those of the inodes that listen or talk. */
   find(pid: number, inodes: readonly string[]): Socket[] {
-    const sockets = inodes.flatMap((inode) => this.lookUp(pid, inode) ?? []);
-    const local = new Set(sockets.filter(({ protocol }) => protocol === "unix").map(({ inode }) => Number(inode)));
-    // /proc does not give a local socket's peer. The two ends of a self-pipe are made together, and numbered in a row.
-    return sockets.filter(
-      ({ protocol, inode }) => protocol !== "unix" || !(local.has(Number(inode) + 1) || local.has(Number(inode) - 1)),
-    );
+    return inodes.flatMap((inode) => this.lookUp(pid, inode) ?? []);
   }
 
   private lookUp(pid: number, inode: string): Socket | undefined {

@@ -2,6 +2,7 @@ import { NEVER } from "../core/scan.ts";
 import { attempt } from "../host/errors.ts";
 import type { Host } from "../host/host.ts";
 import { yamaAllowsReading } from "../proc/access.ts";
+import { FAR_END_ARGUMENTS, parseFarEnds } from "../proc/far-ends.ts";
 import { readStat } from "../proc/stat.ts";
 import { parseTraffic, SS_ARGUMENTS, type Traffic } from "../proc/traffic.ts";
 import { parseStack, type Stack } from "../python/stack.ts";
@@ -66,6 +67,10 @@ export class Helpers {
 
   async measureTraffic(): Promise<Map<string, Traffic>> {
     return parseTraffic((await this.run("ss", SS_ARGUMENTS)) ?? "");
+  }
+
+  async readFarEnds(): Promise<Map<string, string>> {
+    return parseFarEnds((await this.run("ss", FAR_END_ARGUMENTS)) ?? "");
   }
 
   private async run(program: Program, args: readonly string[]): Promise<string | undefined> {

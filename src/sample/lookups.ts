@@ -9,6 +9,8 @@ import type { Host } from "../host/host.ts";
 import type { Helpers } from "./helpers.ts";
 import type { RunTree, RunTrees } from "./run-trees.ts";
 
+const BY_HELPER: readonly Request["kind"][] = ["stack", "traffic", "farEnds"];
+
 /** One look at a time, taken from the latest scan's requests. */
 interface Lane {
   waiting: Request[];
@@ -54,7 +56,7 @@ export class Lookups {
     const ordered = [...requests.filter(isUrgent), ...requests.filter((request) => !isUrgent(request))];
     const unique = [...new Map(ordered.map((request) => [keyOf(request), request])).values()];
     for (const [name, lane] of Object.entries(this.lanes)) {
-      const isOurs = ({ kind }: Request): boolean => (kind === "stack" || kind === "traffic") === (name === "helpers");
+      const isOurs = ({ kind }: Request): boolean => BY_HELPER.includes(kind) === (name === "helpers");
       lane.waiting = unique.filter((request) => isOurs(request) && keyOf(request) !== lane.current);
       if (lane.current === undefined && lane.waiting.length > 0) lane.done = this.drain(lane);
     }
@@ -79,6 +81,11 @@ export class Lookups {
     if (request.kind === "traffic") {
       const traffic = await orNothing(this.helpers.measureTraffic());
       this.answers.traffic = traffic ?? new Map();
+      return;
+    }
+    if (request.kind === "farEnds") {
+      const farEnds = await orNothing(this.helpers.readFarEnds());
+      this.answers.farEnds = farEnds ?? new Map();
       return;
     }
     const { id } = request;

@@ -4,6 +4,7 @@ import { attempt } from "../host/errors.ts";
 import type { Files } from "../host/host.ts";
 import { readActivity } from "../proc/activity.ts";
 import { isFutex, readWchan } from "../proc/process.ts";
+import { isLocal, type Socket } from "../proc/sockets.ts";
 import { isAlive } from "../proc/table.ts";
 import type { Leader, Waiter, WaitSample, Worker } from "../runs/sample.ts";
 import type { Connections } from "./connections.ts";
@@ -64,8 +65,10 @@ export class WaitReader {
     return { ...sample, apiProxy: listeners.find(({ address }) => local.includes(address))?.address };
   }
 
-  private readWaiter(process: Proc): Waiter {
+  private readWaiter(process: Proc, forkedFrom?: Proc): Waiter {
     const family = this.familyOf(process);
+    const held = this.connections.of(family);
+    const inherited = forkedFrom && held.length > 0 ? this.connections.of([forkedFrom]).map(({ inode }) => inode) : [];
     // "sh" tells nobody anything.
     const child = family.slice(1).find((member) => !hasKind(member, "shell")) ?? family[1];
     return {
@@ -73,18 +76,15 @@ export class WaitReader {
       pid: process.pid,
       stopped: "Tt".includes(process.stat.state),
       child: child && toProgram(child),
-      connections: this.connections.of(family).filter(({ state }) => state !== "sending"),
+      connections: awaitable(held.filter(({ inode }) => !inherited.includes(inode))),
     };
   }
 
   private readWorker(worker: Proc): Worker {
-    const waiter = this.readWaiter(worker);
+    const waiter = this.readWaiter(worker, this.table.parent(worker));
     const activity = readActivity(this.host, [worker.pid]);
-    const parent = waiter.connections.length > 0 ? this.table.parent(worker) : undefined;
-    const inherited = this.connections.of(parent ? [parent] : []).map(({ inode }) => inode);
     return {
       ...waiter,
-      connections: waiter.connections.filter(({ inode }) => !inherited.includes(inode)),
       activity,
       allOnFutex: [...activity.threads.keys()].every((tid) => isFutex(readWchan(this.host, tid))),
     };
@@ -117,4 +117,10 @@ export class WaitReader {
   private familyOf(process: Proc): Proc[] {
     return this.table.subtree(process).filter((member) => isAlive(member) && !hasKind(member, "helper"));
   }
+}
+
+/** Self-pipes have two ends, so only an odd number of local sockets is sure to hold a connection. The kill rule asks ss. */
+function awaitable(sockets: readonly Socket[]): Socket[] {
+  const allPaired = sockets.filter(isLocal).length % 2 === 0;
+  return sockets.filter((socket) => socket.state !== "sending" && !(allPaired && isLocal(socket)));
 }

@@ -33,7 +33,7 @@ describe("the image", () => {
   const node = async (code) =>
     JSON.parse(await operator.exec("ansible-watchdog", "node", "-p", `JSON.stringify(${code})`));
 
-  it("holds the command, Node, py-spy and ss, runs as 1001:0 in lite mode, and has no shell or npm", async () => {
+  it("holds the command, Node, py-spy and ss, runs as 1001:0, and has no shell or npm", async () => {
     expect(await operator.watchdog("--version")).toContain(readYaml("package.json").version);
     expect(await node("[process.getuid(), process.getgid(), parseInt(process.versions.node)]")).toEqual([1001, 0, 24]);
     const programs = `process.env.PATH.split(":").filter(fs.existsSync).flatMap((path) => fs.readdirSync(path))`;

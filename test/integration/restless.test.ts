@@ -13,6 +13,7 @@ describe.concurrent("a finished module that is restless", () => {
       ["a thread serves a port that nobody calls", "hang_listener", restless],
       ["a thread wakes beside an idle connection", "hang_keepalive", restless, { peer: await box.peer() }],
       ["an event loop ticks beside its self-pipe", "hang_self_pipe", restless],
+      ["a thread wakes beside a self-pipe whose ends are numbered apart", "hang_pipe_apart", restless],
       ["its main thread sleeps, and not on a futex", "hang_sleep", restless],
     ]);
     await expectCured(watchdog, run, cases, restlessMs);

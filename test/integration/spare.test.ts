@@ -39,6 +39,7 @@ describe.concurrent("with stacks on and off", () => {
       ["a thread uploads", "late_upload", because(/bytes move/), tcp],
       ["a thread downloads", "late_download", because(/bytes move/), tcp],
       ["a thread sends over a unix socket", "late_upload", because(/cannot be measured/), unix],
+      ["a thread sends over two", "late_upload_twice", because(/cannot be measured/), unix],
       ["a thread sends datagrams", "late_datagrams", because(/cannot be measured/)],
       ["a child writes", "late_child", because(/still reads or writes/)],
       ["a child is stopped", "late_stopped_child", because(/is stopped/)],

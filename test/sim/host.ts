@@ -64,7 +64,7 @@ export class SimHost {
         ? { output: '[{"frames": 1}] ESTAB' }
         : { failure: does === "hangs" ? "timeout" : "failed" };
     const target = this.machine.processes.get(Number(args.at(-1)));
-    const output = name === "ss" ? ss(this.machine) : target && pySpy(target);
+    const output = name === "ss" ? ss(this.machine, args[0]) : target && pySpy(target);
     await this.sleep(HELPER_MS / 2);
     return output === undefined ? { failure: "failed" } : { output };
   }

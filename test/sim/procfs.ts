@@ -56,8 +56,15 @@ export function pySpy({ pid, stack }) {
   return stack && JSON.stringify(stack.map(thread).reverse());
 }
 
-export function ss(machine) {
+export function ss(machine, options) {
   const sockets = [...machine.processes.values()].flatMap((process) => process.sockets);
+  if (options.includes("x")) {
+    // It prints these inodes as signed numbers, and 0 for a far end that it does not know.
+    return sockets
+      .filter(({ protocol }) => protocol === "unix")
+      .map(({ inode, path = "*", farEnd = 0 }) => `u_str ESTAB 0 0 ${path} ${inode | 0} * ${farEnd | 0}\n`)
+      .join("");
+  }
   return sockets
     .filter(({ protocol, state = "01" }) => protocol === "tcp" && state === "01")
     .map(({ inode, bytes, movedAt }) => {

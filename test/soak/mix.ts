@@ -93,7 +93,7 @@ const KINDS = {
     scenario("hang_greenlet", FOR_EVER, { libraries: true }),
     scenario("hang_tiny", SECONDS.grace, { that: "out is changed" }),
   ],
-  "restless hang": [2, ...scenarios("hang", "waker listener keepalive self_pipe sleep", FOR_EVER)],
+  "restless hang": [2, ...scenarios("hang", "waker listener keepalive self_pipe pipe_apart sleep", FOR_EVER)],
   "hang in a real library": [
     1,
     ...clients("grpc_stream paramiko_command boto3_upload kubernetes_watch kubernetes_request", "silent"),
@@ -118,6 +118,7 @@ const KINDS = {
     ...scenarios("late", "write compute child stopped_child pipe", PAST_GRACE),
     ...scenarios("late", "send upload download datagrams quiet_child", PAST_RESTLESS),
     scenario("late_upload", PAST_RESTLESS, { unix: true }),
+    scenario("late_upload_twice", PAST_RESTLESS, { unix: true }),
     ...scenarios("late", "sleep short_connections", WITHIN_RESTLESS),
   ],
   "look-alike": [3, ...Object.entries(LOOK_ALIKES).map(lookAlike)],

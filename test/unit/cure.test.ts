@@ -30,6 +30,11 @@ const connect = ({ pod, module }, more = {}) => {
   return socket;
 };
 
+const selfPipe = (hang, one, other, more = {}) => [
+  connect(hang, { protocol: "unix", inode: one, farEnd: other }),
+  connect(hang, { protocol: "unix", inode: other, farEnd: one, ...more }),
+];
+
 /** Gives the module a thread, and returns a function that wakes it. */
 const waker = ({ pod, module }) => {
   const thread = pod.machine.addThread(module.process);
@@ -172,16 +177,27 @@ describe("a restless module", () => {
     ["a listener", (hang) => connect(hang, { state: "0A" })],
     ["a UDP listener", (hang) => connect(hang, { protocol: "udp", state: "07" })],
     ["a socket to syslog", (hang) => connect(hang, { protocol: "unix", type: "0002" })],
-    [
-      "a self-pipe",
-      (hang) => connect(hang, { protocol: "unix", inode: connect(hang, { protocol: "unix" }).inode + 1 }),
-    ],
+    ["a self-pipe", (hang) => selfPipe(hang, 9000, 9001)],
+    ["a self-pipe whose ends are numbered apart", (hang) => selfPipe(hang, 9215, 10_241)],
+    ["a self-pipe on a node that has long been up", (hang) => selfPipe(hang, 2 ** 31 + 7, 2 ** 31 + 8)],
+    ["a self-pipe with a path", (hang) => selfPipe(hang, 9000, 9005, { path: "/tmp/a 1 * 2 b" })],
   ])("with a waking thread and %s is ended after ten grace periods", async (_, add) => {
     const hang = await hanging();
     add(hang);
     await hang.pod.pass(6 * MINUTE, waker(hang));
     expectEndedAfter(hang, 5 * MINUTE);
     expect(hang.pod.told("hang")).toMatchObject([{ kind: "restless" }]);
+  });
+
+  it("is ended once ss can tell its self-pipe, which is asked once more and no further", async () => {
+    const hang = await hanging({}, { prepare: (host) => Object.assign(host.programs, { ss: "crashes" }) });
+    const [wake] = [waker(hang), selfPipe(hang, 9000, 9001)];
+    await hang.pod.pass(10 * SECOND, wake);
+    hang.pod.host.programs.ss = "works";
+    hang.hungAt = hang.pod.clock.now;
+    await hang.pod.pass(6 * MINUTE, wake);
+    expectEndedAfter(hang, 5 * MINUTE, 15 * SECOND);
+    expect(hang.pod.host.helperRuns.filter(({ name }) => name === "ss")).toHaveLength(2);
   });
 
   it("whose main thread sleeps elsewhere is ended after --restless-grace-period", async () => {
@@ -240,11 +256,19 @@ describe("a finished module that is still at work", () => {
     "cannot be measured, being sent to anyone": (hang) =>
       connect(hang, { protocol: "udp", state: "07", local: "00000000:9C40" }) && waker(hang),
     "cannot be measured, being local": (hang) => connect(hang, { protocol: "unix" }) && waker(hang),
+    "cannot be measured, being local and numbered in a row": (hang) =>
+      [9000, 9001].map((inode) => connect(hang, { protocol: "unix", inode, farEnd: inode + 500 })) && waker(hang),
+    "cannot be measured, being local beside a self-pipe": (hang) =>
+      selfPipe(hang, 9000, 9001) && connect(hang, { protocol: "unix", inode: 9002, farEnd: 9003 }) && waker(hang),
     ...Object.fromEntries(
-      ["missing", "hangs", "crashes", "babbles"].map((fault) => [
-        `cannot be measured, as ss ${fault}`,
-        (hang) => Object.assign(hang.pod.host.programs, { ss: fault }) && connect(hang) && waker(hang),
-      ]),
+      ["missing", "hangs", "crashes", "babbles"].flatMap((fault) => {
+        const beside = (add) => (hang) =>
+          Object.assign(hang.pod.host.programs, { ss: fault }) && add(hang) && waker(hang);
+        return [
+          [`cannot be measured, as ss ${fault}`, beside(connect)],
+          [`cannot be measured, and may be a self-pipe, as ss ${fault}`, beside((hang) => selfPipe(hang, 9000, 9001))],
+        ];
+      }),
     ),
   };
 

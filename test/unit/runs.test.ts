@@ -104,6 +104,19 @@ describe("a stall", () => {
     expect(pod.told("stall")).toMatchObject([{ reason: "module_network", apiProxy: "127.0.0.1:8888", ...expected }]);
   });
 
+  it.each([
+    ["a self-pipe", [9000, 9001], "other"],
+    ["a self-pipe whose ends are numbered apart", [9215, 10_241], "other"],
+    ["a local connection", [9000], "module_network"],
+    ["a local connection numbered next to a self-pipe", [9000, 9001, 9002], "module_network"],
+  ])("tells whether %s is what a module waits for", async (_, inodes, reason) => {
+    const { pod, run, watch } = started(STALL);
+    const { process } = run.startModule().unpack().wait("do_poll");
+    for (const inode of inodes) connect(pod, process, { protocol: "unix", inode });
+    await watch().pass(30 * SECOND);
+    expect(pod.told("stall")).toMatchObject([{ reason }]);
+  });
+
   it("keeps the resource of a run that has lost its runner, which is counted once", async () => {
     const { pod, run, watch } = started(STALL);
     run.startModule().unpack();
