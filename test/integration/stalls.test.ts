@@ -162,10 +162,11 @@ describe.concurrent("a stalled reconcile", () => {
 describe.concurrent("a long run that keeps making progress", () => {
   it.for(["reconcile", "playbook"])("is not stalled: %s", async (kind, { box, watch }) => {
     const first = box.scenario("ok");
-    const { task } = box.scenario("work_lock", { seconds: 1, loop: Array.from({ length: 10 }, (_, item) => item) });
+    const { task } = box.scenario("work_lock", { seconds: 2, loop: Array.from({ length: 8 }, (_, item) => item) });
     const run = await box[kind]([first.task, task]);
     await first.pid();
-    const watchdog = await watch(["--stall-after", "8s"]);
+    // Less than the whole loop takes, and far more than one item on a busy machine.
+    const watchdog = await watch(["--stall-after", "15s"]);
     await run.succeeds();
     await watchdog.reaches("reconciles_total", { outcome: kind === "reconcile" ? "successful" : "unknown" }, 1);
     expect(watchdog.records.map(({ event }) => event)).toEqual(["started"]);
