@@ -28,7 +28,7 @@ export type Request =
   | { kind: "stack"; id: string; pid: number; urgent?: true }
   | { kind: "usage"; id: string; pid: number }
   | { kind: "traffic"; urgent?: true }
-  | { kind: "farEnds" }
+  | { kind: "farEnds"; urgent: true }
   | { kind: "journal"; id: string; previous: Journal | undefined; withFacts: boolean }
   | { kind: "ending"; id: string; withFacts: boolean }
   | { kind: "changes"; id: string; jobs: readonly string[] };

@@ -15,7 +15,7 @@ export function requestWitnesses(module: Module, scan: Scan, policy: Policy, eff
   const { id, pid } = module.sample;
   if (scan.canReadStacks && needsStack(module, scan, policy)) effects.requests.push({ kind: "stack", id, pid });
   if (needsTraffic(module, scan, policy)) effects.requests.push({ kind: "traffic" });
-  if (scan.canMeasureTraffic && needsFarEnds(module, scan)) effects.requests.push({ kind: "farEnds" });
+  if (scan.canMeasureTraffic && needsFarEnds(module, scan)) effects.requests.push({ kind: "farEnds", urgent: true });
 }
 
 function lingers({ finishedAt, graces }: Module, scan: Scan, policy: Policy): boolean {

@@ -58,8 +58,10 @@ export class ModuleReader {
     const isModule = (process: Proc): boolean =>
       (this.constants.has(process) && this.constants.get(process)?.command === process.command) ||
       mayRunModule(this.inventory.table, process);
+    // Helpers serve them in this order. By pid, the same ones would come last after every restart.
     const readings = [...this.inventory.tasks]
       .filter(isModule)
+      .sort((one, other) => one.stat.startMs - other.stat.startMs)
       .map((process) => this.start(process, known, bootWallMs));
     const directories = new DirectoryReader(this.host, known.directories);
     for (const { sample, constants } of readings) {

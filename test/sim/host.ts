@@ -95,7 +95,8 @@ export class SimHost {
   }
 
   list(path) {
-    if (path === "/proc") return [...this.machine.processes.keys()].map(String);
+    // Node sorts a directory's names as text.
+    if (path === "/proc") return [...this.machine.processes.keys()].map(String).sort();
     const { process, file } = this.#resolve(path);
     if (process)
       return file === "fd"

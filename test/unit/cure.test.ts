@@ -153,6 +153,35 @@ describe("a still module", () => {
   });
 });
 
+describe("hangs that wait for the one helper", () => {
+  it("are cured oldest first, so that restarts cannot keep the same ones last", async () => {
+    const pod = new SimPod();
+    const modules = [];
+    for (const lastPid of [9900, 20_000, 10_000, 300]) {
+      pod.machine.lastPid = lastPid;
+      modules.push(pod.operator.reconcile(`demo-${lastPid}`).startModule().unpack());
+      modules.at(-1).hang();
+      await pod.pass(SECOND);
+    }
+    await pod.watch().pass(MINUTE);
+    expect(pod.kills.map(({ process }) => process.pid)).toEqual(modules.map(({ process }) => process.pid));
+  });
+
+  it("do not keep a self-pipe from being told", async () => {
+    const pod = new SimPod().watch({ "grace-period": "1s" });
+    const start = (name) => pod.operator.reconcile(name).startModule().unpack();
+    const [module, ...crowd] = Array.from({ length: 40 }, (_, index) => start(`demo-${index}`));
+    await pod.pass(2500);
+    for (const one of crowd) one.hang();
+    await pod.pass(2500);
+    module.hang();
+    selfPipe({ pod, module }, 9000, 9001);
+    await pod.pass(MINUTE);
+    const asked = pod.host.helperRuns.find(({ name }) => name === "ss");
+    expect(asked?.at).toBeLessThan(pod.kills[crowd.length - 5].at);
+  });
+});
+
 describe("when stacks cannot be had", () => {
   it.each(["missing", "hangs", "crashes", "babbles"])("a py-spy that %s changes only the witness", async (fault) => {
     const hang = await hanging({}, { prepare: (host) => Object.assign(host.programs, { "py-spy": fault }) });
