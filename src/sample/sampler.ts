@@ -93,12 +93,16 @@ export class Sampler {
         .filter((one) => one.looksLikeModule || one.isWrapper || state.modules.byId.get(one.id)?.seenAsModule)
         .map(({ id }) => id),
     );
+    const moduleIdOf = (process: Proc): string | undefined => {
+      const id = this.modules.idOf(process);
+      return id !== undefined && moduleIds.has(id) ? id : undefined;
+    };
     const runs = this.trees.live().map((tree) => {
       const before = state.runs.get(tree.root.id);
       const operator = this.operators.of(tree);
       const run = this.runs.read(tree, before?.sample, operator?.id, { wallMs, bootWallMs });
       if (!inDetail && !(before && needsWaitSample(before, now, run.membersChanged, this.options.policy))) return run;
-      return { ...run, wait: this.waits.read(tree, (process) => moduleIds.has(process.id), operator) };
+      return { ...run, wait: this.waits.read(tree, moduleIdOf, operator) };
     });
     const operators = this.operators.read(state.operators);
     return { ...modules, runs, operators, problem: this.access.check(this.operators.hasSeenAny) };

@@ -21,6 +21,9 @@ const UNREADABLE: WaitSample = {
   apiProxy: undefined,
 };
 
+/** Undefined for a process that is no module. A module's id is not its process's after an exec. */
+type ModuleIdOf = (process: Proc) => string | undefined;
+
 /** Reads the facts from which `explainWait` tells what a run waits for. */
 export class WaitReader {
   private readonly pipes: PipeHolders;
@@ -33,15 +36,15 @@ export class WaitReader {
     this.pipes = new PipeHolders(host, table);
   }
 
-  read(tree: RunTree, isModule: (process: Proc) => boolean, operator: Proc | undefined): WaitSample {
+  read(tree: RunTree, moduleIdOf: ModuleIdOf, operator: Proc | undefined): WaitSample {
     if (tree.members.some((member) => member.stale)) return UNREADABLE;
-    return attempt(() => this.readOrThrow(tree, isModule, operator)) ?? UNREADABLE;
+    return attempt(() => this.readOrThrow(tree, moduleIdOf, operator)) ?? UNREADABLE;
   }
 
-  private readOrThrow(tree: RunTree, isModule: (process: Proc) => boolean, operator: Proc | undefined): WaitSample {
+  private readOrThrow(tree: RunTree, moduleIdOf: ModuleIdOf, operator: Proc | undefined): WaitSample {
     const { table } = this;
     const alive = tree.members.filter(isAlive);
-    const modulesOf = (process: Proc): Proc[] => table.subtree(process).filter(isModule);
+    const modulesOf = (process: Proc): Proc[] => table.subtree(process).filter(moduleIdOf);
     const workers = alive.filter((member) => isWorker(table, member));
     // A worker that polls an async job waits for that job. The run does not wait for one whose worker has moved on.
     const awaited = workers.flatMap((worker) => {
@@ -52,7 +55,7 @@ export class WaitReader {
     const bare = awaited.filter((process) => modulesOf(process).length === 0);
     const sample = {
       unreadable: false,
-      modules: modules.map((module) => this.readWaiter(module)),
+      modules: modules.map((module) => ({ ...this.readWaiter(module), id: moduleIdOf(module) ?? module.id })),
       workers: bare.filter((process) => workers.includes(process)).map((worker) => this.readWorker(worker)),
       leader: workers.length === 0 ? this.readLeader(tree) : undefined,
       pipeHolder: this.findPipeHolder([...modules, ...bare]),

@@ -24,6 +24,22 @@ describe("a scan", () => {
     expect(pod.told("run_started")).toMatchObject([{ job: "9" }]);
   });
 
+  it.for([
+    ["module_lock", (module) => module.unpack()],
+    ["exit_hang", (module) => module.unpack().hang()],
+  ])("tells %s for a module whose shell became it between two reads", async ([reason, goOn]) => {
+    const pod = new SimPod().watch({ "dry-run": "true" });
+    const module = pod.operator.reconcile().startModule({ shell: "none" });
+    const { pid, argv } = module.process;
+    module.process.argv = ["/bin/sh", "-c", argv.join(" ")];
+    pod.host.beforeRead = (path) => void (path === `/proc/${pid}/cmdline` && Object.assign(module.process, { argv }));
+    await pod.pass(3 * SECOND);
+    goOn(module);
+    await pod.pass(10 * MINUTE);
+    const where = expect.stringContaining("modules/k8s.py");
+    expect(pod.told("stall")).toMatchObject([{ reason, module: "k8s", pid, where }]);
+  });
+
   it("finds within five minutes an old process that has become a runner, among a thousand", async () => {
     const pod = new SimPod();
     const crowd = Array.from({ length: 1000 }, () => pod.machine.spawn(pod.operator.process, ["sleep"]));
