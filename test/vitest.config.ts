@@ -14,8 +14,8 @@ export default defineConfig({
     projects: [
       project("unit"),
       project("integration"),
-      // After those, since hundreds of processes that start at once would starve them.
-      project("crowd", { sequence: { groupOrder: 1 } }),
+      // Apart from those, since hundreds of processes that start at once would starve them.
+      project("crowd"),
       project("root"),
       project("kernel", { fileParallelism: false, isolate: false }),
       project("chart"),

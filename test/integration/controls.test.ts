@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { cpSync, rmSync } from "node:fs";
 import { describe, expect } from "vitest";
-import { expectLeftAlone, expectSeen, it } from "../support/fixtures.ts";
+import { expectLeftAlone, expectSeen, itOnModules as it } from "../support/fixtures.ts";
 import { isRunning } from "../support/wait.ts";
 import { GRACE_MS } from "../support/watchdog.ts";
 

@@ -1,5 +1,5 @@
 import { describe, expect } from "vitest";
-import { expectSeen, it, release, STACKS, severalGracePeriods } from "../support/fixtures.ts";
+import { expectSeen, itOnModules as it, release, STACKS, severalGracePeriods } from "../support/fixtures.ts";
 import { PIPELINED, withLibraries } from "../support/keywords.ts";
 import { expectCured, start, startAll } from "../support/modules.ts";
 import { isRunning } from "../support/wait.ts";

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { statSync } from "node:fs";
 import { connect } from "node:net";
 import { describe, expect } from "vitest";
-import { expectLeftAlone, expectSeen, it, release, severalGracePeriods } from "../support/fixtures.ts";
+import { expectLeftAlone, expectSeen, itOnModules as it, release, severalGracePeriods } from "../support/fixtures.ts";
 import { REPO } from "../support/sandbox.ts";
 import { isRunning, readIfThere, signal, sleep, until } from "../support/wait.ts";
 import { CLI, GRACE_MS } from "../support/watchdog.ts";

@@ -1,6 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { describe, expect } from "vitest";
-import { expectLeftAlone, it } from "../support/fixtures.ts";
+import { expectLeftAlone, itOnModules as it } from "../support/fixtures.ts";
 import { expectCured, MAY_BE_OWN, start, startAll } from "../support/modules.ts";
 import { childrenOf, isRunning, readIfThere, until } from "../support/wait.ts";
 import { cli, GRACE_MS } from "../support/watchdog.ts";

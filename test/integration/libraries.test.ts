@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { statSync } from "node:fs";
 import { dirname } from "node:path";
 import { describe, expect } from "vitest";
-import { it as sandboxed } from "../support/fixtures.ts";
+import { itOnModules as sandboxed } from "../support/fixtures.ts";
 import { Sandbox } from "../support/sandbox.ts";
 import { startServers } from "../support/servers.ts";
 import { readIfThere, sleep } from "../support/wait.ts";

@@ -1,7 +1,7 @@
 import { execFileSync, spawn } from "node:child_process";
 import { closeSync, constants, openSync, writeSync } from "node:fs";
 import { describe, expect } from "vitest";
-import { it } from "../support/fixtures.ts";
+import { itOnModules as it } from "../support/fixtures.ts";
 import { start } from "../support/modules.ts";
 import { freePort } from "../support/ports.ts";
 import { sleep, until } from "../support/wait.ts";

@@ -1,6 +1,6 @@
 import { chmodSync, cpSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { describe, expect } from "vitest";
-import { expectLeftAlone, it, release } from "../support/fixtures.ts";
+import { expectLeftAlone, itOnModules as it, release } from "../support/fixtures.ts";
 import { expectSpared, MAY_BE_OWN, payloadsIn, start, startAll } from "../support/modules.ts";
 
 // Each of these makes a working module's directory easy to miss, and without a stack a miss would end the module.

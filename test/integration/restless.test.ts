@@ -1,5 +1,5 @@
 import { describe, expect } from "vitest";
-import { expectLeftAlone, it, STACKS } from "../support/fixtures.ts";
+import { expectLeftAlone, itOnModules as it, STACKS } from "../support/fixtures.ts";
 import { expectCured, expectSpared, start, startAll } from "../support/modules.ts";
 import { GRACE_MS } from "../support/watchdog.ts";
 

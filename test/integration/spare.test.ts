@@ -1,5 +1,5 @@
 import { describe, expect } from "vitest";
-import { it } from "../support/fixtures.ts";
+import { itOnModules as it } from "../support/fixtures.ts";
 import { PIPELINED, withLibraries } from "../support/keywords.ts";
 import { expectSpared, MAY_BE_OWN, startAll } from "../support/modules.ts";
 import { GRACE_MS } from "../support/watchdog.ts";

@@ -1,5 +1,5 @@
 import { describe, expect } from "vitest";
-import { expectLeftAlone, expectSeen, it, release, STACKS } from "../support/fixtures.ts";
+import { expectLeftAlone, expectSeen, itOnModules as it, release, STACKS } from "../support/fixtures.ts";
 import { PIPELINED } from "../support/keywords.ts";
 import { expectCured, expectSpared, MAY_BE_OWN, payloadsIn, start, startAll } from "../support/modules.ts";
 import { until } from "../support/wait.ts";

@@ -1,6 +1,6 @@
 import { rmSync } from "node:fs";
 import { describe, expect } from "vitest";
-import { expectLeftAlone, expectSeen, it, release } from "../support/fixtures.ts";
+import { expectLeftAlone, expectSeen, itOnModules as it, release } from "../support/fixtures.ts";
 import { expectSpared, MAY_BE_OWN, payloadsIn, start } from "../support/modules.ts";
 import { slowStart } from "../support/slow-start.ts";
 

@@ -42,6 +42,11 @@ export const it = test.extend({
   },
 });
 
+/** For tests of the kill rule, which never looks at a playbook: one that polls at its usual rate takes a tenth of a core. */
+export const itOnModules = it.extend({
+  slowPolling: [({ box }, use) => use(Object.assign(box.env, box.slowPolling())), { auto: true }],
+});
+
 export const severalGracePeriods = () => sleep(3 * GRACE_MS);
 
 /**
