@@ -47,7 +47,8 @@ export class SocketTables {
   }
 
   private lookUp(pid: number, inode: string): Socket | undefined {
-    for (const table of ["tcp", "tcp6", "unix", "udp", "udp6"]) {
+    // The cheapest first: for each TCP table the kernel walks a hash table of the whole machine.
+    for (const table of ["unix", "tcp", "tcp6", "udp", "udp6"]) {
       const fields = findRow(this.text(pid, table), inode, table === "unix" ? 6 : 9);
       if (!fields) continue;
       if (table === "unix") {

@@ -7,11 +7,14 @@ import { isAlive } from "../proc/table.ts";
 
 /** A socket can change its state and keep its inode. */
 const MAX_AGE_MS = 5000;
+/** An operator opens its ports before it starts a run, and holds many descriptors. */
+const MAX_LISTENERS_AGE_MS = 60_000;
 
 /** Finds what processes are connected to. The kernel's tables are dear to read, so answers are kept for a while. */
 export class Connections {
   private readonly known = new WeakMap<Proc, { at: number; inodes: string; sockets: Socket[] }>();
   private readonly tables = new Map<string, { at: number; tables: SocketTables }>();
+  private readonly listeners = new WeakMap<Proc, { at: number; sockets: Socket[] }>();
   private scanAt = 0;
 
   constructor(private readonly host: Host) {}
@@ -29,7 +32,11 @@ export class Connections {
   }
 
   listenersOf(process: Proc): Socket[] {
-    return this.socketsOf(process).filter(({ state }) => state === "listening");
+    const known = this.listeners.get(process);
+    if (known && this.scanAt - known.at < MAX_LISTENERS_AGE_MS) return known.sockets;
+    const sockets = this.socketsOf(process).filter(({ state }) => state === "listening");
+    this.listeners.set(process, { at: this.scanAt, sockets });
+    return sockets;
   }
 
   private socketsOf(process: Proc): Socket[] {

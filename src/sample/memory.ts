@@ -6,7 +6,8 @@ import { readUptimeMs } from "../proc/clock.ts";
 import { readFileBackedBytes, readPrivateBytes } from "../proc/memory.ts";
 import { isAlive } from "../proc/table.ts";
 
-const MAX_AGE_MS = 60_000;
+/** By whether its resident size has changed since. */
+const MAX_AGE_MS = { changed: 60_000, same: 600_000 };
 const MEASURE_WITHIN_MS = 1000;
 
 /**
@@ -14,7 +15,7 @@ const MEASURE_WITHIN_MS = 1000;
  * That is dear to measure, so between measurements it follows the resident size.
  */
 export class MemoryMeter {
-  private readonly measured = new WeakMap<Proc, { at: number; sharedBytes: number }>();
+  private readonly measured = new WeakMap<Proc, { at: number; residentBytes: number; sharedBytes: number }>();
 
   constructor(
     private readonly host: Host,
@@ -42,12 +43,13 @@ export class MemoryMeter {
     const reader = startReading(host);
     for (const process of processes) {
       const { residentBytes, forked, startMs } = process.stat;
-      const isCurrent = at - (this.measured.get(process)?.at ?? -MAX_AGE_MS) < MAX_AGE_MS;
+      const last = this.measured.get(process);
+      const isCurrent = last && at - last.at < MAX_AGE_MS[last.residentBytes === residentBytes ? "same" : "changed"];
       if (isCurrent || startMs > startedByMs || !isAlive(process)) continue;
       const sharedBytes = attempt(() =>
         forked ? residentBytes - readPrivateBytes(host, process.pid) : readFileBackedBytes(host, process.pid),
       );
-      if (sharedBytes !== undefined) this.measured.set(process, { at, sharedBytes });
+      if (sharedBytes !== undefined) this.measured.set(process, { at, residentBytes, sharedBytes });
       if (reader.isDue()) await reader.giveWay();
       if (host.monotonicMs() - at > MEASURE_WITHIN_MS) return;
     }

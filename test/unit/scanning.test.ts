@@ -68,6 +68,18 @@ describe("a scan", () => {
     expect(pod.told("blind")).toMatchObject([{ cause: { problem: "alone" } }]);
   });
 
+  it("reads the operator's sockets once a minute, however many runs wait on loopback", async () => {
+    const pod = new SimPod();
+    for (const name of ["a", "b", "c"]) {
+      const { process } = pod.operator.reconcile(name).startModule().unpack().wait("do_poll");
+      process.sockets.push({ inode: pod.machine.nextInode(), protocol: "tcp", bytes: 9, movedAt: pod.clock.now });
+    }
+    await pod.watch().pass(6 * MINUTE);
+    const reads = countReads(pod, new RegExp(`^/proc/${pod.operator.process.pid}/fd$`));
+    await pod.pass(10 * MINUTE);
+    expect(reads.length).toSatisfy((count) => count > 5 && count <= 10);
+  });
+
   it("runs py-spy once for a stall of an hour, and ss once a minute", async () => {
     const pod = new SimPod();
     const { process } = pod.operator.reconcile().startModule().unpack().wait("do_poll");
@@ -84,13 +96,17 @@ describe("a scan", () => {
 
 it("measures the memory of young processes for someone who looks, and not for a scrape", async () => {
   const pod = new SimPod().watch();
-  pod.operator.reconcile().startTask();
+  const worker = pod.operator.reconcile().startTask();
   await pod.pass(5 * SECOND);
   const reads = countReads(pod, /statm|smaps/);
   const bytes = async (inDetail) => (await snapshotOf(pod.host, pod.loop.scanner, { inDetail })).runs[0].memoryBytes;
   // Each has 40 MiB, half of it shared. A fork is taken to share all.
   expect([await bytes(false), reads.length]).toEqual([80 * MIB, 0]);
   expect([await bytes(true), reads.length]).toEqual([60 * MIB, 3]);
+  // Only one whose size has changed is measured again after a minute.
+  worker.residentBytes += 2 * MIB;
   await pod.pass(MINUTE);
-  expect([await bytes(false), reads.length]).toEqual([60 * MIB, 6]);
+  expect([await bytes(false), reads.length]).toEqual([61 * MIB, 4]);
+  await pod.pass(10 * MINUTE);
+  expect([await bytes(false), reads.length]).toEqual([61 * MIB, 7]);
 });
