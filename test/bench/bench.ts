@@ -65,7 +65,10 @@ const loads = LOADS.filter((load) => chosen.includes(load) || chosen.some(({ aga
 for (const load of loads) {
   figures.set(load.name, await inSandbox(load.name, (box) => measureCost(load, box, SECONDS)));
   console.error(costRow(load).join(" | "));
-  if (load.probed) console.error(`slowest probe: ${Math.round(figures.get(load.name).slowestProbeMs)} ms`);
+  if (!load.probed) continue;
+  const { slowestProbeMs, scansOver } = figures.get(load.name);
+  const slow = [0.1, 0.25, 0.5].map((seconds) => `${scansOver(seconds)} over ${seconds} s`);
+  console.error(`slowest probe: ${Math.round(slowestProbeMs)} ms; scans: ${slow.join(", ")}`);
 }
 const delays = isChosen("delay") ? [await inSandbox("the delay", measureDelay)] : [];
 
