@@ -30,7 +30,8 @@ const LANES = 20;
 const MAX_TASKS_PER_RUN = 10;
 const CALM_ROUNDS = 4;
 const CALM_TASKS = Math.ceil(TASKS / 25);
-const RUN_TIMEOUT_MS = 400_000;
+/** A run is stuck when it starts no task for so long. Its whole time would only measure the machine. */
+const STUCK_AFTER_MS = 300_000;
 
 const random = seeded(SEED);
 const box = new Sandbox();
@@ -57,13 +58,25 @@ function build({ kind, name, build, launch, ownTmpdir, seconds }) {
   };
 }
 
+/** Its exit status, or undefined if it is stuck. */
+async function exitOf(run) {
+  let [tasks, startedAt] = [0, performance.now()];
+  while (performance.now() - startedAt < STUCK_AFTER_MS) {
+    const exit = await run.ended(5000).catch(() => undefined);
+    if (exit !== undefined) return exit;
+    const count = run.output().split("TASK [").length;
+    if (count > tasks) [tasks, startedAt] = [count, performance.now()];
+  }
+  return undefined;
+}
+
 async function runOnce(lane, drawn) {
   const steps = drawn.map(build);
   const tasks = [...steps.flatMap(({ tasks }) => tasks), { debug: { msg: steps.map(({ verdict }) => verdict) } }];
   const playbook = box.writePlaybook(tasks, {}, undefined, { hosts: "all", connection: "local", run_once: true });
   const resource = `awx.ansible.com/v1beta1/AWX/soak/lane-${lane}`;
   const run = await box.reconcile([], { resource, args: ["-p", playbook] });
-  const exit = await run.ended(RUN_TIMEOUT_MS).catch(() => undefined);
+  const exit = await exitOf(run);
   for (const { kind, name, token, finished } of steps) {
     const [count, good] = tally.get(kind) ?? [0, 0];
     const intact = run.output().includes(`${token} intact`) && finished();
