@@ -58,14 +58,15 @@ async function hugeArtifacts(box) {
 
 /** Runs that stay where they are, in a module or in the worker, for the reasons that cost most to explain. */
 async function stalls(box) {
-  const [peer, runners] = [await box.peer(), []];
+  const peer = await box.peer();
   for (let index = 0; index < 30; index++) {
     const mode = ["work_pool", "work_socket", "work_child", "late_upload", "ok"][index % 5];
     const module = box.scenario(mode, { seconds: 86_400, peer });
-    runners.push(await box.reconcile([module.task, { deadlock: {} }], named(`awx-${index}`)));
+    const runner = await box.reconcile([module.task, { deadlock: {} }], named(`awx-${index}`));
     await module.pid();
+    // At once, or the polling of those that have started would hold up the rest for minutes.
+    await giveWay([runner]);
   }
-  await giveWay(runners);
 }
 
 /**
