@@ -154,6 +154,9 @@ describe.concurrent("the advice on a finished module", () => {
   });
 
   const finished = (mode) => (box) => box.scenario(mode).task;
+  const AT_WORK = /not ended while that lasts/;
+  // On a busy machine a thread that wakes can wait for the disk or a core. The kill rule must take that for work.
+  const HELD_UP = /waits for a disk|still uses CPU/;
 
   it.for([
     ["in dry run", finished("hang_del"), ["--dry-run"], /not ended, because dry run/],
@@ -171,19 +174,21 @@ describe.concurrent("the advice on a finished module", () => {
       ["--restless-grace-period", "off"],
       /--restless-grace-period/,
     ],
-    ["that still works", () => ({ culprit: { mode: "keep_writing" } }), [], /not ended while that lasts/],
+    ["that still works", () => ({ culprit: { mode: "keep_writing" } }), [], AT_WORK],
   ])("%s says why it is not ended, or when it will be", async ([, task, args, words], { box, watch }) => {
     await box.reconcile([task(box)]);
     const watchdog = await watch([...STALL, ...args]);
     const said = ({ wait }) => `${wait.summary} ${wait.nextStep}`;
     const { wait } = await stalledAs(watchdog, "exit_hang", (run) => words.test(said(run)));
-    for (let look = 0; look < 10; look++) {
+    let looks = 0;
+    await watchdog.until("ten looks at that advice", async () => {
       const [run] = (await watchdog.status()).runs;
-      expect([run.wait.reason, said(run)]).toEqual(["exit_hang", expect.stringMatching(words)]);
-      expect(/watchdog ends it/.test(said(run))).toBe(words.source.includes("watchdog ends it"));
+      const expected = HELD_UP.test(run.wait.summary) ? AT_WORK : words;
+      expect([run.wait.reason, said(run)]).toEqual(["exit_hang", expect.stringMatching(expected)]);
+      expect(/watchdog ends it/.test(said(run))).toBe(expected.source.includes("watchdog ends it"));
       expect(said(run)).not.toMatch(/fails? the task/);
-      await sleep(150);
-    }
+      return expected === words && ++looks === 10;
+    });
     expect(isRunning(wait.pid)).toBe(true);
   });
 });

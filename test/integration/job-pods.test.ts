@@ -1,6 +1,6 @@
 import { describe, expect } from "vitest";
 import { it, release } from "../support/fixtures.ts";
-import { command } from "../support/stalls.ts";
+import { command, LONG_LOOP } from "../support/stalls.ts";
 import { sleep } from "../support/wait.ts";
 
 /** Sends the tasks to `ansible-runner worker`, as AWX does to a job pod. The job arrives once `before` has ended. */
@@ -27,10 +27,10 @@ describe.concurrent("ansible-runner worker", () => {
   it("makes progress with its events, stalls without them, and fails", async ({ box, watch }) => {
     const first = box.scenario("ok");
     const last = box.scenario("work_cut");
-    const steps = { debug: {}, loop: [1, 2, 3, 4, 5, 6, 7], loop_control: { pause: 1 } };
+    const steps = { debug: {}, loop: LONG_LOOP.items, loop_control: { pause: 1 } };
     const job = await startJob(box, [first.task, steps, last.task]);
     await first.pid();
-    const watchdog = await watch(["--stall-after", "5s"]);
+    const watchdog = await watch(LONG_LOOP.args);
     await watchdog.until("the last task", () => job.output().includes("TASK [Run work_cut]"));
     expect(watchdog.events("stall")).toEqual([]);
     const pid = await last.pid();

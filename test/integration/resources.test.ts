@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { describe, expect } from "vitest";
 import { it, release } from "../support/fixtures.ts";
 import { about, named, startOperator } from "../support/operator.ts";
-import { command, STALLS, stalledAs } from "../support/stalls.ts";
+import { command, LONG_LOOP, STALLS, stalledAs } from "../support/stalls.ts";
 import { signal, sleep, until } from "../support/wait.ts";
 
 const STALL = ["--stall-after", "1500ms"];
@@ -116,13 +116,14 @@ describe.concurrent("a task that repeats", () => {
       retries: 1,
       delay: 1,
       ignore_errors: true,
-      loop: [1, 2, 3, 4, 5, 6, 7, 8],
+      loop: LONG_LOOP.items,
     };
     const run = await box.reconcile([first.task, retried]);
     await first.pid();
-    const watchdog = await watch(["--stall-after", "5s"]);
+    const watchdog = await watch(LONG_LOOP.args);
+    await run.succeeds();
     await watchdog.reaches("reconciles_total", { outcome: "successful" }, 1);
-    expect(run.output().split("FAILED - RETRYING")).toHaveLength(9);
+    expect(run.output().match(/FAILED - RETRYING/g)).toHaveLength(LONG_LOOP.items.length);
     expect(watchdog.records.map(({ event }) => event)).toEqual(["started"]);
   });
 });

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { describe, expect } from "vitest";
 import { writeMany } from "../support/files.ts";
 import { it, release } from "../support/fixtures.ts";
-import { STALLS, stalledAs } from "../support/stalls.ts";
+import { LONG_LOOP, STALLS, stalledAs } from "../support/stalls.ts";
 import { sleep, until } from "../support/wait.ts";
 
 const STALL = ["--stall-after", "1500ms"];
@@ -162,11 +162,10 @@ describe.concurrent("a stalled reconcile", () => {
 describe.concurrent("a long run that keeps making progress", () => {
   it.for(["reconcile", "playbook"])("is not stalled: %s", async (kind, { box, watch }) => {
     const first = box.scenario("ok");
-    const { task } = box.scenario("work_lock", { seconds: 2, loop: Array.from({ length: 8 }, (_, item) => item) });
+    const { task } = box.scenario("work_lock", { seconds: 2, loop: LONG_LOOP.items.slice(9) });
     const run = await box[kind]([first.task, task]);
     await first.pid();
-    // Less than the whole loop takes, and far more than one item on a busy machine.
-    const watchdog = await watch(["--stall-after", "15s"]);
+    const watchdog = await watch(LONG_LOOP.args);
     await run.succeeds();
     await watchdog.reaches("reconciles_total", { outcome: kind === "reconcile" ? "successful" : "unknown" }, 1);
     expect(watchdog.records.map(({ event }) => event)).toEqual(["started"]);

@@ -40,6 +40,12 @@ export function waitingLine(fixture, name) {
   return index + 1;
 }
 
+/**
+ * For a run that must not stall. A loop over these items, at a second each, outlasts the threshold, and that is far
+ * more than Ansible takes between two events on a busy machine.
+ */
+export const LONG_LOOP = { args: ["--stall-after", "15s"], items: Array.from({ length: 18 }, (_, item) => item) };
+
 /** Runs a command of the watchdog that sees only the sandbox. */
 export const command = (box, ...args) => cli([...args, "--root-pid", String(box.operator.pid)]);
 
