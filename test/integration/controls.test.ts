@@ -3,7 +3,7 @@ import { cpSync, rmSync } from "node:fs";
 import { describe, expect } from "vitest";
 import { expectLeftAlone, expectSeen, itOnModules as it } from "../support/fixtures.ts";
 import { isRunning } from "../support/wait.ts";
-import { GRACE_MS } from "../support/watchdog.ts";
+import { GRACE_MS, LONG_GRACE_MS } from "../support/watchdog.ts";
 
 async function hang(box, keywords = {}) {
   const module = box.scenario("hang_thread", keywords);
@@ -44,7 +44,7 @@ describe.concurrent("the user's controls", () => {
     for (const name of ["patient", "unnamed"]) cpSync(box.path("library/scenario.py"), box.path(`library/${name}.py`));
     const watchdog = await watch([
       "--grace-period",
-      "4s",
+      `${LONG_GRACE_MS}ms`,
       "--grace-period",
       `Acme.Tools.Scenario=${GRACE_MS}ms,patient=1h`,
     ]);
@@ -56,8 +56,8 @@ describe.concurrent("the user's controls", () => {
     await expectSeen(watchdog, patient);
     const idleSeconds = async (name) => (await watchdog.record("hang", ({ module }) => module === name)).idleSeconds;
     expect(await idleSeconds("scenario")).toBeGreaterThanOrEqual(GRACE_MS / 1000);
-    expect(await idleSeconds("scenario")).toBeLessThan(4);
-    expect(await idleSeconds("unnamed")).toBeGreaterThanOrEqual(4);
+    expect(await idleSeconds("scenario")).toBeLessThan(LONG_GRACE_MS / 1000);
+    expect(await idleSeconds("unnamed")).toBeGreaterThanOrEqual(LONG_GRACE_MS / 1000);
     await expectLeftAlone(watchdog, patient);
     await watchdog.reaches("kills_total", {}, 2);
   });

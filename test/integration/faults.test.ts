@@ -6,7 +6,7 @@ import { describe, expect } from "vitest";
 import { expectLeftAlone, expectSeen, itOnModules as it, release, severalGracePeriods } from "../support/fixtures.ts";
 import { REPO } from "../support/sandbox.ts";
 import { isRunning, readIfThere, signal, sleep, until } from "../support/wait.ts";
-import { CLI, GRACE_MS } from "../support/watchdog.ts";
+import { CLI, GRACE_MS, LONG_GRACE_MS } from "../support/watchdog.ts";
 
 /** Starts a watchdog whose faults the test can switch; see fixtures/faults.mjs. */
 async function watchWithFaults(box, watch, faults = {}, args = []) {
@@ -28,8 +28,10 @@ async function expectCuringAndAnswering(box, watchdog) {
 }
 
 describe.concurrent("when time misbehaves", () => {
+  const LONG_GRACE = ["--grace-period", `${LONG_GRACE_MS}ms`];
+
   it("does not count the time for which the pod was frozen", async ({ box, watch }) => {
-    const watchdog = await watch(["--grace-period", "5s", "--stall-after", "AWX=1h"]);
+    const watchdog = await watch([...LONG_GRACE, "--stall-after", "AWX=1h"]);
     const { run, mark } = await start(box, "hang_del");
     await watchdog.verdict(/finished and idle now/);
     const pod = [watchdog.child.pid, ...box.processes()];
@@ -39,7 +41,9 @@ describe.concurrent("when time misbehaves", () => {
     expect(await watchdog.get("/healthz")).toBe("ok");
     await run.succeeds();
     // The grace period, and most of the freeze.
-    expect((await watchdog.record("hang")).time - statSync(`${mark}.pid`).mtimeMs).toBeGreaterThan(5000 + 5500);
+    expect((await watchdog.record("hang")).time - statSync(`${mark}.pid`).mtimeMs).toBeGreaterThan(
+      LONG_GRACE_MS + 5500,
+    );
   });
 
   it.for([
@@ -47,7 +51,7 @@ describe.concurrent("when time misbehaves", () => {
     ["backwards", -7_200_000],
   ])("spares and cures when the wall clock jumps %s", async ([, clockMs], { box, watch }) => {
     const early = await start(box, "work_lock");
-    const { watchdog, cause } = await watchWithFaults(box, watch, {}, ["--grace-period", "3s", "--abort-after", "1h"]);
+    const { watchdog, cause } = await watchWithFaults(box, watch, {}, [...LONG_GRACE, "--abort-after", "1h"]);
     const hung = await start(box, "hang_del");
     await watchdog.verdict(/finished and idle now/);
     cause({ clockMs });
@@ -55,8 +59,10 @@ describe.concurrent("when time misbehaves", () => {
     const { pid, idleSeconds, time } = await watchdog.record("hang");
     expect(pid).toBe(hung.pid);
     // A whole grace period by the real clock, and no trace of the jump.
-    expect(time - clockMs - statSync(`${hung.mark}.pid`).mtimeMs).toSatisfy((ms) => ms >= 3000 && ms < 120_000);
-    expect(idleSeconds).toSatisfy((seconds) => seconds >= 3 && seconds < 120);
+    expect(time - clockMs - statSync(`${hung.mark}.pid`).mtimeMs).toSatisfy(
+      (ms) => ms >= LONG_GRACE_MS && ms < 120_000,
+    );
+    expect(idleSeconds).toSatisfy((seconds) => seconds >= LONG_GRACE_MS / 1000 && seconds < 120);
     expect(await watchdog.series("reconcile_stalled")).toEqual([]);
     await watchdog.stop();
 
