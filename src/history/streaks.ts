@@ -30,8 +30,9 @@ export async function replayStreak(host: Host, found: FoundResource, state: Stat
 
   const past = await readPastRuns(host, found, new Set(running.flatMap(({ job }) => job ?? [])), state.scan.wallMs);
   const slowness = past.map((run) => (run.ending.outcome === "successful" ? readSlownessMs(host, run) : 0));
-  const slacksMs = estimateSlacks(past, slowness);
-  const slownessMs = slowness.at(-1) ?? 0;
+  // The rest before a run that is still going is as unsure as any other.
+  const going = current ? [{ startedMs: current.startedWallMs, endedMs: state.scan.wallMs }] : [];
+  const slacksMs = estimateSlacks([...past, ...going], slowness);
   let streak: Streak | undefined;
   for (const [index, { job, startedMs, endedMs, ending }] of past.entries()) {
     const { outcome, cause, task } = ending;
@@ -49,7 +50,10 @@ export async function replayStreak(host: Host, found: FoundResource, state: Stat
       last: { ...streak.last, finalizer: (await readResourceFacts(host, path, resource))?.finalizer },
     };
   }
-  if (restedMs - slownessMs > (current ? BACK_TO_BACK_MS : overdueAfterMs(streak))) return undefined;
+  const maxRestMs = current
+    ? BACK_TO_BACK_MS + (slacksMs.at(-1) ?? 0)
+    : overdueAfterMs(streak) + (slowness.at(-1) ?? 0);
+  if (restedMs > maxRestMs) return undefined;
   if (streak.backToBack < LOOPING_RUNS) return streak;
   return {
     ...streak,

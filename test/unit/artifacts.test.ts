@@ -630,6 +630,22 @@ Changed in all 2 successful runs
     expect(await replayStreak(host, found, state)).toMatchObject({ backToBack: expected });
   });
 
+  it.for([
+    ["keeps a streak whose running run was held up for a moment", 6, 4],
+    ["ends a streak whose running run came after a real rest", 30, undefined],
+  ])("%s", async ([, restSeconds, expected]) => {
+    const { root, start } = operator();
+    let nowMs = T0;
+    for (const job of ["1", "2", "3", "4"]) {
+      const run = start(job, (nowMs - T0) / 60_000).wait(0.3);
+      nowMs = run.task("Step").succeed().nowMs;
+    }
+    const found = { resource: AWX, path: `${root}/awx.ansible.com/v1beta1/AWX/prod/demo` };
+    const sample = { resource: AWX, job: "5", runner: "alive", startedWallMs: nowMs + 1000 * restSeconds };
+    const state = { runs: new Map([["5", { sample }]]), operators: new Map(), scan: { wallMs: nowMs + 60_000 } };
+    expect((await replayStreak(host, found, state))?.backToBack).toBe(expected);
+  });
+
   it("gives ps a failing resource while a retry may come, and opens nothing of one that is long gone", async () => {
     const { root, start } = operator();
     const run = start("1", 0).task("Bad").failed().recap({ failures: 1 }).end("failed");
