@@ -613,19 +613,24 @@ Changed in all 2 successful runs
     expect([await starts(125), await starts(0)].flat()).toEqual([60, 120, 60, 120]);
   });
 
+  /** Successful runs of one resource, each after a rest. `nowMs` is when the last ended. */
+  function successes(count, restSeconds, slowSeconds) {
+    const { root, start } = operator();
+    let nowMs = T0;
+    for (let job = 1; job <= count; job++) {
+      const run = start(String(job), (nowMs + 1000 * restSeconds - T0) / 60_000).wait(slowSeconds);
+      nowMs = run.task("Step").succeed().nowMs;
+    }
+    return { found: { resource: AWX, path: `${root}/awx.ansible.com/v1beta1/AWX/prod/demo` }, nowMs };
+  }
+
   it.for([
     ["at once", 0, 0.3, 3],
     ["at once, each slow to start", 0, 4, 3],
     ["after a rest that their slow start explains", 6, 4, 3],
     ["after a period", 6, 0.3, 1],
   ])("counts for ps the runs back to back that follow %s", async ([, restSeconds, slowSeconds, expected]) => {
-    const { root, start } = operator();
-    let nowMs = T0;
-    for (const job of ["1", "2", "3"]) {
-      const run = start(job, (nowMs + 1000 * restSeconds - T0) / 60_000).wait(slowSeconds);
-      nowMs = run.task("Step").succeed().nowMs;
-    }
-    const found = { resource: AWX, path: `${root}/awx.ansible.com/v1beta1/AWX/prod/demo` };
+    const { found, nowMs } = successes(3, restSeconds, slowSeconds);
     const state = { runs: new Map(), operators: new Map(), scan: { wallMs: nowMs } };
     expect(await replayStreak(host, found, state)).toMatchObject({ backToBack: expected });
   });
@@ -634,13 +639,7 @@ Changed in all 2 successful runs
     ["keeps a streak whose running run was held up for a moment", 6, 4],
     ["ends a streak whose running run came after a real rest", 30, undefined],
   ])("%s", async ([, restSeconds, expected]) => {
-    const { root, start } = operator();
-    let nowMs = T0;
-    for (const job of ["1", "2", "3", "4"]) {
-      const run = start(job, (nowMs - T0) / 60_000).wait(0.3);
-      nowMs = run.task("Step").succeed().nowMs;
-    }
-    const found = { resource: AWX, path: `${root}/awx.ansible.com/v1beta1/AWX/prod/demo` };
+    const { found, nowMs } = successes(4, 0, 0.3);
     const sample = { resource: AWX, job: "5", runner: "alive", startedWallMs: nowMs + 1000 * restSeconds };
     const state = { runs: new Map([["5", { sample }]]), operators: new Map(), scan: { wallMs: nowMs + 60_000 } };
     expect((await replayStreak(host, found, state))?.backToBack).toBe(expected);
