@@ -11,9 +11,9 @@ export interface Idle {
   family: Family;
   /** Undefined after the first sample, which has nothing to be compared with. */
   work: LateWork | "none" | undefined;
-  /** The last work that it showed, and in how many scans it has shown any. */
+  /** The last work that it showed, and when it first showed any. */
   lastWork: LateWork | undefined;
-  workScans: number;
+  firstWorkAt: number | undefined;
   /** Since when nothing has worked, and since when nothing has so much as woken. */
   idleSince: number;
   stillSince: number;
@@ -39,7 +39,7 @@ export function stepIdle(before: Idle | undefined, family: Family, onFutex: bool
       family,
       work: undefined,
       lastWork: undefined,
-      workScans: 0,
+      firstWorkAt: undefined,
       idleSince: readBy,
       stillSince: readBy,
       wakeUps: 0,
@@ -59,7 +59,7 @@ export function stepIdle(before: Idle | undefined, family: Family, onFutex: bool
     family,
     work: work ?? "none",
     lastWork: work ?? before.lastWork,
-    workScans: before.workScans + (work ? 1 : 0),
+    firstWorkAt: before.firstWorkAt ?? (work && readBy),
     // A freeze during a scan puts its `readBy` far ahead.
     idleSince: work ? readBy : Math.min(before.idleSince, now),
     stillSince: work || restless ? readBy : Math.min(before.stillSince, now),
@@ -70,9 +70,10 @@ export function stepIdle(before: Idle | undefined, family: Family, onFutex: bool
   };
 }
 
-/** Work comes in bursts, so it counts for `holdMs` after each. One burst alone may be the end of its result. */
-export function recentWork({ work, lastWork, workScans, idleSince }: Idle, now: number, holdMs: number): Idle["work"] {
-  return workScans > 1 && now - idleSince < holdMs ? lastWork : work;
+/** Work comes in bursts, so it counts on after each: for twice as long as it has gone on, since a short one may be its exit. */
+export function recentWork({ work, lastWork, firstWorkAt, idleSince }: Idle, now: number, maxMs: number): Idle["work"] {
+  const holdMs = Math.min(maxMs, 2 * (idleSince - (firstWorkAt ?? idleSince)));
+  return holdMs > 0 && now - idleSince < holdMs ? lastWork : work;
 }
 
 /** send and recv do not show in the I/O counters, and a child may be what a thread waits for. */

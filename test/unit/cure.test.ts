@@ -310,6 +310,26 @@ describe("a finished module that is still at work", () => {
     expect(hang.pod.told("stall")).toMatchObject([{ reason: "exit_hang", fate: { plan: "at_work" } }]);
   });
 
+  it("is said to be so between bursts of work", async () => {
+    const { pod, module } = await hanging({ "grace-period": "1h" });
+    const states = [];
+    for (let burst = 0; burst < 6; burst++) {
+      module.process.read++;
+      await pod.pass(20 * SECOND);
+      states.push((await pod.verdictOn(module)).state);
+    }
+    expect(states.slice(2)).toEqual(Array(4).fill("finished"));
+  });
+
+  it("is not said to be so for long, if it worked for a few scans and then hung", async () => {
+    const { pod, module } = await hanging({ "grace-period": "1h", "stall-after": "40s" });
+    await pod.pass(4 * SECOND, () => module.process.read++);
+    await pod.pass(MINUTE);
+    expect(await pod.verdictOn(module)).toMatchObject({ state: "exiting" });
+    expect(pod.told("stall")).toHaveLength(1);
+    expect(pod.told("stall")[0].fate.plan).not.toBe("at_work");
+  });
+
   it.each(["hangs", "crashes"])("is spared when ss %s at the last look, between two wake-ups", async (fault) => {
     const hang = await hanging({ "grace-period": "10m", "restless-grace-period": "30s" });
     const [wake] = [waker(hang), connect(hang)];
