@@ -15,7 +15,8 @@ export interface Directory extends FoundDirectory {
   modules: readonly string[] | undefined;
   /** Born during the scan that found it, so its owner may have looked as if it had not unpacked yet. */
   newborn: boolean;
-  /** The last scan that saw it. */
+  /** The first and the last scan that saw it. */
+  foundScan: number;
   seenScan: number;
   gone: Removal | undefined;
 }
@@ -58,6 +59,7 @@ export function observeDirectories(before: Directories, sample: DirectoriesSampl
       ...found,
       modules: sample.zips.get(found.key),
       newborn,
+      foundScan: scan.number,
       seenScan: scan.number,
       gone: undefined,
     });

@@ -62,12 +62,15 @@ function findRemovers(before: Modules, observed: Observed[], scan: Scan): Remove
 }
 
 function asRemover({ sample, claim }: Observed, scan: number): Remover {
+  // Its claim lacks its own directory only if no scan had the chance to add it.
+  const mayBeUnclaimed = ({ newborn, foundScan, seenScan, parentId }: Directory): boolean =>
+    ((newborn && seenScan === foundScan) || sample.unreadable !== undefined) &&
+    (claim?.tempDirIds.includes(parentId) ?? true);
   return {
     id: sample.id,
     scan,
     mayOwn: (directory) =>
-      claim?.candidates.has(directory.key) ||
-      ((directory.newborn || sample.unreadable !== undefined) && mayOwn(sample, directory)),
+      claim?.candidates.has(directory.key) || (mayBeUnclaimed(directory) && mayOwn(sample, directory)),
   };
 }
 

@@ -55,6 +55,36 @@ describe("without a stack, a working module is spared", () => {
     await expectSpared(pod, module, /someone else deleted/);
   });
 
+  it.each([
+    ["an older module with another TMPDIR", (pod) => start(pod, { env: { TMPDIR: "/own" } }).unpack()],
+    ["an older Python that never unpacked", (pod) => start(pod, { pipelined: true })],
+  ])("when such a directory is deleted later, as %s ends", async (_, startOther) => {
+    const pod = new SimPod();
+    pod.machine.mkdir("/own");
+    pod.machine.mkdir("/apart");
+    const other = startOther(pod);
+    await pod.pass(SECOND);
+    const module = start(pod, { env: { TMPDIR: "/apart" } }).unpack();
+    await pod.watch(NO_STACKS).pass(3 * SECOND);
+    pod.machine.remove(module.directory);
+    other.finish();
+    await expectSpared(pod, module, /someone else deleted/);
+  });
+
+  it("when its directory is deleted as a module with another TMPDIR ends, half way through a scan", async () => {
+    const pod = new SimPod();
+    pod.machine.mkdir("/own");
+    pod.machine.mkdir("/apart");
+    const other = start(pod, { env: { TMPDIR: "/own" } }).unpack();
+    const module = start(pod, { env: { TMPDIR: "/apart" } }).unpack();
+    await pod.pass(SECOND);
+    await pod.watch(NO_STACKS).pass(2500);
+    pod.machine.remove(module.directory);
+    pod.host.beforeRead = (path) => void (path.endsWith(`/${other.process.pid}/status`) && other.finish());
+    await expectSpared(pod, module, /someone else deleted/);
+    expect(other.alive).toBe(false);
+  });
+
   it("when it was seen starting, and its fork removed the directory between two scans", async () => {
     const pod = new SimPod();
     const module = start(pod);
