@@ -38,10 +38,12 @@ describe.concurrent("a resource", () => {
       { name: "Changes once", debug: {}, changed_when: "lookup('env', 'AWX_ISOLATED_DATA_DIR') is search('3$')" },
     ];
     const last = box.scenario("work_lock", { when: "lookup('env', 'AWX_ISOLATED_DATA_DIR') is search('10$')" });
-    await startOperator(box, [
+    const resources = [
       { tasks: [...tasks, last.task], times: 11 },
       { tasks, times: 3, pause: 4, ...named("periodic") },
-    ]);
+    ];
+    // Outside a pod Linux may share the CPU by session, and ps takes a runner to be about as slow as its playbook.
+    await startOperator(box, resources, { prefix: ["setsid"] });
     const backToBack = () => watchdog.value("reconcile_back_to_back_runs", { resource_name: "demo" });
     for (const runs of [2, 4]) await watchdog.until(`${runs} runs`, async () => (await backToBack()) >= runs);
     expect([watchdog.events("looping"), (await psJson(box)).looping]).toEqual([[], []]);
