@@ -59,5 +59,5 @@ WORKDIR /app
 USER 1001:0
 EXPOSE 9742
 # No optimizing compiler, a small young heap, early collections and one helper thread save a quarter of the memory.
-# NODE_OPTIONS does not accept them all.
-ENTRYPOINT ["node", "--max-opt=1", "--max-semi-space-size=1", "--incremental-marking-soft-trigger=25", "--v8-pool-size=1", "/app/dist/cli.js"]
+# Left to itself, V8 sets the heap's growth by the speed and size of the host. NODE_OPTIONS does not accept them all.
+ENTRYPOINT ["node", "--max-opt=1", "--max-semi-space-size=1", "--incremental-marking-soft-trigger=25", "--heap-growing-percent=50", "--v8-pool-size=1", "/app/dist/cli.js"]
