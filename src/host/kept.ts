@@ -39,5 +39,5 @@ function close({ fd }: { fd: number }, path: string): void {
 
 /** The kernel makes the content afresh for each such read. */
 function readFromStart(fd: number): string {
-  return scratch.toString("latin1", 0, readSync(fd, scratch, 0, scratch.length, 0));
+  return scratch.toString("utf8", 0, readSync(fd, scratch, 0, scratch.length, 0));
 }

@@ -9,7 +9,7 @@ type ShortReader = Pick<Files, "readShort">;
 const MAX_EXEC_BYTES = 8 * 1024 * 1024;
 const MAX_ARGV_BYTES = 256 * 1024;
 
-export function listPids(host: Files, directory = "/proc"): number[] {
+export function listPids(host: Pick<Files, "list">, directory = "/proc"): number[] {
   return host.list(directory).map(Number).filter(Boolean);
 }
 

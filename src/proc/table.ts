@@ -41,6 +41,8 @@ export interface Focus<P> {
   again: readonly P[];
   /** For these it also asks the kernel for children. */
   closely: readonly P[];
+  /** These are likely to be read at many refreshes to come, so their files stay open. */
+  lasting?: readonly P[];
 }
 
 /** The visible processes, kept up to date at a cost that follows what changes and what the caller has in focus. */
@@ -97,7 +99,7 @@ export class ProcessTable<Command> {
     return !this.sweep.isDue(elapsedMs) && this.retry.size === 0 && this.discovery.isStill();
   }
 
-  refresh({ again, closely }: Focus<Process<Command>>, elapsedMs: number): void {
+  refresh({ again, closely, lasting = [] }: Focus<Process<Command>>, elapsedMs: number): void {
     this.round++;
     const { fresh, young, gone } = this.discovery.next(this.entries, elapsedMs);
     const pids = [...this.retry, ...gone, ...fresh];
@@ -106,6 +108,7 @@ export class ProcessTable<Command> {
     for (const pid of pids) this.read(pid);
     // It may have been seen before its exec. One with a child was read as that appeared.
     for (const pid of young) if (!this.byParent.has(pid)) this.read(pid);
+    for (const process of lasting) this.read(process.pid, true);
     for (const process of again) this.read(process.pid);
     const leaves = [...new Set(closely)].filter(
       (process) => this.read(process.pid) && this.children(process).size === 0,
@@ -116,7 +119,7 @@ export class ProcessTable<Command> {
   }
 
   /** Reads a pid, at most once per refresh. True if it is there. */
-  private read(pid: number): boolean {
+  private read(pid: number, keep = false): boolean {
     let entry = this.entries.get(pid);
     if (entry?.readAt === this.round) return true;
     if (this.missing.has(pid)) {
@@ -124,7 +127,8 @@ export class ProcessTable<Command> {
       return false;
     }
     try {
-      const text = this.host.readShort(`/proc/${pid}/stat`);
+      const path = `/proc/${pid}/stat`;
+      const text = keep ? this.host.readKept(path) : this.host.readShort(path);
       const stat = entry?.text === text ? entry.stat : parseStat(text);
       // It may be waiting for a CPU on its way to an exec.
       if (stat.forked && stat.state === "R" && !stat.isThread && !this.byParent.has(pid)) this.retry.add(pid);

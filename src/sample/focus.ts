@@ -1,5 +1,6 @@
 import type { Proc } from "../ansible/command.ts";
 import type { State } from "../core/step.ts";
+import type { Module } from "../modules/module.ts";
 import type { Focus } from "../proc/table.ts";
 import type { Inventory } from "./inventory.ts";
 import type { RunTrees } from "./run-trees.ts";
@@ -19,22 +20,36 @@ export function chooseFocus(
   { elapsedMs, inDetail }: { elapsedMs: number; inDetail: boolean },
 ): Focus<Proc> {
   const { table } = inventory;
-  const [again, closely]: [Proc[], Proc[]] = [[], []];
+  const [again, closely, lasting]: [Proc[], Proc[], Proc[]] = [[], [], []];
   const afterOomKill = [...state.operators.values()].some(({ lastOomAt }) => lastOomAt === state.scan.now);
   const everything = inDetail || afterOomKill || elapsedMs >= SLOW_SCAN_MS;
   for (const { root, members } of trees.all()) {
     const run = state.runs.get(root.id);
     const readSince = table.round - (run?.stalled ? UNREAD_SCANS.stalled : UNREAD_SCANS.running);
     if (everything || run?.overdue || state.aborts.has(root.id)) closely.push(...members);
-    else for (const one of members) if (one.readAt <= readSince || table.children(one).size === 0) again.push(one);
+    else {
+      for (const one of members) {
+        if (table.children(one).size === 0) (run?.stalled ? lasting : again).push(one);
+        else if (one.readAt <= readSince) again.push(one);
+      }
+    }
   }
   for (const process of inventory.ansible) if (!state.runs.has(trees.of(process)?.root.id ?? "")) closely.push(process);
-  for (const { sample, finishedAt } of state.modules.byId.values()) {
+  for (const module of state.modules.byId.values()) {
+    const { sample, finishedAt } = module;
     const process = table.get(sample.pid);
     if (!process) continue;
-    again.push(process);
-    const isLoose = sample.watched && !state.runs.has(sample.runId ?? "");
-    if (finishedAt !== undefined || isLoose) closely.push(...inventory.ancestors(process), ...table.subtree(process));
+    const run = state.runs.get(sample.runId ?? "");
+    (run?.stalled ? lasting : again).push(process);
+    const isLoose = sample.watched && !run;
+    if (finishedAt === undefined && !isLoose) continue;
+    if (isLoose || mayEndGrace(module, elapsedMs)) closely.push(...inventory.ancestors(process));
+    closely.push(...table.subtree(process));
   }
-  return { again, closely };
+  return { again, closely, lasting };
+}
+
+/** Observed time never runs ahead of real time. Twice that is a margin. */
+function mayEndGrace({ quiet, graces }: Module, elapsedMs: number): boolean {
+  return quiet.idleMs + 2 * elapsedMs >= Math.min(graces.stillMs, graces.restlessMs);
 }

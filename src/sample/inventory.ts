@@ -41,8 +41,8 @@ export class Inventory {
   }
 
   /** Reads what is new, and again what is in focus. */
-  refresh({ again, closely }: Focus<Proc>, elapsedMs: number): void {
-    this.table.refresh({ again: [...this.lingering, ...this.helpers, ...again], closely }, elapsedMs);
+  refresh(focus: Focus<Proc>, elapsedMs: number): void {
+    this.table.refresh({ ...focus, again: [...this.lingering, ...this.helpers, ...focus.again] }, elapsedMs);
     if (this.rootPid === undefined || this.rootSettled) return;
     this.rootProcess = this.table.get(this.rootPid);
     // Settled once, unless the read failed: a process that takes over the pid later is not the root.

@@ -143,7 +143,7 @@ export class ModuleReader {
     const family = this.inventory.table.subtree(module);
     return {
       activity: readActivity(
-        this.host,
+        { list: (path) => this.host.list(path), readShort: this.host.readKept },
         family.map(({ pid }) => pid),
       ),
       hasChild: family.slice(1).some((member) => isAlive(member) && !hasKind(member, "helper")),

@@ -82,8 +82,8 @@ export class Sampler {
 
   take(state: State, { now, wallMs, elapsedMs, inDetail }: Occasion): Omit<Sample, "scan" | "dryRun"> {
     this.trees.keepOnly((id) => isRunInUse(state, id));
-    const { again, closely } = chooseFocus(this.inventory, this.trees, state, { elapsedMs, inDetail });
-    this.inventory.refresh({ again: [...this.operators.processes(), ...again], closely }, elapsedMs);
+    const focus = chooseFocus(this.inventory, this.trees, state, { elapsedMs, inDetail });
+    this.inventory.refresh({ ...focus, again: [...this.operators.processes(), ...focus.again] }, elapsedMs);
     this.trees.update();
     this.connections.startScan();
     const bootWallMs = this.inventory.ansible.size > 0 ? readBootWallMs(this.host) : 0;

@@ -80,6 +80,27 @@ describe("a scan", () => {
     expect(reads.length).toSatisfy((count) => count > 5 && count <= 10);
   });
 
+  it("seldom reads the parents of a finished module that stays at work", async () => {
+    const pod = new SimPod().watch();
+    const module = pod.operator.reconcile().startModule().unpack().hang();
+    await pod.pass(6 * MINUTE, () => module.write(1));
+    expect(await pod.verdictOn(module)).toMatchObject({ state: "finished" });
+    const reads = countReads(pod, new RegExp(`^/proc/${module.worker.pid}/stat$`));
+    await pod.pass(MINUTE, () => module.write(1));
+    expect(reads.length).toSatisfy((count) => count >= 6 && count <= 10);
+  });
+
+  it.for([3, 4, 5, 6, 7])("spares a module that hung at %i s, whose worker execs as grace ends", async (at) => {
+    const pod = new SimPod().watch({ stacks: "off" });
+    const [module, control] = ["a", "b"].map((name) => pod.operator.reconcile(name).startModule({ name }).unpack());
+    await pod.pass(at * SECOND);
+    for (const one of [module, control]) one.hang();
+    await pod.pass(30 * SECOND + 500);
+    Object.assign(module.worker, { argv: ["sleep"], forked: false });
+    await pod.pass(MINUTE);
+    expect(pod.kills.map(({ process }) => process.pid)).toEqual([control.process.pid]);
+  });
+
   it("runs py-spy once for a stall of an hour, and ss once a minute", async () => {
     const pod = new SimPod();
     const { process } = pod.operator.reconcile().startModule().unpack().wait("do_poll");
