@@ -6,13 +6,14 @@ import { Scanner, type ScanSettings } from "./scanner.ts";
 const MIN_DELAY_MS = 10;
 /** Answers that come together get one scan. */
 const AFTER_ANSWER_MS = 25;
-const SLOW_START_MS = 100;
+const SLOW_START_MS = 50;
 const MIN_UNHEALTHY_AFTER_MS = 10_000;
 
 /** When the sidecar scans: at each interval, as a period ends, and when a slow look has been answered. */
 export class Loop {
   readonly scanner: Scanner;
   private readonly timer: Timer;
+  private readonly firstLooks: (() => void)[];
   private lastScanAt: number;
   private dueAt = 0;
   private spentMs = 0;
@@ -27,6 +28,7 @@ export class Loop {
     private readonly onScan: (durationMs: number) => void = () => {},
   ) {
     this.scanner = new Scanner(host, settings, { emit, onAnswer: () => this.hurry() });
+    this.firstLooks = this.scanner.sampler.firstLooks();
     this.timer = host.timer(() => this.tick());
     this.lastScanAt = host.monotonicMs();
   }
@@ -39,17 +41,18 @@ export class Loop {
     return this.host.monotonicMs() - this.lastScanAt < Math.max(MIN_UNHEALTHY_AFTER_MS, 3 * this.settings.intervalMs);
   }
 
-  /** Beside a crowd, the first look at every process takes as long as a scan, so probes get a turn between the two. */
+  /** Beside a crowd, each first look takes about as long as a scan, so probes get a turn between them. */
   start(): void {
     const startedAt = this.host.monotonicMs();
-    // The scan meets the same failure, and tells of it.
-    attempt(() => this.scanner.sampler.follow());
-    if (this.host.monotonicMs() - startedAt < SLOW_START_MS) {
-      this.scan(false);
+    for (let look = this.firstLooks.shift(); look; look = this.firstLooks.shift()) {
+      // The scan meets the same failure, and tells of it.
+      attempt(look);
+      if (this.host.monotonicMs() - startedAt < SLOW_START_MS) continue;
+      this.completed(startedAt);
+      this.sleep(MIN_DELAY_MS);
       return;
     }
-    this.completed(startedAt);
-    this.sleep(MIN_DELAY_MS);
+    this.scan(false);
   }
 
   stop(): void {
@@ -71,7 +74,8 @@ export class Loop {
   private tick(): void {
     const startedAt = this.host.monotonicMs();
     if (this.scanner.needsScan()) {
-      this.scan(false);
+      if (this.firstLooks.length > 0) this.start();
+      else this.scan(false);
       return;
     }
     this.completed(startedAt);

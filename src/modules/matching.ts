@@ -21,7 +21,8 @@ export function matchRemovers(removersOf: ReadonlyMap<string, readonly string[]>
   };
   const unexplained = new Set<string>();
   let tried = new Set<string>();
-  for (const directory of removersOf.keys()) {
+  // With the fewest removers first, twins seldom need to swap.
+  for (const [directory] of [...removersOf].sort(([, one], [, other]) => one.length - other.length)) {
     // What led nowhere still does, until the matching changes.
     if (assign(directory, tried)) tried = new Set();
     else unexplained.add(directory);

@@ -43,7 +43,6 @@ export class AccessCheck {
   private mayDiffer(): boolean {
     const { leaders, table } = this.inventory;
     const newcomers = [...leaders].filter((process) => !this.checked.has(process));
-    for (const process of newcomers) this.checked.add(process);
     return this.problem !== undefined || table.size < MAX_TRIED || this.tryEach(newcomers).some(Boolean);
   }
 
@@ -75,6 +74,7 @@ export class AccessCheck {
   private tryEach(subjects: Proc[]): (AccessProblem | undefined)[] {
     const { host } = this;
     return subjects.flatMap((subject) => {
+      this.checked.add(subject);
       const readable = canRead(host, subject.pid);
       // One that has just gone shows neither access nor the lack of it.
       if (readable === undefined) return [];

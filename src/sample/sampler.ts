@@ -73,10 +73,18 @@ export class Sampler {
     return isOurs;
   }
 
+  /** The parts of the first sample that can be taken ahead of it, in order. */
+  firstLooks(): (() => void)[] {
+    return [
+      () => this.inventory.refresh({ again: [], closely: [] }, 0),
+      () => this.trees.update(),
+      () => this.access.check(false),
+    ];
+  }
+
   /** Finds new processes and runs, brings one run's processes up to date, and reads nothing else. */
-  follow(runId?: string): void {
-    const tree = runId === undefined ? undefined : this.trees.get(runId);
-    this.inventory.refresh({ again: [], closely: tree?.members ?? [] }, 0);
+  follow(runId: string): void {
+    this.inventory.refresh({ again: [], closely: this.trees.get(runId)?.members ?? [] }, 0);
     this.trees.update();
   }
 

@@ -59,6 +59,25 @@ describe("a scan", () => {
     expect(pod.told("dry_run")).toHaveLength(1);
   });
 
+  it("takes its first looks at a crowd in turns, and checks its access to each runner once", async () => {
+    const pod = new SimPod();
+    const runs = Array.from({ length: 60 }, (_, index) => pod.operator.reconcile(`run-${index}`));
+    const [last, looks] = [runs.at(-1).runner.pid, []];
+    pod.watch({}, (host) => {
+      host.beforeRead = (path) => {
+        if (path === `/proc/${last}/cmdline` || path === `/proc/${last}/io`) looks.push(path.split("/").at(-1));
+        if (path === `/proc/${last}/cmdline` || path.endsWith("/artifacts")) pod.clock.slip(200);
+      };
+    });
+    await pod.pass(10);
+    expect(looks).toEqual(["cmdline"]);
+    await pod.pass(30 * SECOND);
+    runs[0].startModule();
+    await pod.pass(5 * SECOND);
+    expect(looks).toEqual(["cmdline", "io"]);
+    expect(pod.told("run_started")).toHaveLength(60);
+  });
+
   it("says that it is alone after ten seconds, with no process to prompt it", async () => {
     const pod = new SimPod();
     pod.machine.exit(pod.operator.process);
