@@ -15,7 +15,8 @@ export async function measureDelay(box) {
     const delays = [];
     for (const module of modules) {
       const pid = await module.pid();
-      await until("the cure", () => !isRunning(pid), { everyMs: 5 });
+      const context = async () => `${pid}\n${watchdog.output}\n${await watchdog.get("/status")}`;
+      await until("the cure", () => !isRunning(pid), { everyMs: 5, context });
       delays.push(Date.now() - statSync(`${module.mark}.pid`).mtimeMs - graceMs);
     }
     await run.succeeds();
