@@ -32,6 +32,10 @@ export function closeUnread(): void {
   });
 }
 
+export function isKept(fd: number): boolean {
+  return [...kept.values()].some((file) => file.fd === fd);
+}
+
 function close({ fd }: { fd: number }, path: string): void {
   kept.delete(path);
   closeSync(fd);

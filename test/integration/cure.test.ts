@@ -61,6 +61,7 @@ describe.concurrent.for(STACKS)("with stacks %s, a module that hangs at exit", (
     await expectSeen(watchdog, cases);
     for (const { pid } of cases) release(pid);
     await expectCured(watchdog, run, cases);
+    expect(watchdog.events("scan_error")).toEqual([]);
   });
 
   it("is cured whatever the size of its result", async ({ box, watchWith }) => {

@@ -130,6 +130,18 @@ it("keeps a file open only while it is read and its process lives", async () => 
   expect(isOpen()).toBe(false);
 });
 
+it("closes what measuring a process's usage opened, and no file that is kept", async () => {
+  const path = `/proc/${process.pid}/stat`;
+  const descriptors = () =>
+    readdirSync("/proc/self/fd").filter((fd) => attempt(() => readlinkSync(`/proc/self/fd/${fd}`)) === path);
+  linuxHost.readKept(path);
+  const kept = descriptors();
+  expect(kept).toHaveLength(1);
+  expect((await linuxHost.usage(process.pid)).memoryBytes).toBeGreaterThan(0);
+  expect(descriptors()).toEqual(kept);
+  expect(parseStat(linuxHost.readKept(path)).ppid).toBe(process.ppid);
+});
+
 describe("a path in another root", () => {
   const root = mkdtempSync(`${tmpdir()}/root-`);
   afterAll(() => rmSync(root, { recursive: true }));
