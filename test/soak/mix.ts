@@ -36,6 +36,7 @@ function scenario(mode, seconds, { sparedBy, that, unix, libraries } = {}) {
       tasks: [module.task],
       that: that ?? `out.token == '${token}' and out is ${mode === "hang_failed" ? "failed" : "changed"}`,
       finished: mode.startsWith("late_") ? module.done : undefined,
+      pid: () => Number(readIfThere(`${module.mark}.pid`)),
     };
   };
   return { name: mode + (unix ? " over a unix socket" : ""), seconds, sparedBy, build };

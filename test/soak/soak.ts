@@ -41,17 +41,21 @@ Object.assign(box.env, box.slowPolling(), { ANSIBLE_INVENTORY: box.write("hosts"
 const peers = { tcp: await box.peer(), unix: await box.peer("unix"), ...(await startServers(box)) };
 const tally = new Map();
 const faults = [];
+/** A record that is written in a hurry names no task. */
+const harmedPids = new Set();
 let serial = 0;
 
 /** The tasks, and how to tell afterwards that they came through. */
 function build({ kind, name, build, launch, ownTmpdir, seconds }) {
   const token = `token_${++serial}`;
   const keywords = { ...launch, environment: ownTmpdir ? { TMPDIR: box.mkdir(`tmp-${serial % 3}`) } : {} };
-  const { tasks, that = "out is not failed", finished = () => true } = build({ box, peers, token, keywords, seconds });
+  const built = build({ box, peers, token, keywords, seconds });
+  const { tasks, that = "out is not failed", finished = () => true, pid } = built;
   return {
     kind,
     token,
     finished,
+    pid,
     name: `${name} ${JSON.stringify(launch)}`,
     tasks: tasks.map((task) => ({ name: token, ...task, register: token, ignore_errors: true })),
     verdict: `{% set out = {'token': ''} | combine(${token}) %}${token} {{ 'intact' if ${that} else 'lost' }}`,
@@ -77,10 +81,11 @@ async function runOnce(lane, drawn) {
   const resource = `awx.ansible.com/v1beta1/AWX/soak/lane-${lane}`;
   const run = await box.reconcile([], { resource, args: ["-p", playbook] });
   const exit = await exitOf(run);
-  for (const { kind, name, token, finished } of steps) {
+  for (const { kind, name, token, finished, pid } of steps) {
     const [count, good] = tally.get(kind) ?? [0, 0];
     const intact = run.output().includes(`${token} intact`) && finished();
     tally.set(kind, [count + 1, good + Number(intact)]);
+    if (!intact && pid) harmedPids.add(pid());
     if (!intact && exit === 0) faults.push(`${token}, ${name} (${kind}): harmed, or its result lost`);
   }
   if (exit === 0) return;
@@ -145,7 +150,8 @@ faults.push(...findGrowth(rests));
 const hangs = records.filter(({ event }) => event === "hang");
 const byStack = hangs.filter(({ proof }) => proof === "stack").length;
 if (byStack > 0 !== (STACKS === "on")) faults.push(`with stacks ${STACKS}, a stack proved ${byStack} hangs`);
-const isNamed = ({ task }) => task && faults.some((fault) => fault.startsWith(`${task.name},`));
+const isNamed = ({ task, pid }) =>
+  harmedPids.has(pid) || (task && faults.some((fault) => fault.startsWith(`${task.name},`)));
 const telling = [...hangs.filter(isNamed), ...records.filter(({ event }) => /^(scan_error|abort)$/.test(event))];
 faults.push(...telling.map((record) => JSON.stringify(record)));
 
