@@ -2,10 +2,10 @@ import { fork } from "node:child_process";
 import { once } from "node:events";
 import { chmodSync, cpSync, mkdirSync, mkdtempSync, readdirSync, realpathSync, writeFileSync } from "node:fs";
 import { rm } from "node:fs/promises";
-import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { Worker } from "node:worker_threads";
 import { stringify } from "yaml";
 import { readIfThere, signal, until } from "./wait.ts";
 
@@ -128,14 +128,12 @@ export class Sandbox {
 
   /** A server on loopback, or on a unix socket. It is silent unless asked to `stream`. Returns the module's `peer`. */
   async peer(family = "tcp") {
-    const server = createServer((socket) => {
-      const stream = () => socket.writable && socket.write("x", () => setTimeout(stream, 100));
-      socket.on("error", () => {}).on("data", (data) => String(data) === "stream" && stream());
-    });
     const path = this.path(`peer-${++this.#count}`);
-    await once(server.listen(family === "unix" ? { path } : { host: "127.0.0.1", port: 0 }), "listening");
-    this.#closers.push(() => server.close());
-    return family === "unix" ? path : String(server.address().port);
+    const workerData = family === "unix" ? { path } : { host: "127.0.0.1", port: 0 };
+    const server = new Worker(join(REPO, "test/support/peer.mjs"), { execArgv: [], workerData });
+    this.#closers.push(() => server.terminate());
+    const [address] = await once(server, "message");
+    return family === "unix" ? path : String(address.port);
   }
 
   /** Runs the tasks as the operator would, for a resource given as `[group/]version/Kind/[namespace/]name`. */
@@ -178,7 +176,7 @@ export class Sandbox {
   async close() {
     this.operator.kill("SIGKILL");
     await until("the sandbox to empty", () => this.processes().map((pid) => signal(pid, "SIGKILL")).length === 0);
-    for (const close of this.#closers) close();
+    for (const close of this.#closers) await close();
     await rm(this.dir, { recursive: true, force: true, maxRetries: 3 });
   }
 
