@@ -113,6 +113,11 @@ function witness(reading: StackReading | undefined, signs: Signs): Stack["shows"
     : shows;
 }
 
+/** Whether a scan this long after the last can find it hung. Observed time never runs ahead; twice is a margin. */
+export function mayEndGrace({ quiet, graces }: Module, elapsedMs: number): boolean {
+  return 2 * elapsedMs >= Math.min(graces.stillMs - quiet.stillMs, graces.restlessMs - quiet.idleMs);
+}
+
 /** A Python that a plugin started is followed too, but is no module until there is evidence. */
 export function isModule({ sample, evidence }: Module): boolean {
   return sample.watched && (sample.looksLikeModule || evidence.isWrapper === true);

@@ -1,6 +1,6 @@
 import type { Proc } from "../ansible/command.ts";
 import type { State } from "../core/step.ts";
-import type { Module } from "../modules/module.ts";
+import { mayEndGrace } from "../modules/module.ts";
 import type { Focus } from "../proc/table.ts";
 import type { Inventory } from "./inventory.ts";
 import type { RunTrees } from "./run-trees.ts";
@@ -47,9 +47,4 @@ export function chooseFocus(
     closely.push(...table.subtree(process));
   }
   return { again, closely, lasting };
-}
-
-/** Observed time never runs ahead of real time. Twice that is a margin. */
-function mayEndGrace({ quiet, graces }: Module, elapsedMs: number): boolean {
-  return quiet.idleMs + 2 * elapsedMs >= Math.min(graces.stillMs, graces.restlessMs);
 }

@@ -5,7 +5,7 @@ import { isWrapperScript, wasFedPayload } from "../ansible/wrapper.ts";
 import { errorCode, isDenied, isGone } from "../host/errors.ts";
 import type { Host } from "../host/host.ts";
 import { needsSearch } from "../modules/claim.ts";
-import type { Module } from "../modules/module.ts";
+import { type Module, mayEndGrace } from "../modules/module.ts";
 import type { Family, ModuleSample } from "../modules/sample.ts";
 import type { Modules, ModulesSample } from "../modules/step.ts";
 import { readActivity } from "../proc/activity.ts";
@@ -53,7 +53,7 @@ export class ModuleReader {
     return this.constants.get(process)?.tempDirs ?? [];
   }
 
-  read(known: Modules, bootWallMs: number): ModulesSample {
+  read(known: Modules, bootWallMs: number, elapsedMs: number): ModulesSample {
     // Once a module, always: a read that fails, or a parent that dies, must not pass for its exit.
     const isModule = (process: Proc): boolean =>
       (this.constants.has(process) && this.constants.get(process)?.command === process.command) ||
@@ -91,7 +91,7 @@ export class ModuleReader {
       if (!(mayBeDone || before?.finishedAt !== undefined) || !sample.watched || sample.unreadable !== undefined)
         continue;
       sample.unreadable = this.guard(() => {
-        sample.family = this.readFamily(process);
+        sample.family = this.readFamily(process, before !== undefined && mayEndGrace(before, elapsedMs));
       });
     }
     return { modules: readings.map(({ sample }) => sample), directories: directories.sample };
@@ -139,7 +139,7 @@ export class ModuleReader {
     sample.search = { tempDirIds: constants.tempDirs.map(({ id }) => id), mayHaveUnpacked: unpacked };
   }
 
-  private readFamily(module: Proc): Family {
+  private readFamily(module: Proc, deciding: boolean): Family {
     const family = this.inventory.table.subtree(module);
     return {
       activity: readActivity(
@@ -147,7 +147,7 @@ export class ModuleReader {
         family.map(({ pid }) => pid),
       ),
       hasChild: family.slice(1).some((member) => isAlive(member) && !hasKind(member, "helper")),
-      connections: this.connections.of(family),
+      connections: this.connections.of(family, { deciding }),
     };
   }
 

@@ -95,7 +95,7 @@ export class Sampler {
     this.trees.update();
     this.connections.startScan();
     const bootWallMs = this.inventory.ansible.size > 0 ? readBootWallMs(this.host) : 0;
-    const modules = this.modules.read(state.modules, bootWallMs);
+    const modules = this.modules.read(state.modules, bootWallMs, elapsedMs);
     const moduleIds = new Set(
       modules.modules
         .filter((one) => one.looksLikeModule || one.isWrapper || state.modules.byId.get(one.id)?.seenAsModule)

@@ -41,7 +41,7 @@ Object.assign(box.env, box.slowPolling(), { ANSIBLE_INVENTORY: box.write("hosts"
 const peers = { tcp: await box.peer(), unix: await box.peer("unix"), ...(await startServers(box)) };
 const tally = new Map();
 const faults = [];
-/** A record that is written in a hurry names no task. */
+/** A record may name no task, or one whose name is not its token. */
 const harmedPids = new Set();
 let serial = 0;
 

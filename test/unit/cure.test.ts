@@ -205,6 +205,7 @@ describe("a restless module", () => {
     ["an idle connection", (hang) => connect(hang)],
     ["a listener", (hang) => connect(hang, { state: "0A" })],
     ["a UDP listener", (hang) => connect(hang, { protocol: "udp", state: "07" })],
+    ["a socket that was never connected", (hang) => connect(hang, { protocol: "in no table" })],
     ["a socket to syslog", (hang) => connect(hang, { protocol: "unix", type: "0002" })],
     ["a self-pipe", (hang) => selfPipe(hang, 9000, 9001)],
     ["a self-pipe whose ends are numbered apart", (hang) => selfPipe(hang, 9215, 10_241)],
@@ -348,6 +349,20 @@ describe("a finished module that is still at work", () => {
     hang.hungAt = hang.pod.clock.now;
     await hang.pod.pass(2 * MINUTE);
     expectEndedAfter(hang, 30 * SECOND, 20 * SECOND);
+  });
+
+  it.each([
+    ["still", { "grace-period": "4s" }, () => undefined],
+    ["restless", { "grace-period": "1s", "restless-grace-period": "4s" }, waker],
+  ])("is spared when it looks %s, and bytes move on a socket that was in no table at first", async (_, flags, wake) => {
+    const hang = await hanging(flags);
+    const [socket, step] = [connect(hang, { protocol: "in no table" }), wake(hang)];
+    await hang.pod.pass(2 * SECOND, step);
+    await hang.pod.pass(MINUTE, () => {
+      Object.assign(socket, { protocol: "tcp", bytes: socket.bytes + 1, movedAt: hang.pod.clock.now });
+      step?.();
+    });
+    expect(hang.pod.kills).toEqual([]);
   });
 });
 
