@@ -3,7 +3,7 @@ import { CONFIRM_WITHIN_MS, confirmDelayMs, type Effects, NEVER, type Scan, seco
 import type { HangIdentity, HangOutcome, HangPlan, Phase, RunIdentity } from "../events/events.ts";
 import type { Usage } from "../host/host.ts";
 import { trafficMeasuredAt } from "./idle.ts";
-import { isExcluded, labelOf, type Module, phaseOf } from "./module.ts";
+import { graceLeftMs, isExcluded, labelOf, type Module, phaseOf } from "./module.ts";
 
 // Takes each hung module from its record, through the signal, to its confirmed end.
 
@@ -78,9 +78,9 @@ function startGrace(cure: Cure | undefined, module: Module, { effects }: Context
 
 function advance(cure: Cure, module: Module, findRun: FindRun, context: Context): Cure {
   const { scan, policy, effects } = context;
-  const { sample, quiet, graces, hungAt } = module;
+  const { sample, graces, hungAt } = module;
   if (hungAt === undefined) {
-    effects.scanWithin(Math.min(graces.stillMs - quiet.stillMs, graces.restlessMs - quiet.idleMs));
+    effects.scanWithin(graceLeftMs(module));
     return cure;
   }
   const plan = planFor(module, scan, policy);

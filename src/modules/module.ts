@@ -113,9 +113,14 @@ function witness(reading: StackReading | undefined, signs: Signs): Stack["shows"
     : shows;
 }
 
+/** Until the first of its two grace periods ends, if nothing changes. */
+export function graceLeftMs({ quiet, graces }: Module): number {
+  return Math.min(graces.stillMs - quiet.stillMs, graces.restlessMs - quiet.idleMs);
+}
+
 /** Whether a scan this long after the last can find it hung. Observed time never runs ahead; twice is a margin. */
-export function mayEndGrace({ quiet, graces }: Module, elapsedMs: number): boolean {
-  return 2 * elapsedMs >= Math.min(graces.stillMs - quiet.stillMs, graces.restlessMs - quiet.idleMs);
+export function mayEndGrace(module: Module, elapsedMs: number): boolean {
+  return 2 * elapsedMs >= graceLeftMs(module);
 }
 
 /** A Python that a plugin started is followed too, but is no module until there is evidence. */
