@@ -1,6 +1,6 @@
 import { statSync } from "node:fs";
 import { startShipped } from "../support/shipped.ts";
-import { isRunning, until } from "../support/wait.ts";
+import { isRunning } from "../support/wait.ts";
 
 /** From the end of grace, counted from just before the module prints its result, until its process is gone. */
 export async function measureDelay(box) {
@@ -15,8 +15,7 @@ export async function measureDelay(box) {
     const delays = [];
     for (const module of modules) {
       const pid = await module.pid();
-      const context = async () => `${pid}\n${watchdog.output}\n${await watchdog.get("/status")}`;
-      await until("the cure", () => !isRunning(pid), { everyMs: 5, context });
+      await watchdog.until(`the cure of ${pid}`, () => !isRunning(pid), { everyMs: 5 });
       delays.push(Date.now() - statSync(`${module.mark}.pid`).mtimeMs - graceMs);
     }
     await run.succeeds();

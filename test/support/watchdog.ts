@@ -66,9 +66,9 @@ export class Watchdog {
     return this.until(`a ${event} record`, () => this.events(event).find(matches));
   }
 
-  until(what, probe) {
+  until(what, probe, { everyMs = 100 } = {}) {
     const status = () => this.get("/status").catch(() => "");
-    return until(what, probe, { everyMs: 100, context: async () => `${this.output}\n${await status()}` });
+    return until(what, probe, { everyMs, context: async () => `${this.output}\n${await status()}` });
   }
 
   async get(path) {
