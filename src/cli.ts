@@ -2,6 +2,7 @@
 import { abort } from "./commands/abort.ts";
 import type { Answer } from "./commands/answer.ts";
 import { type Invocation, parseArguments } from "./commands/arguments.ts";
+import { cure } from "./commands/cure.ts";
 import { doctor } from "./commands/doctor.ts";
 import { history } from "./commands/history.ts";
 import { ps } from "./commands/ps.ts";
@@ -14,6 +15,7 @@ const COMMANDS: Record<Invocation["command"], (host: Host, invocation: Invocatio
   // Loaded late, so that the other commands do not pay for the server.
   run: async (host, invocation) => (await import("./commands/run.ts")).run(host, invocation),
   ps,
+  cure,
   abort,
   doctor,
   history,

@@ -1,4 +1,4 @@
-// Three real reconciles under ansible-runner: one hangs at exit, one is slow but healthy, one deadlocks.
+// Four real reconciles under ansible-runner: two hang at exit, one is slow but healthy, and one deadlocks.
 import { Sandbox } from "../../test/support/sandbox.ts";
 import { cli, Watchdog } from "../../test/support/watchdog.ts";
 
@@ -14,9 +14,23 @@ const recap = (run) =>
 
 const box = new Sandbox();
 const settings = ["--root-pid", String(box.operator.pid), "--stall-after", "8s,AWXBackup=2h"];
-const watchdog = await Watchdog.start([...settings, "--grace-period", "3s", "--interval", "250ms"]);
+const startWatchdog = (...more) =>
+  Watchdog.start([...settings, "--grace-period", "3s", "--interval", "250ms", ...more]);
+let watchdog = await startWatchdog();
 const cleanUp = () => Promise.all([watchdog.stop(), box.close()]);
 process.once("SIGINT", () => cleanUp().then(() => process.exit(130)));
+
+async function showCure(hang, run) {
+  const proof =
+    hang.proof === "stack"
+      ? "Its stack shows that Python is exiting"
+      : "It was seen to write to stdout, its payload directory is gone";
+  say("proof", `${proof}, and it was idle for ${hang.idleSeconds.toFixed(1)}s.`);
+  const { outcome } = await watchdog.record("hang_outcome");
+  say("kill", `Pid ${hang.pid} in task "${hang.task?.name}": ${outcome}, and confirmed gone.`);
+  await run.succeeds();
+  say("success", `The playbook went on with the module's own result: ${recap(run)}`);
+}
 
 try {
   say("start", "The watchdog runs with a grace period of 3s, and sees only this demo's processes.");
@@ -34,11 +48,7 @@ try {
   const hang = await watchdog.record("hang");
   if (hang.where) say("line", `It waits in ${hang.where}.`);
   else say("line", "Unknown: Python stacks cannot be read here. `ansible-watchdog doctor` says why.");
-  say("proof", `Its ${hang.proof} shows that it has finished, and it was idle for ${hang.idleSeconds.toFixed(1)}s.`);
-  const { outcome } = await watchdog.record("hang_outcome");
-  say("kill", `Pid ${hang.pid} in task "${hang.task?.name}": ${outcome}, and confirmed gone.`);
-  await hung.succeeds();
-  say("success", `The playbook went on with the module's own result: ${recap(hung)}`);
+  await showCure(hang, hung);
 
   const stall = await watchdog.record("stall", (record) => record.reason === "worker_lock");
   say(
@@ -62,6 +72,14 @@ try {
   say("metrics", "From /metrics:");
   const shown = /^ansible_watchdog_(hangs_total|kills_total|reconcile_stalled|reconciles_total).* [1-9]\d*$/gm;
   indent((await watchdog.get("/metrics")).match(shown).join("\n"));
+
+  await watchdog.stop();
+  watchdog = await startWatchdog("--stacks", "off");
+  say("restart", "The watchdog now runs with --stacks off, as it must on a node that forbids ptrace.");
+  const joining = box.scenario("hang_thread", { name: "Create the route" });
+  const again = await box.reconcile(joining.tasks, resource("AWX", "demo"));
+  say("hang", `AWX prod/demo: module pid ${await joining.pid()} prints its result, then waits for a leftover thread.`);
+  await showCure(await watchdog.record("hang"), again);
 } finally {
   await cleanUp();
 }

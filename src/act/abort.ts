@@ -4,6 +4,7 @@ import type { Program } from "../runs/wait.ts";
 import { toProgram } from "../sample/inventory.ts";
 import type { Sampler } from "../sample/sampler.ts";
 import { findLeftovers, type Leftover, removeLeftovers } from "./leftovers.ts";
+import { withoutShared } from "./shared.ts";
 import { kill } from "./signal.ts";
 
 /** Ends whole runs, for --abort-after and for the `abort` command. */
@@ -22,9 +23,10 @@ export class Aborter {
   end(runId: string, state: State): { survivors: Program[]; removed: string[] } {
     const { host, sampler } = this;
     const tree = sampler.trees.get(runId);
-    const remains = tree ? sampler.trees.remains(tree) : [];
+    const remains = withoutShared(host, sampler.inventory, tree ? sampler.trees.remains(tree) : []);
     const named = state.runs.get(runId)?.waiting?.stack?.stack?.payload;
-    const leftovers = this.leftovers.get(runId) ?? findLeftovers(host, remains, state.modules, sampler.modules, named);
+    const leftovers =
+      this.leftovers.get(runId) ?? findLeftovers(host, remains, { sampler, modules: state.modules, named });
     this.leftovers.set(runId, leftovers);
     const survivors = remains.filter(({ pid, stat }) => kill(host, pid, stat.startMs).result !== "gone").map(toProgram);
     if (survivors.length > 0) return { survivors, removed: [] };

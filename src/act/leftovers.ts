@@ -1,14 +1,15 @@
 import { basename, dirname } from "node:path";
 import type { Proc } from "../ansible/command.ts";
-import { isPlaybook } from "../ansible/roles.ts";
+import { hasKind, isPlaybook } from "../ansible/roles.ts";
+import { TempDirFinder } from "../ansible/temp-dirs.ts";
+import type { Module, Modules } from "../hangs/module.ts";
+import { type Candidate, nameFits } from "../hangs/read/payloads.ts";
 import { attempt } from "../host/errors.ts";
 import type { HeldDirectory, Host } from "../host/host.ts";
-import { mayOwn } from "../modules/claim.ts";
-import type { Modules } from "../modules/step.ts";
 import { readBootWallMs } from "../proc/clock.ts";
 import { resolveInRoot, rootOf } from "../proc/paths.ts";
 import { readVariables } from "../proc/process.ts";
-import type { ModuleReader } from "../sample/modules.ts";
+import type { Sampler } from "../sample/sampler.ts";
 
 // The temporary directories that an aborted run would have removed itself. Only those that are surely its own count.
 
@@ -20,18 +21,18 @@ export interface Leftover {
   name: string;
 }
 
-/** `named` is the payload directory that a stack of the run has shown. */
-export function findLeftovers(
-  host: Host,
-  processes: readonly Proc[],
-  modules: Modules,
-  reader: ModuleReader,
-  named: string | undefined,
-): Leftover[] {
+export interface Sources {
+  sampler: Sampler;
+  modules: Modules;
+  /** The payload directory that a stack of the run has shown. */
+  named: string | undefined;
+}
+
+export function findLeftovers(host: Host, processes: readonly Proc[], sources: Sources): Leftover[] {
   const paths = processes.flatMap((process) => [
     ...(attempt(() => localDirectories(host, process)) ?? []),
     ...(attempt(() => taskDirectory(host, process, processes)) ?? []),
-    ...payloadDirectories(process, processes, modules, reader, named),
+    ...(attempt(() => payloadDirectory(host, process, processes, sources)) ?? []),
   ]);
   return [...new Set(paths)].flatMap(
     (path) => attempt(() => ({ parent: host.hold(dirname(path)), name: basename(path) })) ?? [],
@@ -73,21 +74,36 @@ function taskDirectory(host: Host, { pid, command }: Proc, processes: readonly P
   return parent === undefined ? [] : [`${parent}/${basename(directory)}`];
 }
 
-/** That one, and those that no module outside the run may own. A module that we did not get to see is younger than all of these. */
-function payloadDirectories(
+/**
+ * A payload directory is known to be a module's if that module's stack has named it. Failing that, it must be the only
+ * one that an unfinished module may own, with no Python outside the run that may own it too.
+ */
+function payloadDirectory(
+  host: Host,
   process: Proc,
-  processes: readonly Proc[],
-  modules: Modules,
-  reader: ModuleReader,
-  named: string | undefined,
+  run: readonly Proc[],
+  { sampler, modules, named }: Sources,
 ): string[] {
-  const others = [...modules.byId.values()].filter(({ sample }) => !processes.some(({ pid }) => pid === sample.pid));
-  const candidates = modules.byId.get(reader.idOf(process) ?? "")?.claim?.candidates ?? [];
-  return [...candidates].flatMap((key) => {
-    const directory = modules.directories.get(key);
-    if (!directory || directory.gone || directory.newborn) return [];
-    if (directory.name !== named && others.some(({ sample }) => mayOwn(sample, directory))) return [];
-    const parent = reader.tempDirsOf(process).find(({ id }) => id === directory.parentId);
-    return parent ? `${parent.path}/${directory.name}` : [];
-  });
+  const candidates = sampler.modules.candidatesOf(process);
+  const pathOf = ({ parent, entry }: Candidate): string => `${parent.path}/${entry.name}`;
+  const shown = candidates.filter(({ entry }) => entry.name === named);
+  if (shown.length > 0) return shown.map(pathOf);
+
+  const [only, ...others] = candidates;
+  const module = modules.get(sampler.modules.idOf(process) ?? "");
+  if (!only || others.length > 0 || !module || mayHaveRemovedPayload(module)) return [];
+  const bornByMs = only.entry.bornByMs + CLOCK_SLACK_MS - readBootWallMs(host);
+  const finder = new TempDirFinder(host);
+  const mayUseParent = ({ pid, stat }: Proc): boolean =>
+    attempt(() => finder.find(pid, stat.ppid).some(({ id }) => id === only.parent.id)) ?? true;
+  const mayOwn = (other: Proc): boolean =>
+    other.stat.startMs <= bornByMs && nameFits(host, other, only) && mayUseParent(other);
+  const outsiders = [...sampler.inventory.tasks].filter(
+    (other) => !run.includes(other) && !hasKind(other, "async_wrapper"),
+  );
+  return outsiders.some(mayOwn) ? [] : [pathOf(only)];
+}
+
+function mayHaveRemovedPayload({ evidence }: Module): boolean {
+  return evidence.stack === "exit" || evidence.isFinalizing || evidence.stdout.startsWith("written");
 }

@@ -20,10 +20,14 @@ export type Command =
   | { kind: "operator" }
   | { kind: "watchdog" };
 
+/** The processes that run a task's code with the interpreter that the inventory names. */
+export const TASK_KINDS: ReadonlySet<string> = new Set(["async_wrapper", "module_file", "bare_python"]);
+
 export type Proc = Process<Command>;
 export type Table = ProcessTable<Command>;
 
-export function describeCommand(argv: readonly string[]): Command | undefined {
+/** `isPythonProgram` looks into the program's file. It is asked only of an unknown program with a module's arguments. */
+export function describeCommand(argv: readonly string[], isPythonProgram = (): boolean => false): Command | undefined {
   const [path = "", ...args] = argv;
   const program = basename(path);
   if (isPython(path)) return describePython(pythonTarget(args));
@@ -34,6 +38,8 @@ export function describeCommand(argv: readonly string[]): Command | undefined {
   if (/^node(js)?$/.test(program) && args.some((arg) => /(^|\/)(dist\/cli\.js|ansible-watchdog)$/.test(arg))) {
     return { kind: "watchdog" };
   }
+  const asPython = path === "" ? undefined : describePython(pythonTarget(args));
+  if (asPython && TASK_KINDS.has(asPython.kind) && isPythonProgram()) return asPython;
   // A binary module, or a script in another language, followed by its arguments file.
   const name = moduleName(path) ?? (basename(args[1] ?? "") === "args" ? moduleName(args[0] ?? "") : undefined);
   return name === undefined ? undefined : { kind: "module_file", name, script: undefined };

@@ -3,6 +3,9 @@ import type { Launches } from "./shell.ts";
 
 // A process's role follows from its argv and its parents'. A fork has its parent's argv, and is never the same thing.
 
+/** So many shims may stand between Ansible's shell and a module. */
+const MAX_SHIMS = 4;
+
 export function isRunner(process: Proc): boolean {
   return (hasKind(process, "runner") || hasKind(process, "job_runner")) && !process.stat.forked;
 }
@@ -46,26 +49,36 @@ function launchedAs(module: Proc): Launches {
 
 export type Launch = "plain" | "pipelined" | "async";
 
-/**
- * How Ansible started this module, and who reads its output.
- * Undefined if anything but Ansible's own shells or wrappers stands above it.
- */
-export function findLaunch(table: Table, module: Proc): { launch: Launch; reader: Proc } | undefined {
+export interface Launched {
+  launch: Launch;
+  /** The worker or async wrapper that reads the module's output. */
+  reader: Proc;
+  /** What Ansible started as the interpreter, if that is a shim which has started the module as its child. */
+  shim: Proc | undefined;
+}
+
+/** How Ansible started this module. Undefined if anything but shims and Ansible's shells or wrappers stands above it. */
+export function findLaunch(table: Table, module: Proc): Launched | undefined {
   const above = (process: Proc | undefined): Proc | undefined =>
     process && !process.stale ? table.parent(process) : undefined;
-  const parent = above(module);
+  let shim: Proc | undefined;
+  let parent = above(module);
+  for (let depth = 0; parent && parent.command === undefined && depth < MAX_SHIMS; depth++) {
+    [shim, parent] = [parent, above(parent)];
+  }
   const { command } = module;
   if (parent && hasKind(parent, "async_wrapper")) {
     const isJob = command?.kind === "module_file" && hasKind(above(parent), "async_wrapper");
-    return isJob ? { launch: "async", reader: parent } : undefined;
+    return isJob ? { launch: "async", reader: parent, shim } : undefined;
   }
   // There are two shells, but bash replaces itself with its last command.
   const outer = launches(parent, launchedAs(module)) ? above(parent) : parent;
   const reader = launches(outer, "shell") ? above(outer) : outer;
   if (!reader || reader.stale || !isWorker(table, reader)) return undefined;
-  if (command?.kind !== "module_file") return { launch: "pipelined", reader };
+  if (command?.kind !== "module_file") return { launch: "pipelined", reader, shim };
   // `raw` can run a wrapper's copy, but not from this task's own directory.
-  return isMarkedLaunch(table, module) || command.workerPid === reader.pid ? { launch: "plain", reader } : undefined;
+  const isTasksOwn = isMarkedLaunch(table, module) || command.workerPid === reader.pid;
+  return isTasksOwn ? { launch: "plain", reader, shim } : undefined;
 }
 
 export function hasKind(process: Proc | undefined, kind: NonNullable<Proc["command"]>["kind"]): boolean {

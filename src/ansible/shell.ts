@@ -58,6 +58,7 @@ export function shellLaunches(script: string): Launches {
   const start = words.findIndex((word) => !/^\w+=/.test(word) && basename(word) !== "env");
   const program = words[start];
   // `script` copies the user's program, whatever its name, into an ansible-tmp directory.
-  if (program === undefined || !isPython(program) || program.includes("/ansible-tmp-")) return "other";
+  if (program === undefined || program.includes("/ansible-tmp-")) return "other";
+  // The interpreter can have any name.
   return pythonTarget(words.slice(start + 1)).length === 0 ? "module_on_stdin" : "other";
 }

@@ -13,6 +13,8 @@ export interface TempDir {
   id: string;
   /** Our path to it, which works while that module lives. */
   path: string;
+  /** The module's own path to it. */
+  pathInRoot: string;
   writable: boolean;
   /** Its times can be compared with ours. */
   local: boolean;
@@ -22,8 +24,8 @@ export interface TempDir {
 
 /** Finds modules' temporary directories. It shares its look-ups among them, so it must not outlive the scan. */
 export class TempDirFinder {
-  /** By mounts, root and name. The paths are those within the root. */
-  private readonly found = new Map<string, TempDir | undefined>();
+  /** By mounts, root and name. */
+  private readonly found = new Map<string, Omit<TempDir, "path"> | undefined>();
 
   constructor(private readonly host: Files) {}
 
@@ -46,13 +48,13 @@ export class TempDirFinder {
         // Like Python, resolve ".." in the name before following any link.
         if (!this.found.has(key)) this.found.set(key, this.lookUp(root, resolve(cwd, name)));
         const dir = this.found.get(key);
-        if (dir && !dirs.has(dir.id)) dirs.set(dir.id, { ...dir, path: root + dir.path });
+        if (dir && !dirs.has(dir.id)) dirs.set(dir.id, { ...dir, path: root + dir.pathInRoot });
       }
     }
     return [...dirs.values()];
   }
 
-  private lookUp(root: string, name: string): TempDir | undefined {
+  private lookUp(root: string, name: string): Omit<TempDir, "path"> | undefined {
     const { host } = this;
     const path = resolveInRoot(host, root, name);
     // Under the root of a process that has just died nothing exists, so a missing name takes a living root.
@@ -60,13 +62,18 @@ export class TempDirFinder {
     if (path === undefined || info.type !== "directory") return undefined;
     const local = LOCAL_FILE_SYSTEMS.has(host.fileSystemType(path));
     const changedByMs = local ? latestMs(info.ctimeMs) : Number.POSITIVE_INFINITY;
-    return { id: info.id, path: path.slice(root.length), writable: host.isWritable(path), local, changedByMs };
+    return { id: info.id, pathInRoot: path.slice(root.length), writable: host.isWritable(path), local, changedByMs };
   }
+}
+
+/** The directory that Python chooses. */
+export function chooseTempDir(dirs: readonly TempDir[]): TempDir | undefined {
+  return dirs.find((dir) => dir.writable);
 }
 
 /** False if nothing was made or removed since then in the directory that Python chooses. */
 export function mayHaveUnpacked(dirs: readonly TempDir[], sinceMs: number): boolean {
-  return (dirs.find((dir) => dir.writable)?.changedByMs ?? sinceMs) >= sinceMs;
+  return (chooseTempDir(dirs)?.changedByMs ?? sinceMs) >= sinceMs;
 }
 
 /** Some file systems keep whole seconds only. */

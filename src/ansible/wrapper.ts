@@ -1,8 +1,10 @@
 import { resolve } from "node:path";
 import { failure } from "../host/errors.ts";
 import type { Files } from "../host/host.ts";
+import { readPipe, writesTo } from "../proc/fds.ts";
 import { readCwd, resolveInRoot, rootOf } from "../proc/paths.ts";
 import { readMainThreadIo, readVariables } from "../proc/process.ts";
+import type { Launched } from "./roles.ts";
 
 /** The task's arguments follow within 5 kB, so we read no further. */
 const HEAD_BYTES = 256;
@@ -25,4 +27,12 @@ export function wasFedPayload(host: Files, pid: number, workerPid: number, hasSh
   if (hasShell) return true;
   const [command] = readVariables(host, pid, ["_"]);
   return command !== undefined && command !== readVariables(host, workerPid, ["_"])[0];
+}
+
+/** Whether a shim has handed Ansible's own pipes on to the module. One that collects the output may drop it after a kill. */
+export function shimPassesPipes(host: Files, pid: number, { launch, reader, shim }: Launched): boolean {
+  if (!shim) return true;
+  const stdin = readPipe(host, pid, 0);
+  const isFedByAnsible = stdin !== undefined && stdin === readPipe(host, shim.pid, 0);
+  return (launch !== "pipelined" || isFedByAnsible) && writesTo(host, pid, reader.pid);
 }

@@ -4,40 +4,29 @@ import type { Host } from "../host/host.ts";
 import { lookOnce } from "../loop/look.ts";
 import type { Scanner } from "../loop/scanner.ts";
 import { printableBytes } from "../proc/text.ts";
-import { identify, type Run } from "../runs/run.ts";
+import type { Run } from "../runs/run.ts";
 import type { Program } from "../runs/wait.ts";
 import { snapshotOf } from "../snapshot/take.ts";
-import { describeAccess } from "../words/access.ts";
-import { formatDuration, formatResource } from "../words/format.ts";
-import { type Answer, unknownResource } from "./answer.ts";
+import { formatDuration } from "../words/format.ts";
+import type { Answer } from "./answer.ts";
 import type { Invocation } from "./arguments.ts";
+import { findTarget, nameRun, refuse } from "./target.ts";
 
 export async function abort(host: Host, { settings, resource: selector = "", force }: Invocation): Promise<Answer> {
   // A stack tells the run's payload directory from its twins'.
   const scanner = await lookOnce(host, settings, { stacksOf: (run) => matchesSelector(selector, run) }, true);
-  const { runs, health, scan } = scanner.state;
-  const refuse = (error: string): Answer => ({ status: 1, error: `nothing was ended: ${error}` });
-  if (health.problem) {
-    const { summary, nextStep } = describeAccess(health.problem);
-    return refuse(`${summary}. ${nextStep}`);
-  }
-  const matching = [...runs.values()].filter(({ sample }) => matchesSelector(selector, sample));
-  const stalled = matching.filter((run) => run.stalled);
-  const [run, ...others] = stalled.length === 1 ? stalled : matching;
-  if (!run) return unknownResource(selector, "running reconcile", [...runs.values()].map(identify));
-  if (others.length > 0)
-    return refuse(
-      `${matching.length} runs match. Name one by its job: ${matching.map(({ sample }) => sample.job).join(", ")}`,
-    );
+  const { health, scan } = scanner.state;
+  const run = findTarget(scanner.state, selector);
+  if ("status" in run) return run;
   if (!run.stalled && !force) {
     const [quiet, threshold] = [scan.now - run.progress.at, run.limits.stallMs].map((ms) =>
       Number.isFinite(ms) ? formatDuration(ms) : "off",
     );
     return refuse(
-      `${name(run)} is not stalled. Its last progress was ${quiet} ago, and --stall-after is ${threshold}. --force ends it anyway.`,
+      `${nameRun(run)} is not stalled. Its last progress was ${quiet} ago, and --stall-after is ${threshold}. --force ends it anyway.`,
     );
   }
-  if (health.dryRun.on && !force) return refuse(`dry run is on. --force ends ${name(run)} anyway.`);
+  if (health.dryRun.on && !force) return refuse(`dry run is on. --force ends ${nameRun(run)} anyway.`);
   return endRun(host, scanner, run);
 }
 
@@ -56,7 +45,7 @@ async function endRun(host: Host, scanner: Scanner, run: Run): Promise<Answer> {
     if (survivors.length === 0) {
       const task = run.progress.journal?.task;
       const lines = [
-        `Ended ${name(run)}${task ? ` in the task "${task.name}"` : ""}. Nothing is left of it.`,
+        `Ended ${nameRun(run)}${task ? ` in the task "${task.name}"` : ""}. Nothing is left of it.`,
         `  ended    ${list(signalled.values()) || "nothing: it had just ended by itself"}`,
         ...(removed.length > 0
           ? [`  removed  ${removed.map((directory) => printableBytes(directory)).join(", ")}`]
@@ -65,12 +54,8 @@ async function endRun(host: Host, scanner: Scanner, run: Run): Promise<Answer> {
       return { status: 0, text: `${lines.join("\n")}\n` };
     }
     if (sinceMs >= CONFIRM_WITHIN_MS)
-      return { status: 1, error: `could not end all of ${name(run)}. Still there: ${list(survivors)}` };
+      return { status: 1, error: `could not end all of ${nameRun(run)}. Still there: ${list(survivors)}` };
     await host.sleep(confirmDelayMs(sinceMs));
     scanner.sampler.follow(run.sample.id);
   }
-}
-
-function name({ sample: { resource, job } }: Run): string {
-  return resource ? `${formatResource(resource)} (job ${job})` : `job ${job}`;
 }

@@ -12,13 +12,14 @@ import {
 } from "./settings.ts";
 import { VERSION } from "./version.ts";
 
-const COMMANDS = ["run", "ps", "doctor", "abort", "history"] as const;
+const COMMANDS = ["run", "ps", "doctor", "cure", "abort", "history"] as const;
 
 const ABOUT = `Ends Ansible modules that hang after writing their result, and names every other stuck reconcile.
 
 Commands:
   run                 the sidecar: scan, cure, log and serve metrics (the default)
   ps [RESOURCE]       show each reconcile, its task and what it waits for; for one, whole stacks
+  cure RESOURCE       end the finished module that a run waits for, so that the task keeps its result
   abort RESOURCE      end one stalled run, so that the operator retries it
   history [RESOURCE]  show recent runs; for one resource, its slowest tasks too
   doctor              check that other containers can be seen, read and signalled
@@ -62,7 +63,10 @@ export function parseArguments(args: readonly string[], env: NodeJS.ProcessEnv, 
     });
   }
   program.option("--json", "ps, history: print JSON");
-  program.option("--force", "abort: also a run that is not stalled, and in dry run");
+  program.option(
+    "--force",
+    "cure, abort: also a module that shows no result or a run that is not stalled, and in dry run",
+  );
   const isCommand = (word: string | undefined): boolean => COMMANDS.some((command) => command === word);
   try {
     // In `--dry-run ps`, ps is not the flag's value.
@@ -82,9 +86,10 @@ export function parseArguments(args: readonly string[], env: NodeJS.ProcessEnv, 
   const resource = program.args[1]?.trim();
   const [json, force] = [program.opts().json === true, program.opts().force === true];
   if (json && command !== "ps" && command !== "history") throw new UsageError("--json is for ps and history only");
-  if (force && command !== "abort") throw new UsageError("--force is for the abort command only");
-  if (command === "abort" && !resource)
-    throw new UsageError("abort needs a RESOURCE: Kind/namespace/name, Kind/name or a job id; ps lists them");
+  const endsSomething = command === "cure" || command === "abort";
+  if (force && !endsSomething) throw new UsageError("--force is for the cure and abort commands only");
+  if (endsSomething && !resource)
+    throw new UsageError(`${command} needs a RESOURCE: Kind/namespace/name, Kind/name or a job id; ps lists them`);
   if (resource !== undefined && (command === "run" || command === "doctor"))
     throw new UsageError(`${command} takes no argument; see --help`);
   const settings = resolveSettings(flags, env);

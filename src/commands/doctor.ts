@@ -3,9 +3,12 @@ import type { Host } from "../host/host.ts";
 import { glance } from "../loop/look.ts";
 import type { Scanner } from "../loop/scanner.ts";
 import { procIsOurs } from "../proc/access.ts";
-import { describeAccess, NO_STACKS } from "../words/access.ts";
+import { printable } from "../proc/text.ts";
+import { describeAccess, describeWatchProblem, NO_STACKS } from "../words/access.ts";
+import type { Advice } from "../words/format.ts";
 import type { Answer } from "./answer.ts";
 import type { Invocation } from "./arguments.ts";
+import { askSidecar } from "./sidecar.ts";
 
 const STACK_TRIES = 3;
 
@@ -32,7 +35,11 @@ export async function doctor(host: Host, { settings }: Invocation): Promise<Answ
     lines.push("", `Problem: ${summary}.`, `Fix: ${nextStep}`);
   } else if (scanner) {
     const closing = `The watchdog can work here. Reconciles running now: ${scanner.state.runs.size}.`;
-    lines.push(await checkStacks(scanner), checkTraffic(host), "", closing);
+    // Only the sidecar knows of an overflow, and it may hold the last inotify instance that this uid can have.
+    const { watchProblem } = scanner.state.health;
+    const sidecar = await askSidecar(host, settings.listen);
+    const results = sidecar ? sidecar.resultsProblem : watchProblem && describeWatchProblem(watchProblem);
+    lines.push(await checkStacks(scanner), checkResults(results), checkTraffic(host), "", closing);
   }
   return { status: problem ? 1 : 0, text: `${lines.join("\n")}\n` };
 }
@@ -45,8 +52,14 @@ async function checkStacks({ helpers, sampler }: Scanner): Promise<string> {
   }
   const why = helpers.whyNoStacks();
   return why
-    ? `note  Python stacks cannot be read: ${NO_STACKS[why]}. Hangs are proven by payload directories, and reports give no line`
+    ? `note  Python stacks cannot be read: ${NO_STACKS[why]}. Hangs are proven by stdout and payload directories, and reports give no line`
     : "ok    Python stacks can be read";
+}
+
+function checkResults(problem: Advice | undefined): string {
+  if (!problem) return "ok    a module's write to its stdout can be seen";
+  const { summary, nextStep } = problem;
+  return `note  a module's write to its stdout cannot be seen: ${printable(String(summary))}. Such a module is ended only if py-spy can read it. ${printable(String(nextStep))}`;
 }
 
 function checkTraffic(host: Host): string {

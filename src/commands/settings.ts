@@ -50,7 +50,7 @@ export const SETTINGS = {
   restlessGrace: {
     flag: "restless-grace-period",
     value: "<durations>",
-    help: "the same for one that shows no work but is not still, or off (default: ten times the module's grace)",
+    help: "the same for one that shows no work but is not still or has something pending, or off; never less than its grace (default: ten times that)",
     accepts: "one duration above 0 (or off) for all, and one per module, such as 5m or off,k8s=1m",
     list: "exceptions",
     parse: (text: string) => parsePerName(text, { defaultMs: 0, parseName: parseModuleName, allowsOff: true }),

@@ -1,4 +1,4 @@
-import type { AccessProblem } from "../events/events.ts";
+import type { AccessProblem, WatchProblem } from "../events/events.ts";
 import type { Effects, Scan } from "./scan.ts";
 
 // What is wrong with the watchdog's own situation is told when it changes, and not at every scan.
@@ -20,26 +20,37 @@ export interface Health {
   /** The problems told since it was last able to see. */
   told: readonly string[];
   dryRun: DryRunReading;
+  watchProblem: WatchProblem | undefined;
 }
 
-export const HEALTHY: Health = { problem: undefined, since: undefined, told: [], dryRun: { on: false } };
+export const HEALTHY: Health = {
+  problem: undefined,
+  since: undefined,
+  told: [],
+  dryRun: { on: false },
+  watchProblem: undefined,
+};
 
 export function stepHealth(
   before: Health,
-  problem: AccessProblem | undefined,
-  dryRun: DryRunReading,
-  { now }: Scan,
+  {
+    problem,
+    dryRun,
+    watchProblem,
+    scan: { now },
+  }: Pick<Health, "problem" | "dryRun" | "watchProblem"> & { scan: Scan },
   effects: Effects,
 ): Health {
   const { on, file, trouble } = dryRun;
   if (file !== undefined && (on !== before.dryRun.on || (trouble !== undefined && trouble !== before.dryRun.trouble))) {
     effects.events.push({ event: "dry_run", dryRun: on, file, trouble });
   }
+  if (watchProblem && !before.watchProblem) effects.events.push({ event: "cannot_see_results", ...watchProblem });
   if (!problem) {
     if (before.told.length > 0) effects.events.push({ event: "sighted" });
-    return { ...HEALTHY, dryRun };
+    return { ...HEALTHY, dryRun, watchProblem };
   }
-  const health = { problem, since: before.since ?? now, told: before.told, dryRun };
+  const health = { problem, since: before.since ?? now, told: before.told, dryRun, watchProblem };
   // Once per fix, and not for each new run of an operator that we cannot read.
   const key = problem.problem === "denied" ? `${problem.owner?.uid}:${problem.owner?.gid}` : problem.problem;
   const mayPass = problem.problem === "alone" && problem.shared && now - health.since < ALONE_AFTER_MS;

@@ -11,7 +11,7 @@ export interface PerName {
 /** The settings that the steps go by. */
 export interface Policy {
   grace: PerName;
-  /** Where it is not set, or 0, it is ten times the module's grace. */
+  /** Where it is not set, or 0, it is ten times the module's grace. It is never less than that grace. */
   restlessGrace: PerName | undefined;
   /** Lower case. */
   excludeModules: readonly string[];
@@ -23,27 +23,6 @@ export interface Policy {
   oneLook?: { stacksOf(run: RunIdentity): boolean };
 }
 
-const RESTLESS_FACTOR = 10;
-
 export function durationFor(setting: PerName, name: string | undefined): number {
   return (name !== undefined && setting.names.get(name.toLowerCase())) || setting.defaultMs;
-}
-
-export interface Graces {
-  stillMs: number;
-  restlessMs: number;
-}
-
-/** A pipelined module's name is unknown, so it gets the longest periods that any module has. */
-export function gracesFor({ grace, restlessGrace }: Policy, module: string | undefined): Graces {
-  const of = (name: string | undefined): Graces => {
-    const stillMs = durationFor(grace, name);
-    return { stillMs, restlessMs: (restlessGrace && durationFor(restlessGrace, name)) || RESTLESS_FACTOR * stillMs };
-  };
-  if (module !== undefined) return of(module);
-  const all = [undefined, ...grace.names.keys(), ...(restlessGrace?.names.keys() ?? [])].map(of);
-  return {
-    stillMs: Math.max(...all.map(({ stillMs }) => stillMs)),
-    restlessMs: Math.max(...all.map(({ restlessMs }) => restlessMs)),
-  };
 }

@@ -1,5 +1,5 @@
 import type { Ending, Journal, ResourceFacts, Task } from "../artifacts/types.ts";
-import type { WatchdogEvent } from "../events/events.ts";
+import type { Hang, WatchdogEvent } from "../events/events.ts";
 import type { Usage } from "../host/host.ts";
 import type { Traffic } from "../proc/traffic.ts";
 import type { Stack } from "../python/stack.ts";
@@ -33,7 +33,8 @@ export type Request =
   | { kind: "ending"; id: string; withFacts: boolean }
   | { kind: "changes"; id: string; jobs: readonly string[] };
 
-export type Sent = { result: "sent" | "gone" } | { result: "failed"; error: string };
+/** `withheld` if the last reading before the signal spoke against it. */
+export type Sent = { result: "sent" | "gone" | "withheld" } | { result: "failed"; error: string };
 
 /** What has come back since the last scan. A key with no value is a look that failed. */
 export interface Answers {
@@ -63,7 +64,7 @@ export function noAnswers(): Answers {
   };
 }
 
-export type Action = { kind: "kill"; id: string; pid: number; startMs: number } | { kind: "abort"; id: string };
+export type Action = { kind: "kill"; id: string; record: Hang } | { kind: "abort"; id: string };
 
 /** All that the steps of one scan want done. They only ever add to it. */
 export class Effects {

@@ -1,7 +1,8 @@
-import type { AccessProblem } from "../events/events.ts";
-import { type Cures, type FindRun, stepCures } from "../modules/cures.ts";
-import { fateOf } from "../modules/fate.ts";
-import { type Modules, type ModulesSample, NO_MODULES, stepModules } from "../modules/step.ts";
+import type { AccessProblem, WatchProblem } from "../events/events.ts";
+import { awaitsRecord, type Cures, type FindRun, stepCures } from "../hangs/cures.ts";
+import { type Modules, stepModules } from "../hangs/module.ts";
+import type { ModuleSample } from "../hangs/sample.ts";
+import { fateOf } from "../hangs/verdict.ts";
 import { type Casualties, noteSuspects, settle } from "../operators/casualties.ts";
 import { cpuThrottled, type OperatorSample, stepOperator } from "../operators/operator.ts";
 import { type Resources, stepResources } from "../resources/step.ts";
@@ -15,17 +16,19 @@ import type { Policy } from "./policy.ts";
 import { Effects, type Scan } from "./scan.ts";
 
 /** All that one scan read, as plain data. */
-export interface Sample extends ModulesSample {
+export interface Sample {
   scan: Scan;
   dryRun: DryRunReading;
   problem: AccessProblem | undefined;
+  watchProblem: WatchProblem | undefined;
+  modules: ModuleSample[];
   operators: OperatorSample[];
   runs: RunSample[];
 }
 
 /** All that the watchdog knows. A step makes a new one and leaves the old as it was. */
 export interface State extends Casualties {
-  scan: Pick<Scan, "number" | "now" | "wallMs">;
+  scan: Omit<Scan, "answers">;
   health: Health;
   modules: Modules;
   cures: Cures;
@@ -35,9 +38,19 @@ export interface State extends Casualties {
 }
 
 export const INITIAL_STATE: State = {
-  scan: { number: 0, now: 0, wallMs: 0 },
+  scan: {
+    number: 0,
+    now: 0,
+    readBy: 0,
+    sinceLastMs: 0,
+    wallMs: 0,
+    dryRun: false,
+    inDetail: false,
+    canReadStacks: false,
+    canMeasureTraffic: false,
+  },
   health: HEALTHY,
-  modules: NO_MODULES,
+  modules: new Map(),
   cures: new Map(),
   runs: new Map(),
   aborts: new Map(),
@@ -51,15 +64,15 @@ export const INITIAL_STATE: State = {
 export function step(before: State, sample: Sample, policy: Policy): { state: State; effects: Effects } {
   const { scan } = sample;
   const effects = new Effects();
-  const health = stepHealth(before.health, sample.problem, sample.dryRun, scan, effects);
+  const health = stepHealth(before.health, sample, effects);
   const operators = new Map(
     sample.operators.map((one) => [one.id, stepOperator(before.operators.get(one.id), one, scan)]),
   );
-  const modules = stepModules(before.modules, sample, scan, policy, effects);
+  const modules = stepModules(before.modules, sample.modules, scan, policy, effects);
   const runs = stepRuns(before, sample, { operators, modules }, policy, effects);
   const cures = policy.oneLook
     ? before.cures
-    : stepCures(before.cures, modules.byId, runFinder(runs), { scan, policy, effects });
+    : stepCures(before.cures, modules, { scan, effects, findRun: runFinder(runs) });
   const aborted = [...runs.values()].filter(
     (run) => run.abort === "sent" && before.runs.get(run.sample.id)?.abort !== "sent",
   );
@@ -72,9 +85,9 @@ export function step(before: State, sample: Sample, policy: Policy): { state: St
   );
   const running = holdingSlots.flatMap((run) => run.sample.resource ?? []);
   const resources = stepResources(before.resources, { closed, running, operators: operators.values() }, scan, effects);
-  const { number, now, wallMs } = scan;
+  const { answers: _, ...lastScan } = scan;
   return {
-    state: { scan: { number, now, wallMs }, health, modules, cures, runs, aborts, resources, ...casualties },
+    state: { scan: lastScan, health, modules, cures, runs, aborts, resources, ...casualties },
     effects,
   };
 }
@@ -86,15 +99,15 @@ function stepRuns(
   policy: Policy,
   effects: Effects,
 ): State["runs"] {
-  const inGrace = [...modules.byId.values()].filter(({ verdict }) => verdict.state === "hung");
+  const hung = [...modules.values()].filter(({ decision }) => decision.gate === "passed");
   const context: RunContext = {
     scan,
     policy,
     effects,
     canInspect: problem === undefined,
-    modules: modules.byId,
+    modules,
     curing: new Set(
-      inGrace.filter(({ sample }) => !before.cures.get(sample.id)?.hang).map(({ sample }) => sample.runId),
+      hung.filter(({ sample }) => awaitsRecord(before.cures.get(sample.id))).map(({ sample }) => sample.runId),
     ),
     fateOf: (module) => fateOf(module, before.cures.get(module.sample.id), scan, policy),
     cpuThrottled(id) {
@@ -114,22 +127,20 @@ function runFinder(runs: State["runs"]): FindRun {
 
 /** After a scan that failed: no evidence was seen, so grace and the time towards an abort start again. */
 export function afterFailedScan(state: State): State {
-  const byId = new Map(
-    [...state.modules.byId].map(([id, module]) => [id, { ...module, idle: undefined, hungAt: undefined }]),
-  );
+  const modules = new Map([...state.modules].map(([id, module]) => [id, { ...module, idle: undefined }]));
   const runs = new Map(
     [...state.runs].map(([id, run]) => [
       id,
       { ...run, overdue: false, waiting: run.waiting && { ...run.waiting, since: Number.POSITIVE_INFINITY } },
     ]),
   );
-  return { ...state, modules: { ...state.modules, byId }, runs };
+  return { ...state, modules, runs };
 }
 
 /** Nothing is under way that a scan of an unchanged process table could move on. */
 export function isAtRest({ operators, modules, runs, aborts, ended }: State): boolean {
   for (const { untold, diedAt } of operators.values()) if (untold || diedAt !== undefined) return false;
-  return modules.byId.size + runs.size + aborts.size + ended.length === 0;
+  return modules.size + runs.size + aborts.size + ended.length === 0;
 }
 
 /** Whether a run's artifacts or processes may still be asked for. */

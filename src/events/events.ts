@@ -34,13 +34,19 @@ export interface HangIdentity extends RunIdentity {
 
 export interface Hang extends HangIdentity, Partial<Usage> {
   event: "hang";
+  by: "sidecar";
+  /** The same hang has had a record before, as in dry run or before a signal that failed. */
+  repeated: boolean;
   launch: string | undefined;
   proof: "stack" | "directory";
+  resultWritten: boolean;
   kind: "still" | "restless";
+  pending?: string;
   payloadDirectory: string;
   wchan: string;
   idleSeconds: number;
   threads: number;
+  forks: number;
   stack?: Thread[];
   action: HangPlan;
 }
@@ -67,7 +73,15 @@ export type RunEvent =
   | ({ event: "stall"; quietSeconds: number; taskTotalSeconds?: number } & RunIdentity & Wait)
   | ({ event: "stall_over"; outcome?: Outcome } & RunIdentity)
   /** `repeated` if a dry run had announced it. */
-  | ({ event: "abort"; runPid: number; quietSeconds: number; dryRun: boolean; repeated: boolean } & RunIdentity & Wait)
+  | ({
+      event: "abort";
+      by: "sidecar";
+      runPid: number;
+      quietSeconds: number;
+      dryRun: boolean;
+      repeated: boolean;
+    } & RunIdentity &
+      Wait)
   | ({ event: "abort_outcome"; outcome: "aborted" | "failed"; survivors?: number[] } & RunIdentity)
   | ({ event: "run_ended" } & RunResult)
   | ({ event: "run_failed"; consecutiveFailures?: number } & RunResult)
@@ -101,7 +115,11 @@ export type AccessProblem =
       canSignal: boolean;
     };
 
+/** Why a write to a module's stdout cannot be seen. `error` is an errno. */
+export type WatchProblem = { problem: "refused"; error: string } | { problem: "overflow" };
+
 export type OwnEvent =
+  | ({ event: "cannot_see_results" } & WatchProblem)
   | { event: "blind"; cause: AccessProblem }
   | { event: "sighted" }
   | { event: "scan_error"; error: string; at: string[] }

@@ -15,6 +15,7 @@ import {
   type Stats,
   statfsSync,
   statSync,
+  watch,
 } from "node:fs";
 import { failure, isGone } from "./errors.ts";
 import type { FileInfo, Files } from "./host.ts";
@@ -95,6 +96,11 @@ export const linuxFiles: Files = {
   hold(path) {
     const fd = openSync(raw(path), constants.O_RDONLY | constants.O_DIRECTORY);
     return { path: `/proc/self/fd/${fd}`, release: () => closeSync(fd) };
+  },
+
+  watch(path, onEvent) {
+    const options = { persistent: false, encoding: "latin1" } as const;
+    return watch(raw(path), options, (type, name) => onEvent({ type, name: name ?? "" }));
   },
 
   readLink: (path) => readlinkSync(raw(path), "latin1"),

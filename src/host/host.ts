@@ -14,6 +14,8 @@ export interface Host extends Files, Clocks {
   usage(pid: number): Promise<Usage | undefined>;
   /** One HTTPS request, which trusts only `ca` and follows no redirect. */
   request(request: HttpsRequest): Promise<{ status: number; body: string }>;
+  /** One plain HTTP GET, which follows no redirect. */
+  get(url: string, limits: Limits): Promise<{ status: number; body: string }>;
 }
 
 export interface Clocks {
@@ -57,6 +59,18 @@ export interface Files {
   hold(path: string): HeldDirectory;
   /** Removes a directory with all that is in it, following no link. */
   removeTree(path: string): void;
+  /** Watches a file or a directory with inotify, which opens and reads neither. */
+  watch(path: string, onEvent: (event: WatchEvent) => void): Watch;
+}
+
+export interface WatchEvent {
+  /** `change` is a write. `rename` is a file that was made, moved or removed. */
+  type: "change" | "rename";
+  name: string;
+}
+
+export interface Watch {
+  close(): void;
 }
 
 export interface OpenFile {

@@ -2,7 +2,7 @@ import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import { linuxFiles } from "./files.ts";
 import type { Host, Timer } from "./host.ts";
 import { findProgram, runProgram } from "./programs.ts";
-import { httpsRequest } from "./request.ts";
+import { httpGet, httpsRequest } from "./request.ts";
 import { measureUsage } from "./usage.ts";
 
 export const linuxHost: Host = {
@@ -17,6 +17,7 @@ export const linuxHost: Host = {
   run: runProgram,
   usage: measureUsage,
   request: httpsRequest,
+  get: httpGet,
 };
 
 function timer(callback: () => void): Timer {

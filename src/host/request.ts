@@ -1,13 +1,25 @@
+import type { ClientRequest } from "node:http";
 import { failure } from "./errors.ts";
-import type { HttpsRequest } from "./host.ts";
+import type { HttpsRequest, Limits } from "./host.ts";
 
-/** TLS costs megabytes, so it is loaded by the first request. A longer body is cut. */
-export async function httpsRequest(request: HttpsRequest): Promise<{ status: number; body: string }> {
+type Reply = { status: number; body: string };
+
+/** TLS costs megabytes, so it is loaded by the first request. */
+export async function httpsRequest({ body, limits, ...options }: HttpsRequest): Promise<Reply> {
   const https = await import("node:https");
-  const { body, limits, ...options } = request;
-  let timer: NodeJS.Timeout | undefined;
-  return new Promise<{ status: number; body: string }>((resolve, reject) => {
-    const outgoing = https.request({ ...options, agent: false, rejectUnauthorized: true }, (response) => {
+  return readReply(https.request({ ...options, agent: false, rejectUnauthorized: true }).end(body), limits);
+}
+
+export async function httpGet(url: string, limits: Limits): Promise<Reply> {
+  const http = await import("node:http");
+  return readReply(http.get(url, { agent: false }), limits);
+}
+
+/** A body that is longer than the limit is cut. */
+function readReply(outgoing: ClientRequest, limits: Limits): Promise<Reply> {
+  const timer = setTimeout(() => outgoing.destroy(failure("ETIMEDOUT", "no answer")), limits.timeoutMs);
+  return new Promise<Reply>((resolve, reject) => {
+    outgoing.on("error", reject).on("response", (response) => {
       let text = "";
       response.setEncoding("utf8").on("error", reject);
       response.on("data", (chunk: string) => {
@@ -15,7 +27,5 @@ export async function httpsRequest(request: HttpsRequest): Promise<{ status: num
       });
       response.on("end", () => resolve({ status: response.statusCode ?? 0, body: text }));
     });
-    timer = setTimeout(() => outgoing.destroy(failure("ETIMEDOUT", "no answer")), limits.timeoutMs);
-    outgoing.on("error", reject).end(body);
   }).finally(() => clearTimeout(timer));
 }

@@ -1,10 +1,11 @@
 import { Aborter } from "../act/abort.ts";
-import { kill } from "../act/signal.ts";
 import type { DryRunReading } from "../core/health.ts";
 import type { Policy } from "../core/policy.ts";
-import type { Action } from "../core/scan.ts";
+import { type Action, type Answers, noAnswers } from "../core/scan.ts";
 import { afterFailedScan, INITIAL_STATE, isAtRest, type State, step } from "../core/step.ts";
 import type { Sink } from "../events/events.ts";
+import { killIfStillHung } from "../hangs/kill.ts";
+import { type Module, stepModule } from "../hangs/module.ts";
 import { errorCode } from "../host/errors.ts";
 import type { Host } from "../host/host.ts";
 import { readDryRun } from "../sample/dry-run.ts";
@@ -65,7 +66,7 @@ export class Scanner {
 
   /**
    * `plannedMs` is how long the caller meant to sleep since the last scan. Returns how soon the next is wanted.
-   * Nothing is awaited in here, so the scan that decides on a signal is the last look before it.
+   * Nothing is awaited in here, so no time passes between the last reading of a process and its signal.
    */
   scan(plannedMs: number, inDetail = false): number {
     const { clock, helpers, lookups } = this;
@@ -73,7 +74,7 @@ export class Scanner {
     const { now } = clock;
     const wallMs = this.host.wallMs();
     try {
-      const read = this.sampler.take(this.state, { now, wallMs, elapsedMs, inDetail });
+      const read = this.sampler.take(this.state, { now, wallMs, elapsedMs, inDetail, hasStacks: helpers.hasStacks() });
       const dryRun = this.readDryRun();
       const scan = {
         number: this.state.scan.number + 1,
@@ -105,6 +106,19 @@ export class Scanner {
     }
   }
 
+  /** Reads a module again with no cache, and puts it to the kill rule again. No time counts as having passed. */
+  judgeAgain(module: Module, stacks: Answers["stacks"] = new Map()): Module | undefined {
+    const sample = this.sampler.modules.readAgain(module.sample);
+    if (!sample) return undefined;
+    const scan = {
+      ...this.state.scan,
+      sinceLastMs: 0,
+      dryRun: this.readDryRun().on,
+      answers: { ...noAnswers(), stacks },
+    };
+    return stepModule(module, sample, scan, this.settings);
+  }
+
   /** Tells the frames, but never the message, which can quote a path or a file's content. */
   reportError(error: unknown): void {
     const frames = error instanceof Error ? error.stack?.slice(String(error).length).match(/(?<=^ +at )\S+/gm) : [];
@@ -113,11 +127,15 @@ export class Scanner {
 
   private act(action: Action): void {
     const { signals, survivors } = this.lookups.pending;
-    if (action.kind === "kill") signals.set(action.id, kill(this.host, action.pid, action.startMs));
-    else
+    if (action.kind === "abort") {
       survivors.set(
         action.id,
         this.aborter.end(action.id, this.state).survivors.map(({ pid }) => pid),
       );
+      return;
+    }
+    const module = this.state.modules.get(action.id);
+    const fresh = module && this.judgeAgain(module);
+    signals.set(action.id, killIfStillHung(this.host, fresh, action.record, this.emit));
   }
 }

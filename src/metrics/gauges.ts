@@ -1,5 +1,5 @@
 import { type Resource, resourceKey } from "../ansible/runner.ts";
-import type { ModuleState } from "../modules/rule.ts";
+import type { ModuleState } from "../hangs/verdict.ts";
 import type { RunView, Snapshot } from "../snapshot/views.ts";
 import { type Gauge, KIND_LABELS, type Labels, MAX_KINDS, type MetricRegistry } from "./registry.ts";
 
@@ -24,9 +24,10 @@ export function createGauges(registry: MetricRegistry): (snapshot: Snapshot) => 
     plain("can_inspect", "0 while the watchdog cannot judge Ansible's processes.", (now) => now.canInspect),
     plain(
       "can_read_stacks",
-      "0 while it cannot read Python stacks, and goes by directories alone.",
+      "0 while it cannot read Python stacks, and goes by stdout and payload directories.",
       (now) => now.canReadStacks,
     ),
+    plain("can_see_results", "0 while a write to a module's stdout cannot be seen.", (now) => now.canSeeResults),
     plain("dry_run", "1 while no signal is sent.", (now) => now.dryRun),
     plain(
       "visible_processes",

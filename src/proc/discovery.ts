@@ -5,6 +5,8 @@ import { listPids } from "./process.ts";
 const LIST_EVERY_MS = 60_000;
 /** Asking for one pid costs as much as so many names in a listing, which also shows who has gone. */
 const NAMES_PER_PROBE = 8;
+/** A peek lists /proc rather than ask for more pids than this. */
+const MAX_PROBES = 100;
 
 export interface Discovered {
   /** New, or perhaps another process by now. */
@@ -22,6 +24,8 @@ export class Discovery {
   /** Two scans back, because a pid is taken a moment before it shows in /proc. */
   private older: number | undefined;
   private last: number | undefined;
+  /** Where the last two peeks or scans left the cursor, the earlier one first. */
+  private peeked: (number | undefined)[] = [];
   private sinceListMs = 0;
 
   constructor(private readonly host: Files) {}
@@ -36,7 +40,23 @@ export class Discovery {
     const found = this.find(known, cursor, elapsedMs);
     this.older = this.last ?? cursor;
     this.last = cursor;
+    this.peeked = [this.peeked[1] ?? cursor, cursor];
     return found;
+  }
+
+  hasMovedSincePeek(): boolean {
+    const cursor = this.readCursor();
+    return cursor === undefined || this.peeked.some((peeked) => peeked !== cursor);
+  }
+
+  /** The pids that are new since the last peek or scan. The next scan finds them again. */
+  peek(known: ReadonlyMap<number, unknown>): number[] {
+    const [older, last] = this.peeked;
+    const cursor = this.readCursor();
+    this.peeked = [last, cursor];
+    const isInOrder = cursor !== undefined && older !== undefined && cursor >= older;
+    const pids = isInOrder && cursor - older <= MAX_PROBES ? this.probe(known, older, cursor) : listPids(this.host);
+    return pids.filter((pid) => !known.has(pid));
   }
 
   private find(known: ReadonlyMap<number, unknown>, cursor: number | undefined, elapsedMs: number): Discovered {

@@ -26,6 +26,22 @@ export function isWriteEnd(host: Files, pid: number, { fd }: Descriptor): boolea
   return /\nflags:\t\d*[12]\n/.test(host.readShort(`/proc/${pid}/fdinfo/${fd}`));
 }
 
+/** The inode of the pipe behind a descriptor. Undefined if it is anything else, or closed. */
+export function readPipe(host: Files, pid: number, fd: number): string | undefined {
+  try {
+    return /^pipe:\[(\d+)\]$/.exec(host.readLink(`/proc/${pid}/fd/${fd}`))?.[1];
+  } catch (error) {
+    if (isGone(error)) return undefined;
+    throw error;
+  }
+}
+
+/** Whether the stdout of one process is a pipe that another has open. */
+export function writesTo(host: Files, writerPid: number, readerPid: number): boolean {
+  const stdout = readPipe(host, writerPid, 1);
+  return readDescriptors(host, readerPid, "pipe").some(({ inode }) => inode === stdout);
+}
+
 /** The earliest timestamp on its standard pipes, which were made just before it started. */
 export function readPipeBirthMs(host: Files, pid: number): number | undefined {
   const times = [0, 1, 2].flatMap((fd) => {

@@ -6,7 +6,18 @@ import type { Files } from "../host/host.ts";
 const MAX_TABLE_BYTES = 2 * 1024 * 1024;
 /** No address, and a port from 32768 on. */
 const ANY_EPHEMERAL = /^0+:[89A-F]/;
-const STATES: Record<string, Socket["state"]> = { "01": "established", "02": "connecting", "0A": "listening" };
+/** The kernel's TCP states. Data can still move on a connection that one side has closed, so that counts as established. */
+const STATES: Record<string, Socket["state"]> = {
+  "01": "established",
+  "02": "connecting",
+  "03": "established", // SYN_RECV
+  "04": "established", // FIN_WAIT1
+  "05": "established", // FIN_WAIT2
+  "08": "established", // CLOSE_WAIT
+  "09": "established", // LAST_ACK
+  "0A": "listening",
+  "0B": "established", // CLOSING
+};
 
 export interface Socket {
   inode: string;

@@ -17,6 +17,8 @@ export interface Stat {
   cpuMs: number;
   /** CPU of the children that it has waited for. */
   childCpuMs: number;
+  /** It has waited for a child: the page faults of its ended children are above zero. */
+  hasReapedChild: boolean;
   threads: number;
   /** Pages that it had to wait for. */
   majorFaults: number;
@@ -25,7 +27,8 @@ export interface Stat {
   /** Forked, and has not called exec since. */
   forked: boolean;
   exiting: boolean;
-  catchesSigint: boolean;
+  /** SIGINT is caught or ignored. */
+  handlesSigint: boolean;
   /** /proc/TID/stat also answers for threads, which are not processes. */
   isThread: boolean;
   /** Where argv lies in memory. It moves on exec, even when comm stays the same. */
@@ -46,12 +49,13 @@ export function parseStat(text: string): Stat {
     startMs: Number(fields[19]) * TICK_MS,
     cpuMs: (Number(fields[11]) + Number(fields[12])) * TICK_MS,
     childCpuMs: (Number(fields[13]) + Number(fields[14])) * TICK_MS,
+    hasReapedChild: fields[8] !== "0",
     threads: Number(fields[17]),
     majorFaults: Number(fields[9]),
     residentBytes: Number(fields[21]) * PAGE_BYTES,
     forked: (flags & PF_FORKNOEXEC) !== 0,
     exiting: (flags & PF_EXITING) !== 0,
-    catchesSigint: (Number(fields[31]) & SIGINT_BIT) !== 0,
+    handlesSigint: ((Number(fields[30]) | Number(fields[31])) & SIGINT_BIT) !== 0,
     isThread: fields[35] === "-1",
     argvAt: `${fields[45]}-${fields[46]}`,
   };

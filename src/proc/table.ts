@@ -20,17 +20,19 @@ export interface Process<Command> {
   stale: boolean;
   /** It had another parent when first seen. */
   reparented: boolean;
-  /** The `round` of its last read, and the last in which it changed, or gained or lost a child. */
+  /** The `round` of its last read. */
   readAt: number;
+  /** The last `pass` in which it changed, or gained or lost a child. */
   changedAt: number;
 }
 
 interface Entry<Command> extends Process<Command> {
   text: string;
+  readInPass: number;
 }
 
 export interface TableOptions<Command> {
-  describe(argv: string[]): Command | undefined;
+  describe(argv: string[], pid: number): Command | undefined;
   /** Called when a process appears, changes its program or parent, becomes a zombie or goes. */
   onChange(process: Process<Command>): void;
   onError(error: unknown): void;
@@ -49,6 +51,8 @@ export interface Focus<P> {
 export class ProcessTable<Command> {
   /** Counts the refreshes. */
   round = 0;
+  /** Counts the refreshes and the peeks. */
+  pass = 0;
   private readonly entries = new Map<number, Entry<Command>>();
   private readonly byParent = new Map<number, Set<Entry<Command>>>();
   private readonly discovery: Discovery;
@@ -101,6 +105,7 @@ export class ProcessTable<Command> {
 
   refresh({ again, closely, lasting = [] }: Focus<Process<Command>>, elapsedMs: number): void {
     this.round++;
+    this.pass++;
     const { fresh, young, gone } = this.discovery.next(this.entries, elapsedMs);
     const pids = [...this.retry, ...gone, ...fresh];
     this.missing = new Set(gone);
@@ -118,10 +123,23 @@ export class ProcessTable<Command> {
     for (const pid of this.sweep.next(elapsedMs)) this.read(pid);
   }
 
-  /** Reads a pid, at most once per refresh. True if it is there. */
+  /** Whether a process has started since the last refresh or peek, or just before it. It takes one system call. */
+  hasNewPids(): boolean {
+    return this.discovery.hasMovedSincePeek();
+  }
+
+  /** Between two refreshes, reads the new processes and those in `again`, and no others. */
+  peek(again: readonly Process<Command>[]): void {
+    this.pass++;
+    this.missing = new Set();
+    for (const pid of this.discovery.peek(this.entries)) this.read(pid);
+    for (const { pid } of again) this.read(pid);
+  }
+
+  /** Reads a pid, at most once per pass. True if it is there. */
   private read(pid: number, keep = false): boolean {
     let entry = this.entries.get(pid);
-    if (entry?.readAt === this.round) return true;
+    if (entry?.readInPass === this.pass) return true;
     if (this.missing.has(pid)) {
       if (entry) this.remove(entry);
       return false;
@@ -133,7 +151,7 @@ export class ProcessTable<Command> {
       // It may be waiting for a CPU on its way to an exec.
       if (stat.forked && stat.state === "R" && !stat.isThread && !this.byParent.has(pid)) this.retry.add(pid);
       if (entry?.stat === stat && !entry.stale) {
-        entry.readAt = this.round;
+        this.markRead(entry);
         return true;
       }
       if (entry && (stat.isThread || entry.stat.startMs !== stat.startMs)) {
@@ -149,7 +167,7 @@ export class ProcessTable<Command> {
         if (entry) this.remove(entry);
         return false;
       }
-      if (entry) Object.assign(entry, { stale: true, readAt: this.round });
+      if (entry) this.markRead(Object.assign(entry, { stale: true }));
       this.retry.add(pid);
       this.options.onError(error);
       return false;
@@ -162,7 +180,7 @@ export class ProcessTable<Command> {
       !before || before.argvAt !== stat.argvAt || before.comm !== stat.comm || before.forked !== stat.forked;
     // A dying process has no argv any more; it stays what it was.
     const dying = stat.exiting || isZombie(stat);
-    const command = replaced && !dying ? this.options.describe(readArgv(this.host, pid)) : known?.command;
+    const command = replaced && !dying ? this.options.describe(readArgv(this.host, pid), pid) : known?.command;
     const entry = known ?? {
       pid,
       id: `${pid}@${stat.startMs}`,
@@ -173,6 +191,7 @@ export class ProcessTable<Command> {
       reparented: false,
       text,
       readAt: 0,
+      readInPass: 0,
       changedAt: 0,
     };
     const moved = before?.ppid !== stat.ppid;
@@ -184,7 +203,7 @@ export class ProcessTable<Command> {
     entry.command = command;
     entry.stale = false;
     entry.text = text;
-    entry.readAt = this.round;
+    this.markRead(entry);
     if (!known) this.entries.set(pid, entry);
     if (moved) {
       this.byParent.set(stat.ppid, (this.byParent.get(stat.ppid) ?? new Set()).add(entry));
@@ -204,10 +223,15 @@ export class ProcessTable<Command> {
     if (this.entries.has(entry.stat.ppid)) this.read(entry.stat.ppid);
   }
 
+  private markRead(entry: Entry<Command>): void {
+    entry.readAt = this.round;
+    entry.readInPass = this.pass;
+  }
+
   private changed(entry: Entry<Command>): void {
-    entry.changedAt = this.round;
+    entry.changedAt = this.pass;
     const parent = this.entries.get(entry.stat.ppid);
-    if (parent) parent.changedAt = this.round;
+    if (parent) parent.changedAt = this.pass;
     this.options.onChange(entry);
   }
 

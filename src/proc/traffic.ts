@@ -2,6 +2,8 @@
 export interface Traffic {
   bytes: number;
   silentMs: number;
+  /** Nothing was sent, or one segment was and data came after it. Any longer exchange may still lack its last answer. */
+  isAnswered: boolean;
 }
 
 export const SS_ARGUMENTS = ["-tieHn"];
@@ -10,11 +12,13 @@ export const SS_ARGUMENTS = ["-tieHn"];
 export function parseTraffic(output: string): Map<string, Traffic> {
   const traffic = new Map<string, Traffic>();
   // A connection's counters are on a second, indented line, which leaves out those that are zero.
-  for (const [, inode, counters] of output.matchAll(/^ESTAB .* ino:(\d+) .*\n\s+(.*\bmss:\d.*)$/gm)) {
+  for (const [, inode, counters] of output.matchAll(/^\S+ .* ino:(\d+) .*\n\s+(.*\bmss:\d.*)$/gm)) {
     const counter = (name: string): number => Number(new RegExp(`\\b${name}:(\\d+)`).exec(counters ?? "")?.[1] ?? 0);
+    const [sent, received] = [counter("data_segs_out"), counter("data_segs_in")];
     traffic.set(String(Number(inode)), {
       bytes: counter("bytes_sent") + counter("bytes_acked") + counter("bytes_received"),
       silentMs: Math.min(counter("lastsnd"), counter("lastrcv")),
+      isAnswered: sent === 0 || (sent === 1 && received > 0 && counter("lastrcv") <= counter("lastsnd")),
     });
   }
   return traffic;

@@ -5,7 +5,7 @@ import type { HelperProcess } from "../sample/processes.ts";
 import type { FailingView, LoopingView, RunView, Snapshot } from "../snapshot/views.ts";
 import { describeFailure, describeLoop } from "../words/events.ts";
 import { count, formatBytes, formatDuration, formatResource } from "../words/format.ts";
-import { abortCommand } from "../words/waits.ts";
+import { commandFor } from "../words/waits.ts";
 import { renderModule, renderTree } from "./tree.ts";
 
 const HELPERS: Record<HelperProcess["type"], string> = { turbo_server: "turbo server", ssh_master: "ssh master" };
@@ -49,7 +49,8 @@ function renderRun(run: RunView, withStack: boolean): string[] {
   ];
   const title = run.resource ? formatResource(run.resource) : run.job ? `Job ${run.job}` : `Playbook ${run.pid}`;
   // A finished module is better ended alone.
-  const abort = run.stalled && wait.reason !== "exit_hang" ? abortCommand(wait, run) : undefined;
+  const isCurable = wait.reason === "exit_hang" || wait.detail === "result_not_seen";
+  const abort = run.stalled && !isCurable ? commandFor("abort", wait, run) : undefined;
   // A hang at exit is worth its line before it is a stall.
   const { where, stack = [] } = wait.where ? wait : (run.modules.find((module) => module.where) ?? {});
   return [

@@ -17,6 +17,8 @@ export interface Thread {
 export interface Stack {
   /** What it proves of a module: that its code has not ended, that the interpreter exits, or neither. */
   shows: "work" | "exit" | "nothing";
+  /** A thread waits in `threading.Timer` or in `sched`, and so has work ahead of it. */
+  hasTimer: boolean;
   /** Some frame is of an AnsiballZ wrapper or its payload. */
   ofModule: boolean;
   /** The name of the payload directory from which its code runs. */
@@ -36,6 +38,7 @@ export function parseStack(output: string, pid: number, usesGreenlets: boolean):
   const { thread, where } = findWhere(main, threads);
   return {
     shows: inWrapper ? "work" : judgeMainThread(main.frames.at(-1), usesGreenlets),
+    hasTimer: threads.some(isTimer),
     ofModule: inWrapper || frames.some(isInPayload),
     payload: frames.map(payloadOf).findLast(Boolean),
     where,
@@ -45,6 +48,13 @@ export function parseStack(output: string, pid: number, usesGreenlets: boolean):
 
 function isWrapperFrame(frame: Frame): boolean {
   return frame.function === "_ansiballz_main" || /(^|\/)AnsiballZ_[^/]*$/.test(frame.file);
+}
+
+function isTimer({ frames }: Thread): boolean {
+  const lineOf = (name: string, file: string): number =>
+    frames.find((frame) => frame.function === name && frame.file.endsWith(file))?.line ?? Number.NaN;
+  // A stack has no class names. In threading.py, Thread.run stands above _bootstrap_inner and Timer.run below it.
+  return lineOf("run", "/threading.py") > lineOf("_bootstrap_inner", "/threading.py") || lineOf("run", "/sched.py") > 0;
 }
 
 /** With no wrapper frame, the outermost frame is whatever the interpreter itself has called. */

@@ -44,7 +44,11 @@ export function stepEfforts(
     // It adds up over scans, since a playbook that gets little CPU uses less than a clock tick in each.
     const cpuExcessMs = Math.max(0, effort.cpuExcessMs + cpuBeyondWaiting(last.leader, leader));
     const works = cpuExcessMs > MIN_COMPUTING_MS || labours(last.leader, leader);
-    after.set(leader.id, works ? { ...effort, workedAt: now, cpuExcessMs: 0 } : { ...effort, cpuExcessMs });
+    after.set(leader.id, {
+      workedAt: works ? now : effort.workedAt,
+      wokeAt: anyThreadWoke(last.leader.activity, leader.activity) ? now : effort.wokeAt,
+      cpuExcessMs: works ? 0 : cpuExcessMs,
+    });
   }
   return after;
 }

@@ -1,5 +1,6 @@
 import type { Journal } from "../artifacts/types.ts";
-import { labelOf, type Module } from "../modules/module.ts";
+import { hasProbablyFinished } from "../hangs/by-hand.ts";
+import { labelOf, type Module } from "../hangs/module.ts";
 import type { Socket } from "../proc/sockets.ts";
 import type { Efforts } from "./effort.ts";
 import type { Waiter, WaitSample, Worker } from "./sample.ts";
@@ -16,6 +17,8 @@ export interface Facts {
   hasEvents: boolean;
   /** Whatever worked at this time or later counts as busy. */
   busySince: number;
+  /** True if the last measurement showed that nothing had moved on the connection for long. */
+  isSilent(socket: Socket): boolean;
   now: number;
 }
 
@@ -65,13 +68,15 @@ function explainProcesses(facts: Facts): Explanation {
   const running = modules.filter(({ waiter }) => !waiter.stopped);
   const rules: [StallReason, (one: (typeof modules)[number]) => boolean][] = [
     ["module_child", ({ waiter }) => waiter.child !== undefined],
-    ["module_busy", ({ module }) => module.signs.busyAt >= facts.busySince],
-    ["module_lock", ({ module }) => module.signs.onFutex],
+    ["module_busy", ({ module }) => module.mainThread.busyAt >= facts.busySince],
+    ["module_lock", ({ module }) => module.mainThread.onFutex],
     ["module_network", ({ waiter }) => waiter.connections.length > 0],
   ];
   for (const [reason, fits] of rules) {
     const one = running.find(fits);
-    if (one) return about(one, reason);
+    if (!one) continue;
+    const isLikelyHang = reason === "module_lock" && hasProbablyFinished(one.module.evidence);
+    return about(one, reason, isLikelyHang ? { detail: "result_not_seen" } : {});
   }
   const [resting] = modules;
   const fallback = resting && about(resting, "other", resting.waiter.stopped ? { detail: "stopped" } : {});
@@ -102,16 +107,28 @@ function explainWorkers(
   return locked && explain({ ...locked, connections: [] }, { reason: "worker_lock" });
 }
 
-function explainLeader({ sample: { leader }, efforts, busySince, journal }: Facts): Explanation {
+function explainLeader({ sample: { leader }, efforts, busySince, journal, isSilent }: Facts): Explanation {
   // Its worker's module has only just gone.
   if (!leader) return { wait: { reason: "other" } };
-  const about = (wait: Wait): Explanation => ({ wait: { ...wait, pid: leader.pid }, subject: leader });
+  const { pid, connections } = leader;
+  const about = (wait: Wait): Explanation => ({ wait: { ...wait, pid }, subject: leader, connections });
   if ([...leader.activity.threads.values()].some(({ state }) => "Tt".includes(state))) {
     return about({ reason: "other", detail: "stopped" });
   }
-  if ((efforts.get(leader.id)?.workedAt ?? busySince) >= busySince)
-    return about({ reason: "other", detail: "playbook_busy" });
-  return about({ reason: "no_worker", detail: leader.isPlaybook && journal?.hosts.length ? "worker_lost" : undefined });
+  const effort = efforts.get(leader.id);
+  if (!effort || effort.workedAt >= busySince) return about({ reason: "other", detail: "playbook_busy" });
+
+  const hasLostWorker = leader.isPlaybook && journal !== undefined && journal.hosts.length > 0;
+  // send and recv do not show in the I/O counters. A connection that a plugin has left behind does not hide a lost worker.
+  if (connections.length > 0 && !(hasLostWorker && connections.every(isSilent))) {
+    return about({ reason: "other", detail: "playbook_network" });
+  }
+  // A playbook wakes all the time while it waits for a worker. Otherwise a plugin polls, perhaps over connections too brief to see.
+  const awaitsWorker = journal ? hasLostWorker : leader.hadWorker;
+  if (leader.isPlaybook && !awaitsWorker && effort.wokeAt >= busySince) {
+    return about({ reason: "other", detail: "playbook_polls" });
+  }
+  return about({ reason: "no_worker", detail: hasLostWorker ? "worker_lost" : undefined });
 }
 
 function explain(waiter: Waiter, wait: Wait): Explanation {

@@ -63,4 +63,7 @@ export interface Leader {
   isPlaybook: boolean;
   activity: Activity;
   majorFaults: number;
+  connections: Socket[];
+  /** The playbook has been seen with a worker. */
+  hadWorker: boolean;
 }

@@ -1,6 +1,7 @@
 import type { Policy } from "../core/policy.ts";
 import { type Effects, type Scan, seconds } from "../core/scan.ts";
-import type { Module } from "../modules/module.ts";
+import type { Module } from "../hangs/module.ts";
+import type { Socket } from "../proc/sockets.ts";
 import { mayAbort, STARVED_SHARE } from "./abort-rule.ts";
 import { hasUnread, type Progress, stepProgress } from "./progress.ts";
 import { identify, type Limits, limitsFor, type Run, stepUsage, taskTotalSeconds } from "./run.ts";
@@ -15,7 +16,7 @@ export interface RunContext {
   effects: Effects;
   canInspect: boolean;
   modules: ReadonlyMap<string, Module>;
-  /** The runs with a module in its grace period, whose record will need the task. */
+  /** The runs with a hung module, whose record will need the task. */
   curing: ReadonlySet<string | undefined>;
   fateOf(module: Module): Fate;
   cpuThrottled(operatorId: string | undefined): number | undefined;
@@ -79,6 +80,8 @@ function follow(
     runnerLost: sample.runner === "lost",
     hasEvents: scan.now - progress.eventAt < Math.min(limits.stallMs, limits.abortMs),
     busySince: scan.now - limits.busyMs,
+    // Traffic is measured again after this long, so the measurements leave no gap.
+    isSilent: ({ inode }: Socket) => (last?.traffic?.byInode.get(inode)?.silentMs ?? 0) >= 2 * limits.busyMs,
     now: scan.now,
   };
   return stepWaiting(
@@ -155,6 +158,7 @@ function abortIfConfirmed(run: Run, confirmed: boolean, { scan, effects }: RunCo
   effects.events.push({
     event: "abort",
     ...identify(run),
+    by: "sidecar",
     runPid: run.sample.pid,
     quietSeconds: seconds(scan.now - run.progress.at),
     dryRun,

@@ -45,8 +45,15 @@ export interface Wait {
   silentSeconds?: number;
   /** The peer that is the operator's own proxy to the API server. */
   apiProxy?: string;
-  /** More about a wait for the reason `no_worker` or `other`. */
-  detail?: "worker_lost" | "playbook_busy" | "stopped" | "unreadable";
+  /** More about a wait for the reason `module_lock`, `no_worker` or `other`. */
+  detail?:
+    | "worker_lost"
+    | "playbook_busy"
+    | "playbook_network"
+    | "playbook_polls"
+    | "result_not_seen"
+    | "stopped"
+    | "unreadable";
   /** The hosts that have not answered, and how many have. */
   hosts?: string[];
   answered?: number;

@@ -24,9 +24,15 @@ export class Connections {
     for (const [namespace, { at }] of this.tables) if (this.scanAt - at >= MAX_AGE_MS) this.tables.delete(namespace);
   }
 
-  /** All but listeners, each once. With `deciding`, only this scan's tables may say that a socket is no connection. */
-  of(processes: readonly Proc[], { deciding = false } = {}): Socket[] {
-    const sockets = processes.filter(isAlive).flatMap((process) => this.socketsOf(process, deciding));
+  /** Has the next look at these processes read the kernel's tables anew. */
+  forget(processes: readonly Proc[]): void {
+    for (const process of processes) this.known.delete(process);
+    this.tables.clear();
+  }
+
+  /** All but listeners, each once. */
+  of(processes: readonly Proc[]): Socket[] {
+    const sockets = processes.filter(isAlive).flatMap((process) => this.socketsOf(process));
     const connections = sockets.filter(({ state }) => state !== "listening");
     return [...new Map(connections.map((socket) => [socket.inode, socket])).values()];
   }
@@ -39,14 +45,12 @@ export class Connections {
     return sockets;
   }
 
-  private socketsOf(process: Proc, deciding = false): Socket[] {
+  private socketsOf(process: Proc): Socket[] {
     try {
       const inodes = readDescriptors(this.host, process.pid, "socket").map(({ inode }) => inode);
       if (inodes.length === 0) return [];
       const last = this.known.get(process);
-      // One that the tables left out may have been younger than they, or have connected since.
-      const isDoubtful = deciding && last?.sockets.length !== inodes.length;
-      const known = last?.inodes === inodes.join() && !isDoubtful ? last : undefined;
+      const known = last?.inodes === inodes.join() ? last : undefined;
       if (known && this.scanAt - known.at < MAX_AGE_MS) return known.sockets;
       const { at, tables } = this.tablesOf(process, known !== undefined);
       const sockets = tables.find(process.pid, inodes);

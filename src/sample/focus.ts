@@ -1,6 +1,5 @@
 import type { Proc } from "../ansible/command.ts";
 import type { State } from "../core/step.ts";
-import { mayEndGrace } from "../modules/module.ts";
 import type { Focus } from "../proc/table.ts";
 import type { Inventory } from "./inventory.ts";
 import type { RunTrees } from "./run-trees.ts";
@@ -11,7 +10,7 @@ const SLOW_SCAN_MS = 2000;
 
 /**
  * Which processes a scan reads again. A run changes at its modules and its leaves, and when one of those goes its
- * parents are read too. So the rest are read less often, unless a signal may be near or someone is looking.
+ * parents are read too. So the rest are read less often, unless an abort may be near or someone is looking.
  */
 export function chooseFocus(
   inventory: Inventory,
@@ -35,15 +34,14 @@ export function chooseFocus(
     }
   }
   for (const process of inventory.ansible) if (!state.runs.has(trees.of(process)?.root.id ?? "")) closely.push(process);
-  for (const module of state.modules.byId.values()) {
-    const { sample, finishedAt } = module;
+  for (const { sample, finishedAt } of state.modules.values()) {
     const process = table.get(sample.pid);
     if (!process) continue;
     const run = state.runs.get(sample.runId ?? "");
     (run?.stalled ? lasting : again).push(process);
-    const isLoose = sample.watched && !run;
+    const isLoose = sample.inScope && !run;
     if (finishedAt === undefined && !isLoose) continue;
-    if (isLoose || mayEndGrace(module, elapsedMs)) closely.push(...inventory.ancestors(process));
+    if (isLoose) closely.push(...inventory.ancestors(process));
     closely.push(...table.subtree(process));
   }
   return { again, closely, lasting };

@@ -8,11 +8,11 @@ import { parseTraffic, SS_ARGUMENTS, type Traffic } from "../proc/traffic.ts";
 import { parseStack, type Stack } from "../python/stack.ts";
 
 const LIMITS = { timeoutMs: 5000, maxBytes: 1024 * 1024 };
-/** After a timeout a program is left alone for this long, or it would hold up every cure in turn. */
-const REST_MS = 30_000;
+/** After a timeout ss is left alone for this long. Not so py-spy, whose timeout on one process says nothing of another. */
+const SS_REST_MS = 30_000;
 const RECHECK_MS = 60_000;
 const MAX_MAPS_BYTES = 2 * 1024 * 1024;
-/** So many failed reads with never a success mean that something forbids them. */
+/** So many failed reads in a row mean that something forbids them. Once a read has worked, they must be of as many processes. */
 const REFUSED_AFTER = 3;
 
 /** Why stacks cannot be had. */
@@ -23,8 +23,10 @@ type Program = "py-spy" | "ss";
 /** The two helper programs: whether they can be used, and one run of each. */
 export class Helpers {
   private readonly found = new Map<Program, { at: number; usable: boolean }>();
-  private readonly timedOutAt = new Map<Program, number>();
-  private failures = 0;
+  private ssTimedOutAt = NEVER;
+  private hasReadStack = false;
+  /** The pids of the last reads, if all since the last success have failed. */
+  private failedPids: number[] = [];
 
   constructor(
     private readonly host: Host,
@@ -35,10 +37,15 @@ export class Helpers {
     if (!this.stacksOn) return "off";
     if (!yamaAllowsReading(this.host)) return "yama";
     if (!this.host.hasProgram("py-spy")) return "missing";
-    return this.failures >= REFUSED_AFTER ? "refused" : undefined;
+    return this.failedPids.length >= REFUSED_AFTER ? "refused" : undefined;
   }
 
-  /** Cheap enough for every scan. */
+  /** Whether a stack can be counted on. Cheap enough for every scan. */
+  hasStacks(): boolean {
+    return this.canUse("py-spy") && this.failedPids.length < REFUSED_AFTER;
+  }
+
+  /** Whether the program is worth trying. Cheap enough for every scan. */
   canUse(program: Program): boolean {
     const now = this.host.monotonicMs();
     let found = this.found.get(program);
@@ -47,7 +54,7 @@ export class Helpers {
       found = { at: now, usable };
       this.found.set(program, found);
     }
-    return found.usable && now - (this.timedOutAt.get(program) ?? NEVER) >= REST_MS;
+    return found.usable && (program !== "ss" || now - this.ssTimedOutAt >= SS_REST_MS);
   }
 
   async readStack(pid: number): Promise<Stack | undefined> {
@@ -61,7 +68,11 @@ export class Helpers {
     if (startOf() !== startMs) return undefined;
     const usesGreenlets = !maps || maps.length >= MAX_MAPS_BYTES || maps.includes("greenlet");
     const stack = output === undefined ? undefined : parseStack(output, pid, usesGreenlets);
-    this.failures = stack ? Number.NEGATIVE_INFINITY : this.failures + 1;
+    this.hasReadStack ||= stack !== undefined;
+    if (stack) this.failedPids = [];
+    else if (!this.hasReadStack || !this.failedPids.includes(pid)) {
+      this.failedPids = [...this.failedPids, pid].slice(-REFUSED_AFTER);
+    }
     return stack;
   }
 
@@ -76,7 +87,7 @@ export class Helpers {
   private async run(program: Program, args: readonly string[]): Promise<string | undefined> {
     const result = await this.host.run(program, args, LIMITS);
     if ("output" in result) return result.output;
-    if (result.failure === "timeout") this.timedOutAt.set(program, this.host.monotonicMs());
+    if (result.failure === "timeout" && program === "ss") this.ssTimedOutAt = this.host.monotonicMs();
     if (result.failure === "missing") this.found.delete(program);
     return undefined;
   }

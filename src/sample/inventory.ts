@@ -1,12 +1,12 @@
-import { describeCommand, type Proc, type Table } from "../ansible/command.ts";
+import { describeCommand, type Proc, TASK_KINDS, type Table } from "../ansible/command.ts";
 import { hasKind, isPlaybook, isRunner, leadsRun } from "../ansible/roles.ts";
 import type { Host } from "../host/host.ts";
 import { type Focus, isAlive, ProcessTable } from "../proc/table.ts";
 import { printable } from "../proc/text.ts";
+import { Interpreters } from "../python/interpreters.ts";
 import type { Program } from "../runs/wait.ts";
 
 const RUN_KINDS = new Set(["runner", "job_runner", "playbook"]);
-const TASK_KINDS = new Set(["async_wrapper", "module_file", "bare_python"]);
 /** So many zombies and orphans are followed closely; of a larger pile, the count may lag. */
 const MAX_LINGERING = 32;
 
@@ -18,6 +18,7 @@ export class Inventory {
   /** Those of them that lead a run, and the wrappers and modules. */
   readonly leaders = new Set<Proc>();
   readonly tasks = new Set<Proc>();
+  readonly operators = new Set<Proc>();
   /** Live turbo servers and ssh masters. */
   readonly helpers = new Set<Proc>();
   /** Goes up when a process comes, goes or changes its program. */
@@ -33,7 +34,10 @@ export class Inventory {
     onError: (error: unknown) => void,
   ) {
     const onChange = (process: Proc): void => this.index(process);
-    this.table = new ProcessTable(host, { describe: describeCommand, onChange, onError });
+    const interpreters = new Interpreters(host);
+    const describe = (argv: string[], pid: number): Proc["command"] =>
+      describeCommand(argv, () => interpreters.isPython(pid));
+    this.table = new ProcessTable(host, { describe, onChange, onError });
   }
 
   get root(): Proc | undefined {
@@ -87,6 +91,7 @@ export class Inventory {
     file(this.ansible, ofRun || ofTask);
     file(this.leaders, ofRun && leadsRun(process));
     file(this.tasks, ofTask);
+    file(this.operators, command?.kind === "operator");
     file(this.helpers, command?.kind === "helper" && command.type !== "resource_tracker");
     if (process.gone) this.lingering.delete(process);
     else if ((process.reparented || !isAlive(process)) && this.lingering.size < MAX_LINGERING) {

@@ -1,6 +1,8 @@
 import type { Proc } from "../ansible/command.ts";
 import type { Policy } from "../core/policy.ts";
 import { isRunInUse, type Sample, type State } from "../core/step.ts";
+import { ModuleReader } from "../hangs/read/modules.ts";
+import { ResultWatcher } from "../hangs/read/results.ts";
 import type { Host } from "../host/host.ts";
 import { readBootWallMs } from "../proc/clock.ts";
 import { needsWaitSample } from "../runs/run.ts";
@@ -9,7 +11,6 @@ import { Connections } from "./connections.ts";
 import { chooseFocus } from "./focus.ts";
 import { Inventory } from "./inventory.ts";
 import { MemoryMeter } from "./memory.ts";
-import { ModuleReader } from "./modules.ts";
 import { OperatorReader } from "./operators.ts";
 import { readRunMarker } from "./run-files.ts";
 import { RunTrees } from "./run-trees.ts";
@@ -29,6 +30,7 @@ export interface Occasion {
   /** Real time since the last scan. */
   elapsedMs: number;
   inDetail: boolean;
+  hasStacks: boolean;
 }
 
 /** Reads the host into plain data. The state tells it where to look closely; it decides nothing, and sends no signal. */
@@ -37,6 +39,7 @@ export class Sampler {
   readonly trees: RunTrees;
   readonly memory: MemoryMeter;
   readonly modules: ModuleReader;
+  readonly results: ResultWatcher;
   private readonly connections: Connections;
   private readonly operators: OperatorReader;
   private readonly runs: RunReader;
@@ -52,7 +55,9 @@ export class Sampler {
     this.trees = new RunTrees(host, this.inventory);
     this.memory = new MemoryMeter(host, table);
     this.connections = new Connections(host);
-    this.modules = new ModuleReader(host, this.inventory, this.trees, this.connections, options.onError);
+    this.results = new ResultWatcher(host, this.inventory, !options.policy.oneLook, options.onError);
+    const sources = { trees: this.trees, connections: this.connections, results: this.results };
+    this.modules = new ModuleReader(host, this.inventory, sources, options.onError);
     this.operators = new OperatorReader(host, table);
     this.runs = new RunReader(host, this.memory);
     this.waits = new WaitReader(host, table, this.connections);
@@ -88,17 +93,17 @@ export class Sampler {
     this.trees.update();
   }
 
-  take(state: State, { now, wallMs, elapsedMs, inDetail }: Occasion): Omit<Sample, "scan" | "dryRun"> {
+  take(state: State, { now, wallMs, elapsedMs, inDetail, hasStacks }: Occasion): Omit<Sample, "scan" | "dryRun"> {
     this.trees.keepOnly((id) => isRunInUse(state, id));
     const focus = chooseFocus(this.inventory, this.trees, state, { elapsedMs, inDetail });
     this.inventory.refresh({ ...focus, again: [...this.operators.processes(), ...focus.again] }, elapsedMs);
     this.trees.update();
     this.connections.startScan();
     const bootWallMs = this.inventory.ansible.size > 0 ? readBootWallMs(this.host) : 0;
-    const modules = this.modules.read(state.modules, bootWallMs, elapsedMs);
+    const modules = this.modules.read(state.modules, bootWallMs, hasStacks);
     const moduleIds = new Set(
-      modules.modules
-        .filter((one) => one.looksLikeModule || one.isWrapper || state.modules.byId.get(one.id)?.seenAsModule)
+      modules
+        .filter((one) => one.looksLikeModule || one.isWrapper || state.modules.get(one.id)?.reading?.sawModule)
         .map(({ id }) => id),
     );
     const moduleIdOf = (process: Proc): string | undefined => {
@@ -113,6 +118,7 @@ export class Sampler {
       return { ...run, wait: this.waits.read(tree, moduleIdOf, operator) };
     });
     const operators = this.operators.read(state.operators);
-    return { ...modules, runs, operators, problem: this.access.check(this.operators.hasSeenAny) };
+    const problem = this.access.check(this.operators.hasSeenAny);
+    return { modules, runs, operators, problem, watchProblem: this.results.stdout.findProblem() };
   }
 }

@@ -60,9 +60,8 @@ export class WaitReader {
       leader: workers.length === 0 ? this.readLeader(tree) : undefined,
       pipeHolder: this.findPipeHolder([...modules, ...bare]),
     };
-    const peers = [...sample.modules, ...sample.workers].flatMap(({ connections }) =>
-      connections.map(({ address }) => address),
-    );
+    const waiters = [...sample.modules, ...sample.workers, ...(sample.leader ? [sample.leader] : [])];
+    const peers = waiters.flatMap(({ connections }) => connections.map(({ address }) => address));
     const local = peers.filter((peer) => peer.startsWith("127.0.0.1:"));
     const listeners = (operator && local.length > 0 && attempt(() => this.connections.listenersOf(operator))) || [];
     return { ...sample, apiProxy: listeners.find(({ address }) => local.includes(address))?.address };
@@ -93,7 +92,7 @@ export class WaitReader {
     };
   }
 
-  private readLeader({ root, playbook }: RunTree): Leader {
+  private readLeader({ root, playbook, workerPids }: RunTree): Leader {
     const leader = playbook && isAlive(playbook) ? playbook : root;
     const family = this.familyOf(leader);
     return {
@@ -105,6 +104,8 @@ export class WaitReader {
         family.map(({ pid }) => pid),
       ),
       majorFaults: family.reduce((sum, { stat }) => sum + stat.majorFaults, 0),
+      connections: awaitable(this.connections.of(family)),
+      hadWorker: workerPids.length > 0,
     };
   }
 

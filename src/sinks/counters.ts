@@ -28,7 +28,7 @@ function countHangs(registry: MetricRegistry): Sink {
   return (event) => {
     if (event.event === "grace_started" || event.event === "hang") {
       const module = event.module === "unknown" || names.admits(event.module) ? event.module : "other";
-      hangs.inc({ module, phase: event.phase }, Number(event.event === "hang"));
+      hangs.inc({ module, phase: event.phase }, Number(event.event === "hang" && !event.repeated));
     }
     if (event.event === "hang_outcome" && event.outcome === "killed") kills.inc();
     if (event.event === "hang_outcome" && event.outcome === "failed") failures.inc();

@@ -1,10 +1,11 @@
 import { seconds } from "../core/scan.ts";
 import type { State } from "../core/step.ts";
-import { isModule, labelOf, type Module, phaseOf } from "../modules/module.ts";
+import { isModule, labelOf, type Module, phaseOf } from "../hangs/module.ts";
+import { verdictOf } from "../hangs/verdict.ts";
 import type { Streak } from "../resources/streak.ts";
 import { cpuCoresOf, identify, type Run, taskTotalSeconds } from "../runs/run.ts";
 import type { ProcessListing } from "../sample/processes.ts";
-import { describeAccess } from "../words/access.ts";
+import { describeAccess, describeWatchProblem } from "../words/access.ts";
 import { describeWait } from "../words/waits.ts";
 import type { ModuleView, RunView, Snapshot } from "./views.ts";
 
@@ -18,9 +19,9 @@ export interface Extras {
 }
 
 export function takeSnapshot(state: State, { listing, canReadStacks, dryRun, streaks }: Extras): Snapshot {
-  const { problem } = state.health;
+  const { problem, watchProblem } = state.health;
   const modulesByRun = new Map<string | undefined, ModuleView[]>();
-  for (const module of [...state.modules.byId.values()].filter(isModule)) {
+  for (const module of [...state.modules.values()].filter(isModule)) {
     const runId = state.runs.has(module.sample.runId ?? "") ? module.sample.runId : undefined;
     modulesByRun.set(runId, [...(modulesByRun.get(runId) ?? []), viewModule(module, state)]);
   }
@@ -30,7 +31,9 @@ export function takeSnapshot(state: State, { listing, canReadStacks, dryRun, str
   return {
     canInspect: problem === undefined,
     canReadStacks,
+    canSeeResults: watchProblem === undefined,
     problem: problem && describeAccess(problem),
+    resultsProblem: watchProblem && describeWatchProblem(watchProblem),
     dryRun,
     processes: listing.counts,
     runs: runs.sort((a, b) => Number(b.stalled) - Number(a.stalled) || b.quietSeconds - a.quietSeconds),
@@ -73,9 +76,10 @@ function viewRun(run: Run, { scan }: State, listing: ProcessListing, modules: Mo
   };
 }
 
-function viewModule(module: Module, { cures }: State): ModuleView {
-  const { sample, verdict, quiet, reading } = module;
-  const view = { pid: sample.pid, module: labelOf(module), ...verdict };
+function viewModule(module: Module, { cures, scan }: State): ModuleView {
+  const { sample, evidence, reading, idle } = module;
+  const verdict = verdictOf(module);
+  const view = { pid: sample.pid, module: labelOf(module), ...verdict, stdout: evidence.stdout };
   // One that was signalled stays hung until it is gone, whatever it looks like while it dies.
   const state = cures.get(sample.id)?.signalledAt === undefined ? verdict.state : "hung";
   if (state === "working") return view;
@@ -84,7 +88,7 @@ function viewModule(module: Module, { cures }: State): ModuleView {
     ...view,
     state,
     phase: phaseOf(module),
-    idleSeconds: seconds(quiet.idleMs),
+    idleSeconds: seconds(Math.max(0, scan.now - (idle?.idleSince ?? scan.now))),
     where: stack?.where,
     stack: stack?.threads,
   };

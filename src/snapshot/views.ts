@@ -1,8 +1,9 @@
 import type { Resource } from "../ansible/runner.ts";
 import type { Task } from "../artifacts/types.ts";
 import type { Phase, RunIdentity, RunResult } from "../events/events.ts";
+import type { Stdout } from "../hangs/sample.ts";
+import type { Verdict } from "../hangs/verdict.ts";
 import type { Usage } from "../host/host.ts";
-import type { Verdict } from "../modules/rule.ts";
 import type { Thread } from "../python/stack.ts";
 import type { Wait } from "../runs/wait.ts";
 import type { HelperProcess, ProcessCounts, RunProcess } from "../sample/processes.ts";
@@ -12,7 +13,10 @@ import type { Advice } from "../words/format.ts";
 export interface Snapshot {
   canInspect: boolean;
   canReadStacks: boolean;
+  canSeeResults: boolean;
   problem?: Advice;
+  /** Why `canSeeResults` is false. */
+  resultsProblem?: Advice;
   dryRun: boolean;
   processes: ProcessCounts;
   /** The stalled ones first, then those quiet for longest. */
@@ -30,6 +34,7 @@ export interface Snapshot {
 export interface ModuleView extends Verdict {
   pid: number;
   module: string;
+  stdout: Stdout;
   phase?: Phase;
   idleSeconds?: number;
   where?: string;

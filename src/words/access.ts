@@ -1,4 +1,4 @@
-import type { AccessProblem } from "../events/events.ts";
+import type { AccessProblem, WatchProblem } from "../events/events.ts";
 import type { NoStacks } from "../sample/helpers.ts";
 import type { Advice } from "./format.ts";
 
@@ -29,6 +29,24 @@ export function describeAccess(access: AccessProblem): Advice {
     case "denied":
       return describeRefusal(access);
   }
+}
+
+const INOTIFY_LIMITS: Record<string, string> = { EMFILE: "max_user_instances", ENOSPC: "max_user_watches" };
+
+export function describeWatchProblem(watch: WatchProblem): Advice {
+  if (watch.problem === "overflow") {
+    return {
+      summary: "the inotify queue overflowed, so the result of a module that runs now may have been missed",
+      nextStep: "Later modules are not affected. If it happens again, raise fs.inotify.max_queued_events on the node.",
+    };
+  }
+  const limit = INOTIFY_LIMITS[watch.error];
+  return {
+    summary: `an inotify watch on a pipe was refused (${watch.error})`,
+    nextStep: limit
+      ? `Raise fs.inotify.${limit} on the node. All pods that run as this uid share that limit.`
+      : "Allow inotify in the sidecar's seccomp, SELinux or AppArmor profile. SELinux needs container-selinux 2.228 or later.",
+  };
 }
 
 function describeRefusal({

@@ -1,5 +1,5 @@
 import type { HangOutcome, RunHit, RunResult, WatchdogEvent } from "../events/events.ts";
-import { describeAccess } from "./access.ts";
+import { describeAccess, describeWatchProblem } from "./access.ts";
 import { count, formatBytes, formatDuration, formatResource } from "./format.ts";
 import { describeWait } from "./waits.ts";
 
@@ -61,6 +61,10 @@ export function describeEvent(event: WatchdogEvent): string | undefined {
     case "blind": {
       const { summary, nextStep } = describeAccess(event.cause);
       return `${summary}. ${nextStep}`;
+    }
+    case "cannot_see_results": {
+      const { summary, nextStep } = describeWatchProblem(event);
+      return `${summary}; such a module is ended only if its stack can be read. ${nextStep}`;
     }
     case "sighted":
       return "can inspect processes now";

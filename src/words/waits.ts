@@ -19,14 +19,14 @@ export function describeWait(wait: Wait, run: RunIdentity): Advice {
 }
 
 /** A run that has lost its runner shares its resource with the retry, so it goes by its job. */
-export function abortCommand(wait: Wait, { resource, job }: RunIdentity): string | undefined {
+export function commandFor(command: "abort" | "cure", wait: Wait, { resource, job }: RunIdentity): string | undefined {
   const selector = resource && wait.reason !== "no_runner" ? resourceSelector(resource) : job;
   // The command is for pasting into a shell.
-  return selector && /^[\w./:-]+$/.test(selector) ? `ansible-watchdog abort ${selector}` : undefined;
+  return selector && /^[\w./:-]+$/.test(selector) ? `ansible-watchdog ${command} ${selector}` : undefined;
 }
 
 function describeReason(wait: Wait, run: RunIdentity): Advice {
-  const abort = abortCommand(wait, run);
+  const abort = commandFor("abort", wait, run);
   const module = `${wait.module === "unknown" ? "a pipelined module" : `module ${wait.module}`} (pid ${wait.pid})`;
   const worker = `worker ${wait.pid}`;
   const program = `${wait.program?.name} (pid ${wait.program?.pid})`;
@@ -35,7 +35,7 @@ function describeReason(wait: Wait, run: RunIdentity): Advice {
   const endIt = abort ? `end the run, which then ${sequel}: ${abort}` : "end the playbook and its workers.";
   switch (wait.reason) {
     case "exit_hang":
-      return describeFinished(wait, module);
+      return describeFinished(wait, module, run);
     case "no_runner":
       return {
         summary:
@@ -65,6 +65,13 @@ function describeReason(wait: Wait, run: RunIdentity): Advice {
         nextStep: "Let it run, unless it loops. If this is normal for the Kind, raise its --stall-after.",
       };
     case "module_lock":
+      if (wait.detail === "result_not_seen") {
+        const cure = commandFor("cure", wait, run);
+        return {
+          summary: `${module} waits on a lock with its payload directory gone, but was not seen to write a result`,
+          nextStep: `It has probably finished and hangs, unless someone deleted that directory. The watchdog does not end it.${cure ? ` To end it and keep its result: ${cure}` : ""}`,
+        };
+      }
       return {
         summary: `${module} waits on a lock or for its threads, and is not proven finished${wait.peers ? `; it has ${describeConnection(wait)}` : ""}`,
         nextStep: `${wait.connection === "moving" ? "It is probably just slow" : "It may be slow or deadlocked"}: see its ${wait.where ? "stack" : "verdict"} in ps. Ending it may fail the task.`,
@@ -91,6 +98,12 @@ function describeReason(wait: Wait, run: RunIdentity): Advice {
             nextStep: `Check the inventory, vars and callback plugins. If it stays so, ${endIt}`,
           };
     case "other":
+      if (wait.detail === "playbook_network") {
+        return {
+          summary: `no task runs, but the playbook has ${describeConnection(wait)}`,
+          nextStep: `An inventory, lookup or callback plugin is the usual cause. ${adviseOnConnection(wait)}`,
+        };
+      }
       return (
         OTHER[wait.detail ?? "none"] ?? {
           summary: `${wait.module ? module : wait.pid ? worker : "it"} sleeps, or waits for something other than a lock or a child`,
@@ -105,6 +118,10 @@ const OTHER: Partial<Record<NonNullable<Wait["detail"]> | "none", Advice>> = {
     summary: "no task runs, but the playbook computes, runs a program, or is short of CPU or memory",
     nextStep: "Let it run. A large inventory or many variables can take this long.",
   },
+  playbook_polls: {
+    summary: "no task runs, but the playbook keeps waking, as a plugin that polls does",
+    nextStep: "Check what its inventory, lookup and callback plugins wait for.",
+  },
   stopped: {
     summary: "a process of it is stopped",
     nextStep: "It goes on after SIGCONT, or when its debugger lets go.",
@@ -115,16 +132,18 @@ const OTHER: Partial<Record<NonNullable<Wait["detail"]> | "none", Advice>> = {
   },
 };
 
-function describeFinished({ fate, pid }: Wait, module: string): Advice {
+function describeFinished(wait: Wait, module: string, run: RunIdentity): Advice {
+  const { fate } = wait;
   const summary = `${module} has written its result, but has not exited`;
-  // The sidecar's image has no kill.
-  const kill = `In the container that runs Ansible: kill -9 ${pid}`;
-  const byHand = `Its result stands if you end it. ${kill}`;
+  const cure = commandFor("cure", wait, run);
+  // The command obeys dry run too.
+  const how = cure ? `: ${cure}${fate?.plan === "dry_run" ? " --force" : ""}` : ` with kill -9 ${wait.pid}`;
+  const byHand = `Its result stands if you end it${how}`;
   switch (fate?.plan) {
     case "at_work":
       return {
         summary: `${summary}: ${fate.objection.replace(/^finished, but /, "")}`,
-        nextStep: `It is not ended while that lasts. Its result stands if you end it, but that work is cut off. ${kill}`,
+        nextStep: `It is not ended while that lasts. Its result stands, but that work is cut off, if you end it${how}`,
       };
     case "kill":
       return {

@@ -33,7 +33,7 @@ it("keeps to its cap on series while 2,000 resources come and go, and still cure
 
 it("tells the hung from the working when 300 twins end together", async ({ box, watchWith }) => {
   const runs = await startStandIns(box, 300);
-  // Only the directory rule has to match directories with modules.
+  // With no stack, each module may own any of the 300 directories.
   const watchdog = await watchWith("off", ["--interval", "1s"]);
   const [working, ...others] = await watchdog.until("all to have unpacked", async () => {
     const pids = (await watchdog.modules()).filter(({ reason }) => MAY_BE_OWN.test(reason)).map(({ pid }) => pid);

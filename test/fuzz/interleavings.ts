@@ -1,25 +1,26 @@
-// One random life of a few twins beside a watchdog, and whether any signal reached a module that had not finished.
-import { Module } from "../sim/ansible.ts";
+// One random life of a few twins beside a watchdog, and whether any signal cut off a result or work.
+import { Module, sleepIn } from "../sim/ansible.ts";
 import { SECOND, SimPod, settingsOf } from "../sim/pod.ts";
 import { seeded } from "../soak/mix.ts";
 
 const SETTINGS = Object.fromEntries(
-  ["on", "off"].map((stacks) => [stacks, settingsOf({ stacks, "grace-period": "2s" })]),
+  ["on", "off"].map((stacks) => [stacks, settingsOf({ stacks, "grace-period": "2s", "restless-grace-period": "8s" })]),
 );
-/** A scan, the settling of a removal, and the grace period. */
-const DECIDED_MS = 6 * SECOND;
+/** A few scans, and the restless grace period. */
+const DECIDED_MS = 11 * SECOND;
 const EVENTFUL_MS = 7 * SECOND;
-/** How long after a directory vanishes the watchdog takes output or an exit for its removal: two seconds and two scans. */
-const SETTLING_SCANS = 2;
-const SETTLING_MS = 2 * SECOND;
+/** Work after the result outlasts the grace period, and not the restless one. */
+const LATE_WORK_MS = 6 * SECOND;
+/** The quickest module needs this long from unpacking to its result. */
+const IMPORTS_MS = 60;
+
+/** The two limits in docs/kill-rule.md. */
+const NO_SIGN = "work after the result that shows no sign";
+const FALSE_SIGNS = "with no stack, it printed other text and lost its directory";
 
 class Case {
   pod = new SimPod();
   modules = [];
-  /** When each scan of the present watchdog began, and when it ended. */
-  scans = [];
-  /** Output and exits that came with no removal of a directory, or of one that the watchdog may not have listed. */
-  strays = [];
   log = [];
   harm = [];
   excused = [];
@@ -29,7 +30,8 @@ class Case {
     this.random = seeded(seed);
     this.stacks = this.pick(["on", "on", "off", "off", "off"]);
     this.flaky = this.stacks === "on" && this.chance(0.2);
-    /** In a calm world nothing leaks or is deleted, so every hang must be cured. */
+    this.pod.machine.stampsPipes = this.chance(0.5);
+    /** In a calm world nothing leaks, fails or is deleted, so every hang that could be seen must be cured. */
     this.calm = this.chance(0.3);
   }
 
@@ -46,16 +48,15 @@ class Case {
 
   watch() {
     this.note("the watchdog starts");
-    this.scans = [];
+    this.watchingSince = this.pod.clock.now;
     this.hadError = false;
     const prepare = (host) => {
-      host.beforeKill = (process) => this.judge(this.modules.find((module) => module.process === process));
+      if (this.odd(0.03)) host.watchRefusal = "ENOSPC";
+      if (this.odd(0.05)) host.queueLength = 4;
+      host.beforeKill = (process) => this.judge(process);
       host.beforeRead = (path) => {
-        if (path === "/proc/uptime") this.scans.push({ at: this.pod.clock.now });
-        const scan = this.scans[this.scans.length - 1];
         // The world does not stand still during a scan.
         if (this.chance(0.01)) this.pod.clock.slip(this.pick([1, 10, 40]));
-        if (scan && !path.endsWith("maps")) scan.until = this.pod.clock.now;
         if (this.flaky) host.programs["py-spy"] = this.pick(["works", "crashes", "babbles"]);
         const fails = this.odd(0.0005) && path.startsWith("/proc/");
         this.hadError ||= fails;
@@ -68,11 +69,12 @@ class Case {
   startModule(playbook) {
     const { machine, clock } = this.pod;
     const worker = machine.spawn(playbook, playbook.argv, { forked: true });
-    const options = { name: this.chance(0.85) ? "k8s" : "helm", pipelined: this.chance(0.25), shell: "none" };
+    const name = this.chance(0.85) ? "k8s" : "helm";
+    const options = { name, pipelined: this.chance(0.25), shell: "none", shim: this.chance(0.1) };
     const module = new Module(machine, worker, options);
     this.modules.push(module);
     this.note(`starts as ${JSON.stringify(options)}`, module);
-    const steps = this.planLife(module);
+    const steps = [...this.planWork(module), ...(this.chance(0.3) ? [] : this.planEnd(module))];
     const next = () => {
       const [what, act, waitMs = this.delay()] = steps.shift() ?? [];
       if (!act || !module.alive) return;
@@ -83,95 +85,95 @@ class Case {
     clock.after(30 + this.delay() / 10, next);
   }
 
-  planLife(module) {
-    const { machine, clock } = this.pod;
-    const lose = () => {
-      module.lostAt ??= clock.now;
-      module.removeDirectory();
+  /** Each step is its words, its action, and how long it is until the next. */
+  planWork(module) {
+    const { machine } = this.pod;
+    // The watchdog can be sure that no result came before its watch only if the module had written little by then.
+    const writePlenty = (act) => () => {
+      const watch = [...machine.watches].find(({ target }) => target === module.process.pipes[1]);
+      if (module.process.written === 0) module.watchedBy = watch?.host;
+      act();
     };
-    const stray = (act) => () => [this.strays.push({ module, at: clock.now }), act()];
-    const steps = [];
-    if (this.odd(0.15))
-      steps.push([
-        "writes .pyc files, and blocks",
-        () => Object.assign(module.write(20_000), { blockedAt: clock.now }),
-      ]);
-    steps.push(["makes its directory", () => module.makeDirectory(), 1]);
-    steps.push(["unpacks", () => Object.assign(module.unpack(), { unpackedAt: clock.now })]);
-    if (this.odd(0.1)) steps.push(["prints a warning", stray(() => module.print(100))]);
-    if (this.chance(0.2)) steps.push(["downloads", () => module.write(50_000)]);
-    if (this.odd(0.25)) steps.push(["loses its directory to a fork", lose]);
-    if (this.odd(0.1)) steps.push(["is killed, and leaks its directory", stray(() => machine.exit(module.process))]);
-    if (this.chance(0.3)) return steps;
-    if (this.odd(0.1))
-      return [
-        ...steps,
-        ["leaves its result in a buffer", () => [lose(), Object.assign(module.leaveWrapper(), { buffered: true })]],
-      ];
-    const flush = () => module.flush().leaveWrapper(this.pick(["thread", "__del__"]));
-    const remove = () => Object.assign(module.removeDirectory(), { removedAt: clock.now });
-    const wasListed = () =>
-      (module.lostAt ?? module.blockedAt) === undefined && this.sawBetween(module.unpackedAt, module.removedAt);
-    steps.push(["removes its directory", remove, this.pick([0, 0, 1, 30])]);
-    steps.push(["flushes its result", () => (wasListed() ? flush() : stray(flush)())]);
-    if (this.chance(0.5)) steps.push(["exits", stray(() => machine.exit(module.process))]);
-    return steps;
+    return [
+      this.odd(0.15) && ["writes .pyc files, and blocks", writePlenty(() => module.write(20_000))],
+      ["makes its directory", () => module.makeDirectory(), 1],
+      ["unpacks", writePlenty(() => module.unpack()), IMPORTS_MS + this.delay()],
+      this.odd(0.1) && ["prints to stdout", () => Object.assign(module.print(100), { printed: true })],
+      this.odd(0.1) && ["warns on stderr", () => module.write(100)],
+      this.odd(0.05) && ["resets SIGINT", () => Object.assign(module.wait().process, { sigint: "default" })],
+      this.chance(0.2) && ["downloads", () => module.write(50_000)],
+      this.odd(0.25) && ["loses its directory to a fork", () => Object.assign(module.forkAndExit(), { lost: true })],
+      this.odd(0.1) && ["is killed, and leaks its directory", () => machine.exit(module.process)],
+    ].filter(Boolean);
+  }
+
+  planEnd(module) {
+    const into = this.pick(["thread", "thread", "__del__"]);
+    if (this.odd(0.1)) {
+      const keep = () => Object.assign(module.removeDirectory().leaveWrapper(into), { buffered: true });
+      return [["leaves its result in a buffer", keep]];
+    }
+    const work = into === "thread" && this.chance(0.3) && this.pick(["fork", "program", "answer", "timer", "sleep"]);
+    const flush = () => {
+      Object.assign(module.flush().leaveWrapper(into), { flushedAt: this.pod.clock.now, work });
+      module.endWork = work && this.startLateWork(module, work);
+    };
+    const endWork = () => [module.endWork(), Object.assign(module.wait(), { work: false })];
+    return [
+      ["removes its directory", () => module.removeDirectory(), this.pick([0, 0, 1, 30])],
+      [`flushes its result${work ? `, with a ${work} pending` : ""}`, flush, work ? LATE_WORK_MS : undefined],
+      work && ["ends that work", endWork],
+      this.chance(0.5) && ["exits", () => this.pod.machine.exit(module.process)],
+    ].filter(Boolean);
+  }
+
+  /** Returns the function that ends the work. */
+  startLateWork(module, work) {
+    const { machine, clock } = this.pod;
+    const { process } = module;
+    if (work === "fork" || work === "program") {
+      module.child = work === "fork" ? module.fork() : machine.spawn(process, ["helm"]);
+      return () => machine.exit(module.child);
+    }
+    const thread = machine.addThread(process, { answer: "sk_wait", timer: "futex_wait", sleep: "nanosleep" }[work]);
+    if (work === "timer") module.setTimer();
+    if (work === "answer") {
+      const inode = machine.nextInode();
+      process.sockets.push({ inode, protocol: "tcp", bytes: 9, segmentsOut: 1, movedAt: clock.now });
+    }
+    return () => [sleepIn(process, "futex_wait", thread), module.leaveWrapper("thread")];
   }
 
   deleteDirectories() {
-    for (const module of this.modules.filter(
-      ({ directory }) => this.pod.machine.files.has(directory) && this.chance(0.7),
-    )) {
+    const { machine } = this.pod;
+    for (const module of this.modules.filter(({ directory }) => machine.files.has(directory) && this.chance(0.7))) {
       this.note("has its directory deleted", module);
-      this.pod.machine.remove(module.directory);
-      module.lostAt ??= this.pod.clock.now;
+      machine.remove(module.directory);
+      module.lost = true;
     }
   }
 
-  judge(module) {
+  judge(process) {
+    const module = this.modules.find((one) => one.process === process || one.child === process);
     this.note("is sent SIGKILL", module);
-    if (module?.delivered) return void this.cures++;
+    if (module?.delivered && !module.work) return void this.cures++;
     const limit = module && this.findLimit(module);
     (limit ? this.excused : this.harm).push(limit ?? this.log.join("\n"));
-    if (module) this.strays.push({ module, at: this.pod.clock.now });
     return undefined;
   }
 
-  /** The limits in docs/kill-rule.md. */
   findLimit(module) {
+    const { host } = this.pod;
     const hasStacks = this.stacks === "on" && !this.flaky && !this.hadError;
-    if (hasStacks && !module.buffered) return undefined;
-    const sawStart = this.sawBetween(module.process.startMs, module.blockedAt ?? module.unpackedAt);
-    // The scan that sends the signal may have read it just before it went on.
-    const wasBlocked = module.blockedAt !== undefined && !(module.unpackedAt < this.scans.at(-1).at);
-    if (wasBlocked) return sawStart ? undefined : "first seen blocked before unpacking";
-    if (module.unpackedAt === undefined) return undefined;
-    const printed = this.strays.filter((stray) => stray.module === module);
-    const lost = this.modules.filter(({ lostAt }) => lostAt !== undefined);
-    if (printed.some(({ at }) => at > module.lostAt || lost.some(({ lostAt }) => this.coincide(lostAt, at)))) {
-      return "printed as a directory went";
-    }
-    if (module.buffered && printed.length > 0 && this.stacks === "on")
-      return "printed, and left its result in a buffer";
-    if (module.lostAt === undefined || (sawStart && printed.length === 0)) return undefined;
-    if (!this.sawBetween(module.unpackedAt, module.lostAt)) return "directory gone before it was seen";
-    return this.strays.some(({ at }) => this.coincide(module.lostAt, at)) ? "a twin seemed to remove it" : undefined;
-  }
-
-  /** Whether a whole scan of the present watchdog lay between these times. */
-  sawBetween(from, to) {
-    return !this.hadError && this.scans.some(({ at, until }) => at > from && until < to);
-  }
-
-  /** Whether the watchdog may take what happened `at` for the removal of a directory that went at `lostAt`. */
-  coincide(lostAt, at) {
-    const { scans } = this;
-    const lastSight = scans.findLastIndex(({ until }) => until < lostAt);
-    const missed = scans.findIndex((scan) => scan.at > lostAt);
-    const settled = scans.find(
-      (scan, index) => index > missed + SETTLING_SCANS && scan.at > scans[missed]?.at + SETTLING_MS,
-    );
-    return at > (scans[lastSight - 1]?.at ?? 0) && at < (settled?.until ?? Number.POSITIVE_INFINITY);
+    if (module.delivered)
+      return module.work === "sleep" || (module.work === "timer" && !hasStacks) ? NO_SIGN : undefined;
+    // Only a watch from before the module ran shows for certain that it has written nothing.
+    const isKnownSilent = !module.printed && module.watchedBy === host && host.queueLength > 4 && !this.hadError;
+    if (isKnownSilent) return undefined;
+    // Such a module has returned its result, and the flush that it still owes shows no sign.
+    if (module.buffered) return NO_SIGN;
+    const seemsToHaveWritten = module.printed || module.process.sigint === "default";
+    return !hasStacks && module.lost && seemsToHaveWritten ? FALSE_SIGNS : undefined;
   }
 
   async play() {
@@ -193,13 +195,10 @@ class Case {
     this.note(upset);
     if (upset === "restart") this.watch();
     else if (upset !== "none") await pod[upset](this.delay());
-    await this.pass(EVENTFUL_MS);
-    return {
-      harm: this.harm,
-      excused: this.excused,
-      cures: this.cures,
-      missed: this.calm ? await this.findMissed() : [],
-    };
+    if (upset === "starve") this.watchingSince = clock.now;
+    await this.pass(2 * EVENTFUL_MS);
+    const { harm, excused, cures } = this;
+    return { harm, excused, cures, missed: this.calm ? await this.findMissed() : [] };
   }
 
   /** Stops early once every module has come and gone, or nothing more will happen. */
@@ -211,13 +210,19 @@ class Case {
     for (let left = ms; left > 0 && !isOver(); left -= SECOND) await this.pod.clock.run(Math.min(left, SECOND));
   }
 
-  /** With no stack a hung module may wait for a working twin, so those end first. */
+  /** With no stack a hung module may wait for a working twin, so those end first. One older than the watchdog may stay. */
   async findMissed() {
-    const hung = () => this.modules.filter((module) => module.alive && module.delivered);
+    const { clock, machine } = this.pod;
+    const canBeProven = ({ flushedAt, process }) =>
+      (this.stacks === "on" && !this.flaky) ||
+      machine.stampsPipes ||
+      process.sigint === "default" ||
+      flushedAt > this.watchingSince + SECOND / 4;
+    const hung = () => this.modules.filter((module) => module.alive && module.delivered && canBeProven(module));
     if (hung().length === 0) return [];
-    await this.pod.clock.run(5 * SECOND);
+    await clock.run(5 * SECOND);
     for (const module of this.modules) if (module.alive && !module.delivered) module.finish();
-    for (let left = 30; left > 0 && hung().length > 0; left--) await this.pod.clock.run(SECOND);
+    for (let left = 60; left > 0 && hung().length > 0; left--) await clock.run(SECOND);
     return hung().map(({ process }) => `${process.pid} was not cured\n${this.log.join("\n")}`);
   }
 }
@@ -231,8 +236,8 @@ export async function playCases(first, count) {
     totals.cures += cures;
     for (const limit of excused) totals.excused[limit] = (totals.excused[limit] ?? 0) + 1;
     const kind = harm.length > 0 ? "harm" : "missed";
-    for (const story of [...harm, ...missed])
-      totals.faults.push(`${kind}: seed ${seed}, stacks ${one.stacks}${one.flaky ? " and flaky" : ""}\n${story}`);
+    const world = `stacks ${one.stacks}${one.flaky ? " and flaky" : ""}${one.pod.machine.stampsPipes ? ", pipes stamped" : ""}`;
+    for (const story of [...harm, ...missed]) totals.faults.push(`${kind}: seed ${seed}, ${world}\n${story}`);
   }
   return totals;
 }

@@ -2,6 +2,8 @@ import { readdirSync } from "node:fs";
 import { describe, expect } from "vitest";
 import { writeMany } from "../support/files.ts";
 import { it, release } from "../support/fixtures.ts";
+import { REPO } from "../support/sandbox.ts";
+import { startServers } from "../support/servers.ts";
 import { inLookup, LOOKUPS, lookup, onHosts, STALLS, stalledAs, startPeer } from "../support/stalls.ts";
 import { isRunning, sleep, until } from "../support/wait.ts";
 
@@ -28,7 +30,7 @@ describe.concurrent("--abort-after", () => {
     expect(box.processes()).toEqual(before);
     expect(isRunning(box.operator.pid)).toBe(true);
 
-    const expected = { job: run.job, reason: "worker_lock", task: { name: "Deadlock" }, dryRun: false };
+    const expected = { job: run.job, reason: "worker_lock", task: { name: "Deadlock" }, dryRun: false, by: "sidecar" };
     expect(watchdog.events("abort")).toMatchObject([expected]);
     expect(watchdog.events("abort")[0].time - watchdog.events("started")[0].time).toBeGreaterThanOrEqual(2000);
     expect((await watchdog.status()).recentAborts).toMatchObject([expected]);
@@ -132,6 +134,37 @@ describe.concurrent("a healthy run that looks dead", () => {
     const run = await box.reconcile([{ name: lookup("compute", 3600, 0), debug: {} }], { env: LOOKUPS });
     await watchdog.until("the line that computes", async () =>
       (await watchdog.status()).runs[0]?.wait.where?.startsWith("compute "),
+    );
+    await expectKept(watchdog, run);
+  });
+
+  it.for([
+    ["fetches pages over one connection", (port) => ["fetch_pages", port], "playbook_network"],
+    ["awaits a slow answer", (port) => ["await_answer", port], "playbook_network"],
+    ["makes a brief connection for each page", (port) => ["fetch_pages", port, false], "playbook_polls"],
+  ])("is not aborted: a playbook whose import_tasks lookup %s", async ([, terms, detail], { box, watch }) => {
+    const path = `${lookup(...terms(Number(await box.peer())))}.yml`;
+    const run = await box.reconcile([{ import_tasks: path }], { env: LOOKUPS });
+    const watchdog = await watch(SOON);
+    const isExplained = async () =>
+      (await watchdog.status()).runs.some(({ stalled, wait }) => stalled && wait.detail === detail);
+    await watchdog.until(detail, async () => run.exit !== undefined || (await isExplained()));
+    await expectKept(watchdog, run);
+  });
+
+  it("is not aborted: a playbook whose inventory plugin fetches pages", async ({ box, watch }) => {
+    const env = {
+      ANSIBLE_INVENTORY: box.write("pages.yml", "plugin: paged\n"),
+      ANSIBLE_INVENTORY_ENABLED: "paged",
+      ANSIBLE_INVENTORY_PLUGINS: `${REPO}test/fixtures/inventory_plugins`,
+      PAGED_PORT: String((await startServers(box)).ports.http),
+    };
+    const run = await box.reconcile([{ debug: {} }], { env });
+    const watchdog = await watch(SOON);
+    const isExplained = ({ detail, connection }) => detail === "playbook_network" && connection === "moving";
+    await watchdog.until(
+      "the connection",
+      async () => run.exit !== undefined || (await watchdog.status()).runs.some(({ wait }) => isExplained(wait)),
     );
     await expectKept(watchdog, run);
   });

@@ -83,6 +83,11 @@ describe.concurrent("the user's controls", () => {
     await run.succeeds();
     await watchdog.reaches("kills_total", {}, 1);
     expect(await watchdog.value("hangs_total")).toBe(1);
+    // The signal has a record of its own.
+    expect(watchdog.events("hang")).toMatchObject([
+      { action: "dry_run", repeated: false },
+      { action: "kill", repeated: true },
+    ]);
   });
 
   it.for([

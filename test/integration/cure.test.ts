@@ -1,7 +1,14 @@
 import { describe, expect } from "vitest";
-import { expectSeen, itOnModules as it, release, STACKS, severalGracePeriods } from "../support/fixtures.ts";
+import {
+  expectLeftAlone,
+  expectSeen,
+  itOnModules as it,
+  release,
+  STACKS,
+  severalGracePeriods,
+} from "../support/fixtures.ts";
 import { PIPELINED, withLibraries } from "../support/keywords.ts";
-import { expectCured, start, startAll } from "../support/modules.ts";
+import { expectCured, MAY_BE_OWN, start, startAll } from "../support/modules.ts";
 import { isRunning } from "../support/wait.ts";
 import { GRACE_MS } from "../support/watchdog.ts";
 
@@ -69,7 +76,7 @@ describe.concurrent.for(STACKS)("with stacks %s, a module that hangs at exit", (
     const [tiny, big] = [box.scenario("hang_tiny"), box.scenario("hang_big")];
     const run = await box.playbook([tiny.task, { assert: { that: "out is changed" } }, ...big.tasks]);
     const pid = await tiny.pid();
-    await expectSeen(watchdog, { pid, reason: /its stack shows|may be its payload directory/ });
+    await expectSeen(watchdog, { pid, reason: /its stack shows|may be its payload directory|written no result/ });
     release(pid);
     await expectCured(watchdog, run, [{ module: tiny }, { module: big }]);
   });
@@ -89,6 +96,30 @@ describe.concurrent.for(STACKS)("with stacks %s, a module that hangs at exit", (
     expect(watchdog.events("hang")[0].time - watchdog.events("started")[0].time).toBeGreaterThanOrEqual(GRACE_MS);
   });
 
+  it("is cured when it wrote a large result before the watchdog started, and hangs after a slow finally", async ({
+    box,
+    watchWith,
+  }) => {
+    const { run, cases } = await startAll(box, [
+      ["buffered", "hang_slow_finally"],
+      // With no stack, nothing that the watchdog sees of these shows a result.
+      ...(stacks === "off"
+        ? []
+        : [
+            ["flushed", "hang_flushed_finally"],
+            ["unbuffered", "hang_slow_finally", {}, { environment: { PYTHONUNBUFFERED: "1" } }],
+          ]),
+    ]);
+    const watchdog = await watchWith(stacks);
+    const reason = { on: /its stack shows/, off: MAY_BE_OWN };
+    await expectLeftAlone(
+      watchdog,
+      cases.map(({ pid }) => ({ pid, reason })),
+    );
+    for (const { pid } of cases) release(pid);
+    await expectCured(watchdog, run, cases);
+  });
+
   it("is cured beside a directory that a killed module of the same name leaked", async ({ box, watchWith }) => {
     const victim = await start(box);
     process.kill(victim.pid, "SIGKILL");
@@ -106,6 +137,8 @@ describe.concurrent("a module that hangs at exit", () => {
     const run = await box.reconcile(module.tasks);
     const record = {
       launch: "plain",
+      by: "sidecar",
+      resultWritten: true,
       payloadDirectory: "gone",
       wchan: expect.stringContaining("futex"),
       threads: 2,

@@ -3,17 +3,10 @@ import { once } from "node:events";
 import { statSync } from "node:fs";
 import { connect } from "node:net";
 import { describe, expect } from "vitest";
+import { watchWithFaults } from "../support/faults.ts";
 import { expectLeftAlone, expectSeen, itOnModules as it, release, severalGracePeriods } from "../support/fixtures.ts";
-import { REPO } from "../support/sandbox.ts";
 import { isRunning, readIfThere, signal, sleep, until } from "../support/wait.ts";
-import { CLI, GRACE_MS, LONG_GRACE_MS } from "../support/watchdog.ts";
-
-/** Starts a watchdog whose faults the test can switch; see fixtures/faults.mjs. */
-async function watchWithFaults(box, watch, faults = {}, args = []) {
-  const cause = (next) => box.write("faults.json", JSON.stringify(next));
-  const command = [process.execPath, "--import", `${REPO}test/fixtures/faults.mjs`, CLI];
-  return { cause, watchdog: await watch(args, { command, env: { FAULTS: cause(faults) } }) };
-}
+import { GRACE_MS, LONG_GRACE_MS } from "../support/watchdog.ts";
 
 async function start(box, mode) {
   const module = box.scenario(mode, { environment: { TMPDIR: box.mkdir(mode) } });

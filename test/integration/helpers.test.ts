@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { describe, expect } from "vitest";
 import { expectLeftAlone, itOnModules as it } from "../support/fixtures.ts";
-import { expectCured, MAY_BE_OWN, start, startAll } from "../support/modules.ts";
+import { expectCured, start, startAll } from "../support/modules.ts";
 import { childrenOf, isRunning, readIfThere, until } from "../support/wait.ts";
 import { cli, GRACE_MS } from "../support/watchdog.ts";
 
@@ -35,18 +35,19 @@ function brokenPath(box, name, script) {
 describe.concurrent("py-spy and ss", () => {
   it("change nothing but the witness when they are missing, hang, crash or print garbage", async ({ box, watch }) => {
     const peer = { peer: await box.peer() };
-    const { cases } = await startAll(box, [
-      ["still", "hang_del"],
-      ["restless", "hang_listener"],
-      ["working", "work_lock", { state: "working", reason: MAY_BE_OWN }],
-      ["uploading", "late_upload", { state: "finished", reason: /cannot be measured/ }, peer],
-    ]);
-    const [still, restless, ...spared] = cases;
     const paths = Object.entries(BREAKAGES).map(([name, script]) => brokenPath(box, name, script));
     // In dry run, all can judge the same modules.
     const args = ["--dry-run", "--restless-grace-period", `${2 * GRACE_MS}ms`];
-    const check = async (PATH) => {
-      const watchdog = await watch(args, { env: { PATH } });
+    const watchdogs = new Map();
+    for (const PATH of [box.mkdir("missing"), ...paths]) watchdogs.set(PATH, await watch(args, { env: { PATH } }));
+    const { cases } = await startAll(box, [
+      ["still", "hang_del"],
+      ["restless", "hang_listener"],
+      ["working", "work_lock", { state: "working", reason: /may be its payload directory|written no result/ }],
+      ["uploading", "late_upload", { state: "finished", reason: /cannot be measured/ }, peer],
+    ]);
+    const [still, restless, ...spared] = cases;
+    const check = async ([PATH, watchdog]) => {
       for (const [{ pid }, kind] of [
         [still, "still"],
         [restless, "restless"],
@@ -66,7 +67,7 @@ describe.concurrent("py-spy and ss", () => {
       expect(await watchdog.stop("SIGTERM"), PATH).toBe(0);
       await until(`the helpers of ${PATH} to end with it`, () => !helpers.some(isRunning));
     };
-    await Promise.all([box.mkdir("missing"), ...paths].map(check));
+    await Promise.all([...watchdogs].map(check));
   });
 
   it("do not keep the signal from a hung module when py-spy hangs", async ({ box, watch }) => {
@@ -74,6 +75,16 @@ describe.concurrent("py-spy and ss", () => {
     const { run, module } = await start(box, "hang_thread");
     await expectCured(watchdog, run, { module, record: { proof: "directory" } });
     expect(readIfThere(box.path("hang/calls"))).toContain("py-spy");
+  });
+
+  it("still give the stacks of other processes when py-spy hangs on one", async ({ box, watch }) => {
+    const first = await start(box, "hang_del", { environment: { TMPDIR: box.mkdir("first") } });
+    const script = `case "$*" in *" ${first.pid}") exec sleep 3600 ;; esac; exec ${which("py-spy")} "$@"`;
+    const watchdog = await watch([], { env: { PATH: brokenPath(box, "partly", script) } });
+    await first.run.succeeds();
+    await (await start(box, "hang_del")).run.succeeds();
+    expect(watchdog.events("hang")).toMatchObject([{ proof: "directory" }, { proof: "stack" }]);
+    expect(await watchdog.value("can_read_stacks")).toBe(1);
   });
 
   it("leave the directory to decide with --stacks off, which never starts py-spy", async ({ box, watch }) => {
@@ -94,6 +105,17 @@ describe.concurrent("can_read_stacks and doctor", () => {
     const answer = await doctor(box);
     expect(answer.status).toBe(0);
     expect(lineOnStacks(answer)).toMatch(/^ok /);
+  });
+
+  it("say that they cannot once py-spy has begun to fail on every process", async ({ box, watch }) => {
+    const script = `[ -e '${box.path("broken")}' ] && exit 1; exec ${which("py-spy")} "$@"`;
+    const watchdog = await watch([], { env: { PATH: brokenPath(box, "later", script) } });
+    const hangs = (loop) => box.playbook([box.scenario("hang_del", { loop }).task]);
+    await (await hangs([1])).succeeds();
+    expect(await watchdog.value("can_read_stacks")).toBe(1);
+    box.write("broken", "");
+    await (await hangs([1, 2, 3])).succeeds();
+    expect(await watchdog.value("can_read_stacks")).toBe(0);
   });
 
   it.for([

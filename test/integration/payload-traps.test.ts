@@ -1,9 +1,10 @@
-import { chmodSync, cpSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { chmodSync, cpSync, symlinkSync, writeFileSync } from "node:fs";
 import { describe, expect } from "vitest";
 import { expectLeftAlone, itOnModules as it, release } from "../support/fixtures.ts";
 import { expectSpared, MAY_BE_OWN, payloadsIn, start, startAll } from "../support/modules.ts";
 
-// Each of these makes a working module's directory easy to miss, and without a stack a miss would end the module.
+// Each of these makes a working module's directory easy to miss, and without a stack a miss would end a
+// module that has printed other text.
 
 describe.concurrent("without stacks, a working module is spared [versions]", () => {
   it("when it was called by a name that redirects to another, or by its file's name", async ({ box, watchWith }) => {
@@ -17,7 +18,10 @@ describe.concurrent("without stacks, a working module is spared [versions]", () 
       "plugin_routing: {modules: {aws_s3: {redirect: acme.cloud.s3_object}}}",
     );
     const watchdog = await watchWith("off");
-    const calls = ["acme.cloud.aws_s3", "scenario.py"].map((name) => ({ name, module: box.scenario("work_lock") }));
+    const calls = ["acme.cloud.aws_s3", "scenario.py"].map((name) => ({
+      name,
+      module: box.scenario("work_lock", { says: "stdout" }),
+    }));
     const run = await box.sideBySide(
       calls.map(({ name, module }) => [{ [name]: module.task.scenario, environment: { TMPDIR: box.mkdir(name) } }]),
     );
@@ -42,7 +46,7 @@ describe.concurrent("without stacks, a working module is spared [versions]", () 
     // These also leave their working directory, against which a relative name was resolved.
     const { run, cases } = await startAll(
       box,
-      environments.map(([name, environment]) => [name, "work_chdir", {}, { environment }]),
+      environments.map(([name, environment]) => [name, "work_chdir", {}, { environment, says: "stdout" }]),
     );
     const named = cases.map((one, index) => {
       expect(payloadsIn(places[index]), one.name).toHaveLength(1);
@@ -78,67 +82,5 @@ describe.concurrent("without stacks, a working module is spared", () => {
     cpSync(`${zip}.good`, zip);
     release(pid);
     await run.succeeds();
-  });
-});
-
-describe.concurrent("when someone else deletes a payload directory", () => {
-  const DELETED = /someone else deleted ansible_scenario_payload_/;
-  const deleteAll = (dir) => {
-    for (const name of payloadsIn(dir)) rmSync(`${dir}/${name}`, { recursive: true });
-  };
-  const settle = (watchdog, ...modules) =>
-    expectLeftAlone(
-      watchdog,
-      modules.map(({ pid }) => ({ pid, reason: MAY_BE_OWN })),
-    );
-
-  it("a module is spared without stacks, asleep or waking", async ({ box, watchWith }) => {
-    const watchdog = await watchWith("off", ["--restless-grace-period", "1s"]);
-    const { run, cases } = await startAll(box, [
-      ["it sleeps on a lock", "work_lock", { reason: DELETED }],
-      ["it keeps waking to look at its lock", "work_poll", { reason: DELETED }],
-    ]);
-    await settle(watchdog, ...cases);
-    for (const index of cases.keys()) deleteAll(box.path(`tmp-${index}`));
-    await expectSpared(watchdog, run, cases);
-  });
-
-  it("a module is spared by its stack, though the directory went before the watchdog came", async ({
-    box,
-    watchWith,
-  }) => {
-    const { run, pid } = await start(box);
-    deleteAll(box.tmp);
-    await expectSpared(await watchWith("on"), run, { pid, reason: /its stack shows/ });
-  });
-
-  it("an older, busy twin does not account for both directories, even after it ends", async ({ box, watchWith }) => {
-    const busy = await start(box, "work_busy");
-    const { run, pid } = await start(box);
-    const watchdog = await watchWith("off");
-    await settle(watchdog, { pid });
-    deleteAll(box.tmp);
-    await expectLeftAlone(watchdog, { pid, state: "working" });
-    release(busy.pid);
-    await busy.run.succeeds();
-    await expectSpared(watchdog, run, { pid, reason: DELETED });
-  });
-
-  it("a busy module with another TMPDIR does not account for it", async ({ box, watchWith }) => {
-    await start(box, "work_busy", { environment: { TMPDIR: box.mkdir("elsewhere") } });
-    const { run, pid } = await start(box);
-    const watchdog = await watchWith("off");
-    await settle(watchdog, { pid });
-    deleteAll(box.tmp);
-    await expectSpared(watchdog, run, { pid, reason: DELETED });
-  });
-
-  it("the module is cured once it has run again and hangs", async ({ box, watchWith }) => {
-    const watchdog = await watchWith("off");
-    const { run, pid } = await start(box, "hang_after_work");
-    await settle(watchdog, { pid });
-    deleteAll(box.tmp);
-    await expectSpared(watchdog, run, { pid, reason: DELETED });
-    await watchdog.reaches("kills_total", {}, 1);
   });
 });

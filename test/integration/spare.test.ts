@@ -41,6 +41,13 @@ describe.concurrent("with stacks on and off", () => {
       ["a thread sends over a unix socket", "late_upload", because(/cannot be measured/), unix],
       ["a thread sends over two", "late_upload_twice", because(/cannot be measured/), unix],
       ["a thread sends datagrams", "late_datagrams", because(/cannot be measured/)],
+      [
+        "a thread uploads, though the server has closed its side",
+        "late_upload_half_closed",
+        because(/bytes move/),
+        tcp,
+      ],
+      ["a thread downloads, having closed its own side", "late_download_half_closed", because(/bytes move/), tcp],
       ["a child writes", "late_child", because(/still reads or writes/)],
       ["a child is stopped", "late_stopped_child", because(/is stopped/)],
       ["a thread polls a quiet child", "late_quiet_child", because(/has a child/)],

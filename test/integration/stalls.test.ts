@@ -107,7 +107,8 @@ describe.concurrent("a stalled reconcile", () => {
     await module.pid();
     await sleep(4000);
     const watchdog = await watch(["--stall-after", "4s"]);
-    expect((await watchdog.status()).runs[0].quietSeconds).toBeGreaterThanOrEqual(4);
+    const first = await watchdog.until("the first scan", async () => (await watchdog.status()).runs[0]);
+    expect(first.quietSeconds).toBeGreaterThanOrEqual(4);
     await watchdog.reaches("reconcile_stalled", DEMO, 1);
   });
 

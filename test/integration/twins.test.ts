@@ -10,22 +10,19 @@ describe.concurrent("a hung module beside a working twin", () => {
   it.for([
     ["plain", {}],
     ["pipelined", PIPELINED],
-  ])(
-    "waits for it without stacks, if both are %s and the hang was not seen to begin",
-    async ([, keywords], { box, watchWith }) => {
-      const hung = await start(box, "hang_del", keywords);
-      const twin = await start(box, "work_lock", keywords);
-      const watchdog = await watchWith("off");
-      const reason = new RegExp(`${payloadsIn(box.tmp)[0]} may be`);
-      await expectLeftAlone(
-        watchdog,
-        [hung, twin].map(({ pid }) => ({ pid, reason })),
-      );
-      release(twin.pid);
-      await twin.run.succeeds();
-      await expectCured(watchdog, hung.run, { module: hung.module });
-    },
-  );
+  ])("waits for it without stacks, if both are %s", async ([, keywords], { box, watchWith }) => {
+    const hung = await start(box, "hang_del", keywords);
+    const twin = await start(box, "work_lock", keywords);
+    const watchdog = await watchWith("off");
+    const reason = new RegExp(`${payloadsIn(box.tmp)[0]} may be`);
+    await expectLeftAlone(
+      watchdog,
+      [hung, twin].map(({ pid }) => ({ pid, reason })),
+    );
+    release(twin.pid);
+    await twin.run.succeeds();
+    await expectCured(watchdog, hung.run, { module: hung.module });
+  });
 
   it("is cured at once by its stack", async ({ box, watchWith }) => {
     const hung = await start(box, "hang_del");
@@ -36,7 +33,7 @@ describe.concurrent("a hung module beside a working twin", () => {
   });
 
   it.for(STACKS)(
-    "is cured with two others while a fourth works on, with stacks %s",
+    "is cured with two others, with stacks %s: at once by its stack, or else once a fourth has ended",
     async (stacks, { box, watchWith }) => {
       const shared = { environment: { TMPDIR: box.tmp } };
       const three = await startAll(
@@ -44,16 +41,21 @@ describe.concurrent("a hung module beside a working twin", () => {
         ["first", "second", "third"].map((name) => [name, "hang_after_work", {}, shared]),
       );
       const fourth = await start(box);
-      // A twin's output must reach its worker by the scan after its directory went, and a worker may wait for a CPU.
-      const watchdog = await watchWith(stacks, ["--interval", "1s"]);
+      const watchdog = await watchWith(stacks);
       const reason = { on: /its stack shows/, off: MAY_BE_OWN };
       await expectSeen(
         watchdog,
         [...three.cases, fourth].map(({ pid }) => ({ pid, reason })),
       );
       for (const { pid } of three.cases) release(pid);
-      await expectCured(watchdog, three.run, three.cases);
+      if (stacks === "on") await three.run.succeeds();
+      else
+        await expectLeftAlone(
+          watchdog,
+          three.cases.map(({ pid }) => ({ pid, reason })),
+        );
       await expectSpared(watchdog, fourth.run, { pid: fourth.pid, reason });
+      await expectCured(watchdog, three.run, three.cases);
     },
   );
 

@@ -1,7 +1,8 @@
 import { execFileSync } from "node:child_process";
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { expect } from "vitest";
-import { sleep } from "../support/wait.ts";
+import { payloadsIn } from "../support/modules.ts";
+import { sleep, until } from "../support/wait.ts";
 import { execute } from "../support/watchdog.ts";
 import { GRACE_SECONDS, it, USER } from "./machine.ts";
 
@@ -62,4 +63,41 @@ it("with ptrace_scope 1, does both on the directory, says why, and leaves the ke
   expect([hang.where, stall.where]).toEqual([undefined, undefined]);
   expect(await watchdog.value("can_read_stacks")).toBe(0);
   expect(doctor).toContain("ptrace_scope");
+});
+
+it("with ptrace_scope 1, cures a hang that is older than the watchdog, and 20 quick ones out of 20", async ({
+  pod,
+}) => {
+  setScope(1);
+  await pod.startOperator();
+  const [older, quick] = [
+    pod.box.scenario("hang_thread"),
+    pod.box.scenario("hang_thread", { loop: [...Array(20).keys()] }),
+  ];
+  const check = { assert: { that: "out.results | selectattr('token', '==', 'kept') | list | length == 20" } };
+  const run = pod.reconcile([...older.tasks, quick.task, check]);
+  const pid = await older.pid();
+  await until("the hang", () => payloadsIn(pod.box.tmp).length === 0);
+  const watchdog = await pod.startSidecar(["--interval", "1s", "--grace-period", "200ms"]);
+  for (const kills of [1, 6, 11, 16, 21])
+    await watchdog.until(`${kills} cures`, () => watchdog.events("hang_outcome").length >= kills);
+  expect(await run.ended(), run.output()).toBe(0);
+  // This kernel moves a pipe's mtime, which is all that shows the first module's result.
+  expect(watchdog.events("hang")).toMatchObject([
+    { pid, proof: "directory", resultWritten: false },
+    ...Array(20).fill({ proof: "directory", resultWritten: true }),
+  ]);
+});
+
+it("says why it cannot see results when the node is out of inotify instances", async ({ pod }) => {
+  const limit = "/proc/sys/fs/inotify/max_user_instances";
+  const before = readFileSync(limit);
+  writeFileSync(limit, "0");
+  try {
+    await pod.startOperator();
+    await (await pod.startSidecar()).reaches("can_see_results", {}, 0);
+    expect((await pod.exec(USER, ["doctor"])).stdout).toMatch(/^note .*EMFILE.*max_user_instances/m);
+  } finally {
+    writeFileSync(limit, before);
+  }
 });

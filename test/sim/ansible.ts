@@ -117,16 +117,25 @@ export class Module {
   delivered = false;
 
   /** `shell` is "marked" as before Ansible 2.21, "plain" as after, or "none" as under bash. */
-  constructor(machine, worker, { name = "k8s", pipelined = false, shell = "marked", zipped = name, env = {} } = {}) {
+  constructor(
+    machine,
+    worker,
+    { name = "k8s", pipelined = false, shell = "marked", shim = false, zipped = name, env = {} } = {},
+  ) {
     Object.assign(this, { machine, worker, name, zipped });
     this.script = pipelined ? "<stdin>" : `/home/ansible-tmp-1.5-${worker.pid}-1/AnsiballZ_${name}.py`;
     const argv = pipelined ? ["python3"] : ["python3", this.script];
     if (!pipelined) machine.write(this.script, "_ANSIBALLZ_WRAPPER = True");
     worker.written += 2 * ZIP_BYTES;
     const command = argv.join(" ") + (shell === "marked" ? " && sleep 0" : "");
-    const parent = shell === "none" ? worker : machine.spawn(worker, ["/bin/sh", "-c", command]);
-    this.process = machine.spawn(parent, argv, { env: shell === "none" ? { _: "python3", ...env } : env });
-    this.process.onExit = () => parent !== worker && machine.exit(parent);
+    const pipes = { 0: machine.makePipe(), 1: machine.makePipe() };
+    worker.pipes[100] = pipes[1];
+    const above = [worker];
+    if (shell !== "none") above.push(machine.spawn(worker, ["/bin/sh", "-c", command], { pipes }));
+    if (shim) above.push(machine.spawn(above.at(-1), ["/bin/sh", "/bin/shim", ...argv.slice(1)], { pipes }));
+    const variables = shell === "none" ? { _: "python3", ...env } : env;
+    this.process = machine.spawn(above.at(-1), argv, { env: variables, pipes: { ...pipes } });
+    this.process.onExit = () => above.slice(1).map((process) => machine.exit(process));
     this.directory = `${env.TMPDIR ?? "/tmp"}/ansible_${name}_payload_${this.process.pid}`;
     this.file = `${this.directory}/ansible_${name}_payload.zip/ansible_collections/acme/core/plugins/modules/${name}.py`;
     this.process.stack = [[["_find_and_load", "<frozen importlib._bootstrap>"]]];
@@ -170,7 +179,7 @@ export class Module {
   }
 
   print(bytes = RESULT_BYTES) {
-    this.worker.read += bytes;
+    this.machine.writeToPipe(this.process.pipes[1]);
     return this.write(bytes);
   }
 
@@ -184,10 +193,33 @@ export class Module {
     const leftover = [
       ["wait", THREADING],
       ["watch", this.file],
-      ["_bootstrap", THREADING],
+      ["run", THREADING, 975],
+      ["_bootstrap_inner", THREADING, 1038],
     ];
     this.process.stack = into === "thread" ? [[["_shutdown", THREADING]], leftover] : [[[into, this.file]]];
+    if (into === "__del__") this.process.sigint = "default";
     return this.wait();
+  }
+
+  /** Adds the thread of a threading.Timer to its stack. */
+  setTimer() {
+    const frames = [
+      ["wait", 324],
+      ["run", 1392],
+      ["_bootstrap_inner", 1038],
+    ];
+    this.process.stack.push(frames.map(([name, line]) => [name, THREADING, line]));
+    return this;
+  }
+
+  fork() {
+    return this.machine.spawn(this.process, this.process.argv, { forked: true });
+  }
+
+  /** The fork unwinds through the wrapper, which removes the directory. */
+  forkAndExit() {
+    this.machine.exit(this.fork());
+    return this.removeDirectory();
   }
 
   flush() {
@@ -205,12 +237,18 @@ export class Module {
   }
 }
 
+const zips = new Map();
+
 function zipOf(name) {
+  if (zips.has(name)) return zips.get(name);
   const [header, end] = [Buffer.alloc(46), Buffer.alloc(22)];
   header.writeUInt32LE(0x02014b50);
   header.writeUInt16LE(name.length, 28);
   end.writeUInt32LE(0x06054b50);
   end.writeUInt16LE(1, 10);
   end.writeUInt32LE(46 + name.length, 12);
-  return Buffer.concat([header, Buffer.from(name), end]);
+  const directory = Buffer.concat([header, Buffer.from(name), end]);
+  directory.writeUInt32LE(ZIP_BYTES - directory.length, directory.length - 6);
+  zips.set(name, Buffer.concat([Buffer.alloc(ZIP_BYTES - directory.length), directory]));
+  return zips.get(name);
 }

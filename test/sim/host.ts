@@ -17,14 +17,21 @@ export class SimHost {
   beforeRead = undefined;
   /** Called with each process that is sent SIGKILL. It may return an errno, or "ignored". */
   beforeKill = undefined;
+  /** The errno with which inotify refuses a watch. */
+  watchRefusal = undefined;
+  /** How many events inotify's queue holds. Further ones are lost. */
+  queueLength = 16_384;
+  /** It gets no CPU until this time. */
+  starvedUntil = 0;
   helperRuns = [];
   held = new Map();
   #lastFd = 0;
+  #queue = [];
 
   constructor(machine) {
     this.machine = machine;
     this.clock = machine.clock;
-    this.process = machine.spawn(undefined, ["node", "/app/dist/cli.js"]);
+    this.process = machine.spawn(undefined, ["node", "/app/dist/cli.js"], { pipes: { 1: machine.makePipe() } });
     this.self = { pid: this.process.pid, uid: 1001, gid: 0 };
   }
 
@@ -49,6 +56,34 @@ export class SimHost {
     const fault = this.beforeKill?.(process);
     if (fault === undefined) this.machine.exit(process);
     else if (fault !== "ignored") throw errno(fault);
+  }
+
+  watch(path, onEvent) {
+    const { process, file, node } = this.#resolve(path);
+    const target = process ? process.pipes[file.slice(3)] : node;
+    if (!target || this.watchRefusal) throw errno(target ? this.watchRefusal : "ENOENT");
+    const watch = {
+      target,
+      host: this,
+      onEvent: (event) => this.#enqueue(() => this.machine.watches.has(watch) && onEvent(event)),
+    };
+    this.machine.watches.add(watch);
+    return { close: () => this.machine.watches.delete(watch) };
+  }
+
+  /** Ends the watchdog's process, and with it its watches and timers. */
+  exit() {
+    for (const watch of this.machine.watches) if (watch.host === this) this.machine.watches.delete(watch);
+    this.clock.postpone(Number.POSITIVE_INFINITY, this);
+    this.machine.exit(this.process);
+  }
+
+  #enqueue(deliver) {
+    const drain = () => {
+      for (const next of this.#queue.splice(0)) next();
+    };
+    if (this.#queue.length === 0) this.clock.after(Math.max(0, this.starvedUntil - this.clock.now), drain, this);
+    if (this.#queue.length < this.queueLength) this.#queue.push(deliver);
   }
 
   hasProgram = (name) => this.programs[name] !== "missing";
@@ -90,7 +125,11 @@ export class SimHost {
     if (path === "/proc/self") return String(this.self.pid);
     const { process, file } = this.#resolve(path);
     if (!process) throw errno("ENOENT");
-    if (file.startsWith("fd/")) return `socket:[${process.sockets[Number(file.slice(3)) - 3].inode}]`;
+    if (file.startsWith("fd/")) {
+      const [pipe, socket] = [process.pipes[file.slice(3)], process.sockets[Number(file.slice(3)) - 3]];
+      if (!pipe && !socket) throw errno("ENOENT");
+      return pipe ? `pipe:[${pipe.inode}]` : `socket:[${socket.inode}]`;
+    }
     return { root: "/", cwd: "/home", "ns/net": "net", "ns/mnt": process === this.process ? "ours" : "theirs" }[file];
   }
 
@@ -100,7 +139,7 @@ export class SimHost {
     const { process, file } = this.#resolve(path);
     if (process)
       return file === "fd"
-        ? process.sockets.map((_, at) => String(at + 3))
+        ? [...Object.keys(process.pipes), ...process.sockets.map((_, at) => String(at + 3))]
         : process.threads.map(({ tid }) => String(tid));
     return [...this.#existing(path).names];
   }
@@ -110,10 +149,9 @@ export class SimHost {
   fileSystemType = () => EXT4;
 
   stat(path) {
-    const { process, node } = this.#resolve(path);
+    const { process, file, node } = this.#resolve(path);
     if (!process) return node;
-    const bornMs = this.clock.wallMs - (this.clock.now - process.startMs);
-    return { type: "fifo", atimeMs: bornMs, ctimeMs: bornMs };
+    return file.startsWith("fd/") ? process.pipes[file.slice(3)] : { type: "other" };
   }
 
   exists(path) {
@@ -145,6 +183,7 @@ export class SimHost {
     if (path === "/proc/uptime") return String(this.clock.now / 1000);
     if (path === "/proc/sys/kernel/ns_last_pid") return String(this.machine.lastPid);
     if (path === "/proc/sys/kernel/yama/ptrace_scope") return this.ptraceScope?.toString();
+    if (path === "/proc/sys/fs/inotify/max_queued_events") return String(this.queueLength);
     if (path === "/proc/self/schedstat") return `0 ${this.waitedMs * 1e6} 0`;
     const tid = Number(/^\/proc\/(\d+)\/wchan$/.exec(path)?.[1]);
     return [...this.machine.processes.values()].flatMap(({ threads }) => threads).find((one) => one.tid === tid)?.wchan;

@@ -6,6 +6,10 @@ export class Machine {
   processes = new Map();
   files = new Map();
   lastPid = 99;
+  /** Whether a write moves a pipe's mtime, as on Linux 6.12 and not on 7.2. */
+  stampsPipes = false;
+  /** The inotify watches, each `{ target, onEvent }`. */
+  watches = new Set();
   #lastInode = 1000;
 
   constructor() {
@@ -33,10 +37,23 @@ export class Machine {
       majorFaults: 0,
       residentBytes: 40 * 2 ** 20,
       sockets: [],
+      /** By descriptor. */
+      pipes: { ...(parent?.pipes?.[1] && { 0: parent.pipes[0], 1: parent.pipes[1] }) },
+      reapedChild: false,
+      sigint: "caught",
       ...more,
     };
     this.processes.set(pid, process);
     return process;
+  }
+
+  makePipe() {
+    return { ...this.#node("fifo"), inode: this.nextInode() };
+  }
+
+  writeToPipe(pipe) {
+    if (this.stampsPipes) Object.assign(pipe, { mtimeMs: this.clock.wallMs, ctimeMs: this.clock.wallMs });
+    this.#notify(pipe, { type: "change", name: "1" });
   }
 
   addThread(process, wchan = "futex_wait") {
@@ -52,6 +69,8 @@ export class Machine {
     if (!this.isAlive(process)) return;
     this.processes.delete(process.pid);
     for (const child of this.processes.values()) if (child.ppid === process.pid) child.ppid = 1;
+    const parent = this.processes.get(process.ppid);
+    if (parent) parent.reapedChild = true;
     process.onExit?.();
   }
 
@@ -60,7 +79,7 @@ export class Machine {
   }
 
   write(path, content) {
-    this.#add(path, { ...this.#node("file"), content: Buffer.from(content) });
+    this.#add(path, { ...this.#node("file"), content: Buffer.isBuffer(content) ? content : Buffer.from(content) });
   }
 
   remove(path) {
@@ -80,7 +99,12 @@ export class Machine {
   #touchParent(path) {
     const parent = this.files.get(path.slice(0, path.lastIndexOf("/")));
     Object.assign(parent, { mtimeMs: this.clock.wallMs, ctimeMs: this.clock.wallMs });
+    this.#notify(parent, { type: "rename", name: path.slice(path.lastIndexOf("/") + 1) });
     return parent.names;
+  }
+
+  #notify(target, event) {
+    for (const watch of this.watches) if (watch.target === target) watch.onEvent(event);
   }
 
   #node(type) {

@@ -31,13 +31,16 @@ export class SimPod {
     this.host.beforeKill = (process) => void this.kills.push({ process, at: this.clock.now });
     prepare(this.host);
     this.loop = new Loop(this.host, settings, (event) => this.events.push({ ...event, time: this.clock.now }));
+    // The record that says it has started.
+    this.clock.slip(Number(this.machine.stampsPipes));
+    this.machine.writeToPipe(this.host.process.pipes[1]);
     this.loop.start();
     return this;
   }
 
   stop() {
     this.loop?.stop();
-    if (this.host) this.machine.exit(this.host.process);
+    this.host?.exit();
   }
 
   /** Lets time pass, calling `each` once a second. */
@@ -59,6 +62,7 @@ export class SimPod {
   async starve(ms) {
     this.clock.postpone(ms, this.host);
     this.host.waitedMs += ms;
+    this.host.starvedUntil = this.clock.now + ms;
     await this.clock.run(ms);
   }
 

@@ -1,15 +1,38 @@
 // What the kernel and the helper programs would print of a simulated machine.
 
+const SS_STATES = {
+  "01": "ESTAB",
+  "02": "SYN-SENT",
+  "04": "FIN-WAIT-1",
+  "05": "FIN-WAIT-2",
+  "08": "CLOSE-WAIT",
+  "09": "LAST-ACK",
+  "0B": "CLOSING",
+};
+
 const ticks = (ms) => Math.floor(ms / 10);
 const io = ({ read, written }) => `rchar: ${read}\nwchar: ${written}\nsyscr: 0\nsyscw: 0\n`;
 const status = (process, { state, sleeps, preemptions = 0 }) =>
   `Name:\tx\nState:\t${state}\nUid:\t${process.uid ?? 1001}\t1001\nGid:\t0\t0\nThreads:\t${process.threads.length}\nCpus_allowed_list:\t0-1\nvoluntary_ctxt_switches:\t${sleeps}\nnonvoluntary_ctxt_switches:\t${preemptions}\n`;
 
-function stat({ pid, argv, ppid, forked, threads, cpuMs, majorFaults, startMs, residentBytes }) {
+function stat({
+  pid,
+  argv,
+  ppid,
+  forked,
+  threads,
+  cpuMs,
+  majorFaults,
+  startMs,
+  residentBytes,
+  reapedChild,
+  sigint,
+  isThread,
+}) {
   const comm = argv[0].slice(argv[0].lastIndexOf("/") + 1);
   const flags = forked ? 0x40 : 0;
   const pages = residentBytes / 4096;
-  return `${pid} (${comm}) ${threads[0].state} ${ppid} 0 0 0 0 ${flags} 0 0 ${majorFaults} 0 ${ticks(cpuMs)} 0 0 0 0 0 ${threads.length} 0 ${ticks(startMs)} 0 ${pages} 0 0 0 0 0 0 0 0 0 2 0 0 0 17 0 0 0 0 0 0 0 0 0 ${argv.length} 0 0 0\n`;
+  return `${pid} (${comm}) ${threads[0].state} ${ppid} 0 0 0 0 ${flags} 0 ${reapedChild ? 90 : 0} ${majorFaults} 0 ${ticks(cpuMs)} 0 0 0 0 0 ${threads.length} 0 ${ticks(startMs)} 0 ${pages} 0 0 0 0 0 0 0 0 ${sigint === "ignored" ? 2 : 0} ${sigint === "caught" ? 2 : 0} 0 0 0 ${isThread ? -1 : 17} 0 0 0 0 0 0 0 0 0 ${argv.length} 0 0 0\n`;
 }
 
 function socketTable(machine, table) {
@@ -45,13 +68,13 @@ export function processFile(machine, process, file) {
   return [...machine.processes.values()].flatMap(({ pid, ppid }) => (ppid === process.pid ? pid : [])).join(" ");
 }
 
-/** `process.stack` holds its threads, the main one first, each as [function, file] pairs, innermost first. */
+/** `process.stack` holds its threads, the main one first, each as [function, file, line], innermost first. */
 export function pySpy({ pid, stack }) {
   const thread = (frames, index) => ({
     pid,
     os_thread_id: pid + index,
     thread_name: null,
-    frames: frames.map(([name, filename]) => ({ name, filename, line: 7 })),
+    frames: frames.map(([name, filename, line = 7]) => ({ name, filename, line })),
   });
   return stack && JSON.stringify(stack.map(thread).reverse());
 }
@@ -66,10 +89,10 @@ export function ss(machine, options) {
       .join("");
   }
   return sockets
-    .filter(({ protocol, state = "01" }) => protocol === "tcp" && state === "01")
-    .map(({ inode, bytes, movedAt }) => {
+    .filter(({ protocol, state = "01" }) => protocol === "tcp" && state in SS_STATES)
+    .map(({ inode, state = "01", bytes, movedAt, segmentsOut = 0, segmentsIn = 0 }) => {
       const silentMs = Math.round(machine.clock.now - movedAt);
-      return `ESTAB 0 0 a:1 b:2 uid:1001 ino:${inode} sk:1\n\t cubic mss:1 bytes_sent:${bytes} lastsnd:${silentMs} lastrcv:${silentMs}\n`;
+      return `${SS_STATES[state]} 0 0 a:1 b:2 uid:1001 ino:${inode} sk:1\n\t cubic mss:1 bytes_sent:${bytes} data_segs_out:${segmentsOut} data_segs_in:${segmentsIn} lastsnd:${silentMs} lastrcv:${silentMs}\n`;
     })
     .join("");
 }

@@ -26,12 +26,13 @@ const FOR_EVER = 3600;
 
 /**
  * A case has a `name`, lasts at least `seconds`, and `build`s its tasks. The last task's result must meet `that`.
- * `sparedBy` lists what can spare one that is otherwise a documented limit: its "stack", or having been "seen" before.
+ * A case that falls under a documented limit has `sparedBy`. That lists the circumstances in which it does not: there is
+ * a "stack", there is "no stack", or the module is "seen" from its start.
  */
-function scenario(mode, seconds, { sparedBy, that, unix, libraries } = {}) {
+function scenario(mode, seconds, { sparedBy, that, unix, libraries, says } = {}) {
   const build = ({ box, peers, token, keywords, seconds }) => {
     const vars = { ...keywords.vars, ...(libraries && withLibraries().vars) };
-    const module = box.scenario(mode, { token, seconds, peer: unix ? peers.unix : peers.tcp, ...keywords, vars });
+    const module = box.scenario(mode, { token, seconds, says, peer: unix ? peers.unix : peers.tcp, ...keywords, vars });
     return {
       tasks: [module.task],
       that: that ?? `out.token == '${token}' and out is ${mode === "hang_failed" ? "failed" : "changed"}`,
@@ -39,7 +40,12 @@ function scenario(mode, seconds, { sparedBy, that, unix, libraries } = {}) {
       pid: () => Number(readIfThere(`${module.mark}.pid`)),
     };
   };
-  return { name: mode + (unix ? " over a unix socket" : ""), seconds, sparedBy, build };
+  return {
+    name: mode + (unix ? " over a unix socket" : "") + (says ? ` with text on ${says}` : ""),
+    seconds,
+    sparedBy,
+    build,
+  };
 }
 
 const scenarios = (prefix, names, seconds) => names.split(" ").map((name) => scenario(`${prefix}_${name}`, seconds));
@@ -53,18 +59,19 @@ const clients = (modes, stream) =>
       return {
         tasks: [{ clients: { mode, stream, mark, ports }, ...keywords, vars }],
         that: `out.token == '${mark}' and out is changed`,
+        pid: () => Number(readIfThere(`${mark}.pid`)),
         finished: stream === "ticks" ? () => readIfThere(`${mark}.done`) === String(ticks) : undefined,
       };
     };
     return { name: `${mode}, ${stream}`, seconds: 0, build };
   });
 
-function slowlyStarting(steps, sparedBy) {
+function slowlyStarting(steps, mode = "ok") {
   const build = ({ box, token, seconds }) => {
     const { environment } = slowStart(box, steps, { seconds, id: token });
-    return { tasks: [box.scenario("ok", { token, environment }).task], that: `out.token == '${token}'` };
+    return { tasks: [box.scenario(mode, { token, seconds, environment }).task], that: `out.token == '${token}'` };
   };
-  return { name: `a start that goes "${steps}"`, seconds: PAST_GRACE, sparedBy, build };
+  return { name: `a start that goes "${steps}"`, seconds: PAST_GRACE, build };
 }
 
 function lookAlike([name, taskOf]) {
@@ -92,9 +99,17 @@ const KINDS = {
     5,
     ...scenarios("hang", "del thread pool atexit finalize builtin c_exit connected sigterm failed big", FOR_EVER),
     scenario("hang_greenlet", FOR_EVER, { libraries: true }),
+    scenario("hang_slow_finally", SECONDS.grace),
     scenario("hang_tiny", SECONDS.grace, { that: "out is changed" }),
   ],
-  "restless hang": [2, ...scenarios("hang", "waker listener keepalive self_pipe pipe_apart sleep", FOR_EVER)],
+  "restless hang": [
+    2,
+    ...scenarios(
+      "hang",
+      "waker listener keepalive self_pipe pipe_apart sleep forks unanswered timer after_child",
+      FOR_EVER,
+    ),
+  ],
   "hang in a real library": [
     1,
     ...clients("grpc_stream paramiko_command boto3_upload kubernetes_watch kubernetes_request", "silent"),
@@ -108,19 +123,25 @@ const KINDS = {
     ...scenarios("work", "lock pool sigint unflushed del child busy fork chdir", PAST_GRACE),
     ...scenarios("work", "poll socket sleep", PAST_RESTLESS),
     scenario("work_greenlet", PAST_GRACE, { libraries: true }),
-    scenario("work_fork_exits", PAST_GRACE, { sparedBy: ["stack", "seen"] }),
-    scenario("work_stdout_replaced", PAST_GRACE, { sparedBy: ["seen"] }),
+    scenario("work_fork_exits", PAST_RESTLESS),
+    scenario("work_fork_exits", PAST_RESTLESS, { says: "stderr" }),
+    scenario("work_fork_exits", PAST_RESTLESS, { says: "stdout", sparedBy: ["stack"] }),
+    scenario("work_lock", PAST_GRACE, { says: "stdout" }),
+    scenario("work_stdout_replaced", PAST_GRACE, { sparedBy: ["no stack", "seen"] }),
     slowlyStarting("wait"),
-    slowlyStarting("wait write wait", ["stack", "seen"]),
-    slowlyStarting("write wait", ["stack"]),
+    slowlyStarting("wait write wait"),
+    slowlyStarting("write wait"),
+    slowlyStarting("move", "work_lock"),
   ],
   "late work": [
     3,
     ...scenarios("late", "write compute child stopped_child pipe", PAST_GRACE),
-    ...scenarios("late", "send upload download datagrams quiet_child", PAST_RESTLESS),
+    ...scenarios("late", "send upload download datagrams quiet_child program", PAST_RESTLESS),
     scenario("late_upload", PAST_RESTLESS, { unix: true }),
     scenario("late_upload_twice", PAST_RESTLESS, { unix: true }),
-    ...scenarios("late", "sleep short_connections", WITHIN_RESTLESS),
+    ...scenarios("late", "upload_half_closed download_half_closed", PAST_RESTLESS),
+    ...scenarios("late", "sleep short_connections pool_job answer", WITHIN_RESTLESS),
+    scenario("late_timer", WITHIN_RESTLESS, { sparedBy: ["stack"] }),
   ],
   "look-alike": [3, ...Object.entries(LOOK_ALIKES).map(lookAlike)],
   "healthy wait with no module": [
@@ -134,6 +155,7 @@ const KINDS = {
       "a pause beside a lingering worker": (lookup, pause) => [...inWorker("linger")(lookup), pause],
       "an until loop": () => [{ debug: {}, until: "now().second % 10 < 3", retries: 60, delay: 1 }],
       // The playbook itself fills in a task's name.
+      "a playbook that downloads": (lookup) => [{ name: lookup("download"), debug: {} }],
       "a playbook that computes": (lookup) => [{ name: lookup("spin"), debug: {} }],
     }).map(abortCandidate),
   ],

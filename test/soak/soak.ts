@@ -5,6 +5,7 @@ import { REPO, Sandbox } from "../support/sandbox.ts";
 import { startServers } from "../support/servers.ts";
 import { describeMachine, oneOf, printTable, startShipped, wholeNumber } from "../support/shipped.ts";
 import { sleep } from "../support/wait.ts";
+import { cli } from "../support/watchdog.ts";
 import { atRest, findGrowth } from "./growth.ts";
 import { drawTask, SECONDS, seeded } from "./mix.ts";
 
@@ -43,6 +44,9 @@ const tally = new Map();
 const faults = [];
 /** A record may name no task, or one whose name is not its token. */
 const harmedPids = new Set();
+/** The hangs of the runs that are under way, each with its job. */
+const liveHangs = new Set();
+const curedByHand = new Set();
 let serial = 0;
 
 /** The tasks, and how to tell afterwards that they came through. */
@@ -80,7 +84,10 @@ async function runOnce(lane, drawn) {
   const playbook = box.writePlaybook(tasks, {}, undefined, { hosts: "all", connection: "local", run_once: true });
   const resource = `awx.ansible.com/v1beta1/AWX/soak/lane-${lane}`;
   const run = await box.reconcile([], { resource, args: ["-p", playbook] });
+  const hangs = steps.filter(({ kind }) => kind.includes("hang")).map(({ pid }) => ({ pid, job: run.job }));
+  for (const hang of hangs) liveHangs.add(hang);
   const exit = await exitOf(run);
+  for (const hang of hangs) liveHangs.delete(hang);
   for (const { kind, name, token, finished, pid } of steps) {
     const [count, good] = tally.get(kind) ?? [0, 0];
     const intact = run.output().includes(`${token} intact`) && finished();
@@ -96,7 +103,7 @@ async function runOnce(lane, drawn) {
 
 async function runTasks(count, evidence) {
   const drawn = Array.from({ length: count }, () =>
-    drawTask(random, STACKS === "on" ? [...evidence, "stack"] : evidence),
+    drawTask(random, [...evidence, STACKS === "on" ? "stack" : "no stack"]),
   );
   // Runs get shorter towards the end, so that the lanes finish together.
   const take = () => drawn.splice(0, Math.min(MAX_TASKS_PER_RUN, Math.max(3, Math.ceil(drawn.length / LANES))));
@@ -105,6 +112,19 @@ async function runTasks(count, evidence) {
   };
   await Promise.all(Array.from({ length: LANES }, lane));
   console.error(`${serial} tasks done after ${minutes()} minutes, ${faults.length} faults`);
+}
+
+/** Does what the runbook says for a hang that a restarted watchdog has no stack for, and did not see begin. */
+async function cureUnseenHangs() {
+  await sleep(3000);
+  const unseen = (await watchdog.modules().catch(() => [])).filter(({ reason }) => /not seen to write/.test(reason));
+  const listen = new URL(watchdog.url).host;
+  const cures = [...liveHangs].map(async ({ pid, job }) => {
+    if (!unseen.some((module) => module.pid === pid())) return;
+    const { status } = await cli(["cure", job, "--force", "--stacks", "off", "--listen", listen]);
+    if (status === 0) curedByHand.add(pid());
+  });
+  await Promise.all(cures);
 }
 
 /** Runs `work`, and calls `step` again and again until it is done. */
@@ -130,7 +150,7 @@ const retire = async (signal) => {
 
 let restarts = 0;
 const chaos = seeded(SEED + 1);
-await during(runTasks(TASKS, []), async () => {
+await during(during(runTasks(TASKS, []), cureUnseenHangs), async () => {
   await sleep(500 + chaos() * 20_000);
   await retire(chaos() < 0.7 ? "SIGKILL" : "SIGTERM");
   await sleep(chaos() * 1000);
@@ -138,15 +158,19 @@ await during(runTasks(TASKS, []), async () => {
   restarts++;
 });
 
+const curedAfterRestarts = curedByHand.size;
 const rests = [];
 for (let round = 0; round < CALM_ROUNDS; round++) {
-  await during(runTasks(CALM_TASKS, ["seen"]), () => Promise.all([watchdog.get("/metrics"), sleep(2000)]));
+  const tasks = during(runTasks(CALM_TASKS, ["seen"]), cureUnseenHangs);
+  await during(tasks, () => Promise.all([watchdog.get("/metrics"), sleep(2000)]));
   rests.push(await atRest(watchdog));
 }
 await retire("SIGTERM");
 await box.close();
 
 faults.push(...findGrowth(rests));
+if (curedByHand.size > curedAfterRestarts)
+  faults.push("a watchdog that was not restarted missed the write of a result");
 const hangs = records.filter(({ event }) => event === "hang");
 const byStack = hangs.filter(({ proof }) => proof === "stack").length;
 if (byStack > 0 !== (STACKS === "on")) faults.push(`with stacks ${STACKS}, a stack proved ${byStack} hangs`);
@@ -159,7 +183,8 @@ console.log(`\n${describeMachine()}`);
 console.log(
   `Seed ${SEED}, stacks ${STACKS}: ${serial} tasks in ${minutes()} minutes, the first ${TASKS} under ${restarts} restarts.`,
 );
-console.log(`Of ${hangs.length} hang records, ${byStack} were proved by a stack.\n`);
+console.log(`Of ${hangs.length} hang records, ${byStack} were proved by a stack.`);
+console.log(`The cure command ended ${curedByHand.size} hangs that began before a restart.\n`);
 printTable([
   ["Kind", "Tasks", "Ended with result and work intact"],
   ...[...tally].sort().map(([kind, counts]) => [kind, ...counts]),

@@ -5,6 +5,9 @@ import { GRACE_MS } from "./watchdog.ts";
 
 export const MAY_BE_OWN = /ansible_\S+_payload_\w+ may be its payload directory/;
 
+export const NO_RESULT = /it has written no result/;
+export const NOT_SEEN = /was not seen to write a result/;
+
 export const payloadsIn = (dir) => readdirSync(dir).filter((name) => name.includes("_payload_"));
 
 /** Starts one fixture module in a playbook of its own, and waits until it is in position. */

@@ -146,9 +146,9 @@ export class Sandbox {
   }
 
   /** A task that runs the fixture module, with ways to see where it is. */
-  scenario(mode, { seconds = 3600, token = "kept", peer, ...keywords } = {}) {
+  scenario(mode, { seconds = 3600, token = "kept", peer, says, ...keywords } = {}) {
     const mark = `${this.mkdir("marks")}/${++this.#count}`;
-    const args = { mode, seconds, token, mark, ...(peer && { peer }) };
+    const args = { mode, seconds, token, mark, ...(peer && { peer }), ...(says && { says }) };
     const task = { name: `Run ${mode}`, scenario: args, register: "out", ...keywords };
     return {
       task,

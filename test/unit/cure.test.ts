@@ -190,6 +190,20 @@ describe("when stacks cannot be had", () => {
     expect(hang.pod.told("hang")).toMatchObject([{ proof: "directory" }]);
   });
 
+  it("a timeout on one process takes the stack from no other", async () => {
+    const { pod } = await hanging(
+      { "grace-period": "4s" },
+      { prepare: (host) => Object.assign(host.programs, { "py-spy": "hangs" }) },
+    );
+    await pod.pass(4 * SECOND);
+    pod.host.programs["py-spy"] = "works";
+    const working = pod.operator.reconcile("other").startModule().unpack();
+    await pod.pass(SECOND);
+    working.print().removeDirectory();
+    await pod.pass(MINUTE);
+    expect(await pod.verdictOn(working)).toMatchObject({ reason: expect.stringContaining("its stack shows") });
+  });
+
   it("no attempt is made under Yama", async () => {
     const hang = await hanging({}, { prepare: (host) => Object.assign(host, { ptraceScope: 1 }) });
     await hang.pod.pass(MINUTE);
@@ -245,6 +259,67 @@ describe("a restless module", () => {
   });
 });
 
+describe("a still module with something pending", () => {
+  const awaiting = (more) => (hang) =>
+    hang.pod.machine.addThread(hang.module.process, "sk_wait") && connect(hang, more);
+
+  it.each([
+    ["an unanswered request", "on", awaiting({ segmentsOut: 1 }), "answer"],
+    [
+      "a request over TLS, where a session ticket is no answer",
+      "on",
+      awaiting({ segmentsOut: 3, segmentsIn: 4 }),
+      "answer",
+    ],
+    ["a connection that is being made", "on", awaiting({ state: "02" }), "answer"],
+    ["a thread that reads a local socket", "on", awaiting({ protocol: "unix" }), "answer"],
+    ["a timer", "on", ({ module }) => module.setTimer(), "timer"],
+    ["a child that has ended", "off", ({ pod, module }) => pod.machine.exit(module.fork()), "had_child"],
+  ])("such as %s has the restless grace period, with stacks %s", async (_, stacks, add, pending) => {
+    const hang = await hanging({ stacks }, { into: "thread" });
+    add(hang);
+    await hang.pod.pass(6 * MINUTE);
+    expectEndedAfter(hang, 5 * MINUTE);
+    expect(hang.pod.told("hang")).toMatchObject([{ kind: "restless", pending }]);
+  });
+
+  it.each([
+    ["an answered request", "on", "thread", awaiting({ segmentsOut: 1, segmentsIn: 1 })],
+    ["a connection that no thread reads", "on", "thread", (hang) => connect(hang, { segmentsOut: 5 })],
+    [
+      "an ended child, where the stack shows the exit",
+      "on",
+      "thread",
+      ({ pod, module }) => pod.machine.exit(module.fork()),
+    ],
+    ["an ended child, in finalization", "off", "__del__", ({ pod, module }) => pod.machine.exit(module.fork())],
+  ])("does not include one with %s", async (_, stacks, into, add) => {
+    const hang = await hanging({ stacks }, { into });
+    add(hang);
+    await hang.pod.pass(MINUTE);
+    expectEndedAfter(hang, 30 * SECOND);
+  });
+
+  it("keeps its timer when the last read of its stack fails", async () => {
+    const hang = await hanging({}, { into: "thread" });
+    hang.module.setTimer();
+    await hang.pod.pass(10 * SECOND);
+    hang.pod.host.programs["py-spy"] = "crashes";
+    await hang.pod.pass(6 * MINUTE);
+    expectEndedAfter(hang, 5 * MINUTE);
+  });
+
+  it("is ended before its idle forks, and they with it", async () => {
+    const { pod, module } = await hanging();
+    const fork = module.fork();
+    const forksFork = pod.machine.spawn(fork, fork.argv, { forked: true });
+    await pod.pass(5 * MINUTE - SECOND);
+    expect(pod.kills).toEqual([]);
+    await pod.pass(5 * SECOND);
+    expect(pod.kills.map(({ process }) => process)).toEqual([module.process, fork, forksFork]);
+  });
+});
+
 describe("a finished module that is still at work", () => {
   const both = (first, second) => () => [first(), second()];
   const WORK = {
@@ -273,16 +348,22 @@ describe("a finished module that is still at work", () => {
         child = pod.machine.spawn(module.process, ["helm"]);
       };
     },
-    "it has a child": ({ pod, module }) => void pod.machine.spawn(module.wait("do_wait").process, ["sleep"]),
+    "it has a child": ({ pod, module }) => void pod.machine.spawn(module.process, ["sleep"]),
+    "it has a child, started by its fork": ({ pod, module }) => void pod.machine.spawn(module.fork(), ["sleep"]),
     "it still opens or closes connections": (hang) =>
       both(
         () => hang.module.process.sockets.pop(),
         () => connect(hang),
       ),
-    "bytes move": (hang) => {
-      const socket = connect(hang);
-      return () => Object.assign(socket, { bytes: socket.bytes + 1, movedAt: hang.pod.clock.now });
-    },
+    ...Object.fromEntries(
+      ["01", "04", "05", "08", "09", "0B"].map((state) => [
+        `bytes move, in the TCP state ${state}`,
+        (hang) => {
+          const socket = connect(hang, { state });
+          return () => Object.assign(socket, { bytes: socket.bytes + 1, movedAt: hang.pod.clock.now });
+        },
+      ]),
+    ),
     "cannot be measured, being sent to anyone": (hang) =>
       connect(hang, { protocol: "udp", state: "07", local: "00000000:9C40" }) && waker(hang),
     "cannot be measured, being local": (hang) => connect(hang, { protocol: "unix" }) && waker(hang),
@@ -332,11 +413,11 @@ describe("a finished module that is still at work", () => {
   });
 
   it.each(["hangs", "crashes"])("is spared when ss %s at the last look, between two wake-ups", async (fault) => {
-    const hang = await hanging({ "grace-period": "10m", "restless-grace-period": "30s" });
+    const hang = await hanging({ "grace-period": "25s", "restless-grace-period": "30s" });
     const [wake] = [waker(hang), connect(hang)];
     await hang.pod.pass(25 * SECOND, wake);
     hang.pod.host.programs.ss = fault;
-    await hang.pod.pass(20 * SECOND);
+    await hang.pod.pass(15 * SECOND);
     await hang.pod.pass(MINUTE, wake);
     expect(hang.pod.kills).toEqual([]);
   });

@@ -37,7 +37,7 @@ describe("stat", () => {
         startMs: start * 10,
         cpuMs: (ticks + 1) * 10,
         forked: true,
-        catchesSigint: sigint,
+        handlesSigint: sigint,
       });
     });
   });

@@ -166,6 +166,14 @@ describe("--abort-after", () => {
     expect(pod.told("abort")).toMatchObject([{ reason: "no_worker", detail: "worker_lost" }]);
   });
 
+  it("ends such a run beside a silent connection that a plugin has left behind", async () => {
+    const { pod, run, watch } = started(ABORT);
+    pod.machine.exit(run.startTask());
+    connect(pod, run.playbook);
+    await watch().pass(2 * MINUTE);
+    expect(pod.told("abort")).toMatchObject([{ reason: "no_worker", detail: "worker_lost" }]);
+  });
+
   const thread = (pod, run, wchan) => pod.machine.addThread(run.deadlock(), wchan);
   const HEALTHY = {
     "worker_child: ssh": (pod, run) => void pod.machine.spawn(run.deadlock(), ["ssh"]),
@@ -192,6 +200,13 @@ describe("--abort-after", () => {
     "other: a playbook that waits for a CPU": (_, run) => void Object.assign(run.playbook.threads[0], { state: "R" }),
     "other: a playbook that waits for memory": (_, run) => () => run.playbook.majorFaults++,
     "other: a playbook that waits for a disk": (_, run) => void Object.assign(run.playbook.threads[0], { state: "D" }),
+    "other: a playbook with a connection": (pod, run) => void connect(pod, run.playbook),
+    "other: a playbook that polls": (_, run) => () => run.playbook.threads[0].sleeps++,
+    "other: a playbook whose callback sends after its worker has gone": (pod, run) => {
+      pod.machine.exit(run.startTask());
+      connect(pod, run.playbook);
+      return () => Object.assign(run.playbook.sockets[0], { movedAt: pod.clock.now });
+    },
     "other: a stopped playbook": (_, run) => void Object.assign(run.playbook.threads[0], { state: "T" }),
     "no_worker: a throttled container": (pod) => () => pod.operator.setPeriods(pod.clock.now, pod.clock.now),
     "module_lock: a module on a lock": (_, run) => void run.startModule().unpack(),

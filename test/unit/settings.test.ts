@@ -4,7 +4,8 @@ import { describe, expect, it } from "vitest";
 import { parseArguments } from "../../src/commands/arguments.ts";
 import { SETTINGS, UsageError } from "../../src/commands/settings.ts";
 import { parseAddress, parseDuration } from "../../src/commands/values.ts";
-import { durationFor, gracesFor } from "../../src/core/policy.ts";
+import { durationFor } from "../../src/core/policy.ts";
+import { gracesFor } from "../../src/hangs/rule.ts";
 import { linuxHost } from "../../src/host/linux.ts";
 import { holds } from "../support/property.ts";
 
@@ -118,6 +119,8 @@ describe("the settings", () => {
     [["--grace-period", "5s", "--grace-period", "k8s=2s", "--grace-period", "7s"], "helm", [7, 70]],
     [["--grace-period", "k8s=2s", "--restless-grace-period", "1m"], "k8s", [2, 60]],
     [["--restless-grace-period", "k8s=1m"], "helm", [30, 300]],
+    [["--grace-period", "30s,k8s=10m", "--restless-grace-period", "1m"], "k8s", [600, 600]],
+    [["--grace-period", "30s,k8s=10m", "--restless-grace-period", "1m"], undefined, [600, 600]],
     [["--restless-grace-period", "OFF"], "k8s", [30, Number.POSITIVE_INFINITY]],
     [["--grace-period", "k8s=2s,uri=1m"], undefined, [60, 600]],
   ])("%j give the module %s its graces", (args, module, seconds) => {

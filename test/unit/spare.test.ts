@@ -1,5 +1,4 @@
 import { describe, expect, it } from "vitest";
-import { matchRemovers } from "../../src/modules/matching.ts";
 import { Module } from "../sim/ansible.ts";
 import { MINUTE, SECOND, SimPod } from "../sim/pod.ts";
 
@@ -9,6 +8,13 @@ const FAST = { "grace-period": "4s" };
 const NO_STACKS = { ...FAST, stacks: "off" };
 const start = (pod, options = {}) => pod.operator.reconcile(`r${pod.machine.lastPid}`).startModule(options);
 const killed = (pod) => pod.kills.map(({ process }) => process);
+
+/** A module that has unpacked, and on which a running watchdog has had the time to put its watch. */
+async function startWatched(pod, options = {}) {
+  const module = start(pod, options).unpack();
+  await pod.pass(10);
+  return module;
+}
 
 async function expectSpared(pod, module, reason) {
   await pod.pass(MINUTE);
@@ -32,64 +38,61 @@ describe("without a stack, a working module is spared", () => {
   });
 
   it.each([
-    ["its fork removes the directory", (module) => module.removeDirectory()],
+    ["its fork removes the directory", (module) => module.forkAndExit()],
     ["someone else deletes the directory", (module) => module.machine.remove(module.directory)],
   ])("when %s, and is cured once it hangs", async (_, remove) => {
     const pod = new SimPod().watch(NO_STACKS);
-    const module = start(pod).unpack();
-    await pod.pass(1500);
-    module.print(200);
-    await pod.pass(3 * SECOND);
-    remove(module);
-    await expectSpared(pod, module, /someone else deleted/);
+    const module = await startWatched(pod);
+    remove(module.write(200));
+    await expectSpared(pod, module, /written no result/);
     module.hang();
     await pod.pass(10 * SECOND);
     expect(killed(pod)).toEqual([module.process]);
   });
 
-  it("when a directory that was born during the scan that found it is deleted", async () => {
+  it("when its directory went before the watchdog came", async () => {
     const pod = new SimPod();
-    const module = start(pod).unpack();
-    pod.watch(NO_STACKS);
-    pod.machine.remove(module.directory);
-    await expectSpared(pod, module, /someone else deleted/);
+    const module = start(pod).unpack().removeDirectory();
+    await expectSpared(pod.watch(NO_STACKS), module, /not seen to write/);
   });
 
-  it.each([
-    ["an older module with another TMPDIR", (pod) => start(pod, { env: { TMPDIR: "/own" } }).unpack()],
-    ["an older Python that never unpacked", (pod) => start(pod, { pipelined: true })],
-  ])("when such a directory is deleted later, as %s ends", async (_, startOther) => {
+  it("when it inherited an ignored SIGINT, which is no finalization", async () => {
     const pod = new SimPod();
-    pod.machine.mkdir("/own");
-    pod.machine.mkdir("/apart");
-    const other = startOther(pod);
-    await pod.pass(SECOND);
-    const module = start(pod, { env: { TMPDIR: "/apart" } }).unpack();
-    await pod.watch(NO_STACKS).pass(3 * SECOND);
-    pod.machine.remove(module.directory);
-    other.finish();
-    await expectSpared(pod, module, /someone else deleted/);
+    const module = start(pod).unpack().removeDirectory();
+    module.process.sigint = "ignored";
+    await expectSpared(pod.watch(NO_STACKS), module, /not seen to write/);
   });
 
-  it("when its directory is deleted as a module with another TMPDIR ends, half way through a scan", async () => {
-    const pod = new SimPod();
-    pod.machine.mkdir("/own");
-    pod.machine.mkdir("/apart");
-    const other = start(pod, { env: { TMPDIR: "/own" } }).unpack();
-    const module = start(pod, { env: { TMPDIR: "/apart" } }).unpack();
-    await pod.pass(SECOND);
-    await pod.watch(NO_STACKS).pass(2500);
-    pod.machine.remove(module.directory);
-    pod.host.beforeRead = (path) => void (path.endsWith(`/${other.process.pid}/status`) && other.finish());
-    await expectSpared(pod, module, /someone else deleted/);
-    expect(other.alive).toBe(false);
+  it("when it has reset SIGINT and lost its directory, if it was watched as it unpacked", async () => {
+    const pod = new SimPod().watch(NO_STACKS);
+    const module = await startWatched(pod);
+    await pod.pass(2 * SECOND);
+    module.removeDirectory().process.sigint = "default";
+    await expectSpared(pod, module, /written no result/);
   });
 
-  it("when it was seen starting, and its fork removed the directory between two scans", async () => {
+  it("when it has reset SIGINT and lost its directory, if the kernel would have stamped its pipe", async () => {
     const pod = new SimPod();
-    const module = start(pod);
-    pod.watch(NO_STACKS);
-    await expectSpared(pod, module.unpack().removeDirectory(), /no result has reached/);
+    pod.machine.stampsPipes = true;
+    const module = start(pod).unpack().removeDirectory();
+    module.process.sigint = "default";
+    await expectSpared(pod.watch(NO_STACKS), module, /written no result/);
+  });
+
+  it("when it has pointed stdout at a pipe of its own, and writes to that", async () => {
+    const pod = new SimPod();
+    const module = start(pod).unpack().removeDirectory();
+    module.process.pipes[1] = pod.machine.makePipe();
+    await pod.watch(NO_STACKS).pass(2 * SECOND);
+    await expectSpared(pod, module.print(), /not seen to write/);
+  });
+
+  it("when the wall clock has stepped back, which makes its pipe look written", async () => {
+    const pod = new SimPod();
+    pod.machine.stampsPipes = true;
+    const module = start(pod).unpack().removeDirectory();
+    pod.clock.wallOffsetMs -= 60 * MINUTE;
+    await expectSpared(pod.watch(NO_STACKS), module, /written no result/);
   });
 
   it("when it has written plenty and blocks before it unpacks", async () => {
@@ -104,45 +107,10 @@ describe("without a stack, a working module is spared", () => {
     const pod = new SimPod();
     const [module, twin] = [start(pod).write(20_000), start(pod).unpack()];
     await pod.watch(NO_STACKS).pass(3 * SECOND);
-    module.unpack();
+    module.unpack().print();
     await pod.pass(3 * SECOND);
     twin.finish();
     await expectSpared(pod, module, new RegExp(`payload_${module.process.pid} may be`));
-  });
-
-  it("when its directory goes as a twin ends, which accounts for only one of two", async () => {
-    const pod = new SimPod();
-    const twin = start(pod).unpack();
-    await pod.pass(SECOND);
-    const module = start(pod).unpack();
-    await pod.watch(NO_STACKS).pass(3 * SECOND);
-    twin.finish();
-    module.removeDirectory();
-    await expectSpared(pod, module, /someone else deleted/);
-  });
-
-  it("when a failed read hides who started a pipelined twin, which is no exit", async () => {
-    const pod = new SimPod();
-    const [twin, module] = [start(pod, { pipelined: true, shell: "none" }).unpack(), start(pod).unpack()];
-    await pod.watch(NO_STACKS).pass(2500);
-    module.removeDirectory();
-    pod.host.beforeRead = (path) => path === `/proc/${twin.process.pid}/stat` && "EIO";
-    await pod.pass(SECOND);
-    pod.host.beforeRead = undefined;
-    await expectSpared(pod, module, /may be its/);
-    await expectSpared(pod, twin, /may be its/);
-  });
-
-  it("when a failed read hides its worker, whose old reading then is no new output", async () => {
-    const pod = new SimPod();
-    const module = start(pod).unpack();
-    await pod.watch(NO_STACKS).pass(1500);
-    module.print();
-    await pod.pass(5 * SECOND);
-    pod.host.beforeRead = (path) => path === `/proc/${module.worker.pid}/stat` && "EIO";
-    await pod.pass(5 * SECOND);
-    pod.host.beforeRead = undefined;
-    await expectSpared(pod, module.removeDirectory(), /someone else deleted/);
   });
 
   it("when it prints as a twin ends", async () => {
@@ -161,7 +129,7 @@ describe("without a stack, a working module is spared", () => {
   });
 });
 
-describe("a stack spares a module that the directories would end", () => {
+describe("a stack spares a module that the two signs would end", () => {
   it.each([
     ["its fork removed the directory before we looked", (module) => module.unpack().removeDirectory()],
     ["it blocks in sitecustomize, in a busy /tmp", (module) => module.write(20_000)],
@@ -177,7 +145,8 @@ describe("a stack spares a module that the directories would end", () => {
     const pod = new SimPod();
     const module = start(pod);
     act(module);
-    await expectSpared(pod.watch(FAST), module, /its stack shows/);
+    await pod.watch(FAST).pass(SECOND);
+    await expectSpared(pod, module.print(), /its stack shows/);
   });
 
   it("and a later read that fails does not undo that", async () => {
@@ -195,7 +164,9 @@ describe("a stack spares a module that the directories would end", () => {
   it("even when only the read before the signal succeeds", async () => {
     const pod = new SimPod();
     const module = start(pod).unpack().removeDirectory();
-    await pod.watch(FAST, (host) => Object.assign(host.programs, { "py-spy": "crashes" })).pass(3 * SECOND);
+    pod.watch(FAST, (host) => Object.assign(host.programs, { "py-spy": "crashes" }));
+    module.print();
+    await pod.pass(4 * SECOND);
     pod.host.programs["py-spy"] = "works";
     await expectSpared(pod, module, /its stack shows/);
   });
@@ -210,32 +181,26 @@ describe("a stack that looks finished does not end a module", () => {
     expect(pod.host.helperRuns).not.toEqual([]);
   });
 
-  it("whose result stayed in a buffer", async () => {
+  it("whose result stayed in a buffer, after a stack that showed it working", async () => {
     const pod = new SimPod();
     const module = start(pod).unpack();
-    await pod.watch(FAST).pass(1500);
-    await expectSpared(pod, module.removeDirectory().leaveWrapper(), /someone else deleted|no result/);
-  });
-
-  it("whose result stayed in a buffer, beside a twin's directory", async () => {
-    const pod = new SimPod();
-    const [module] = [start(pod).unpack(), start(pod).unpack()];
-    await pod.watch(FAST).pass(1500);
+    await pod.watch(FAST).pass(3 * SECOND);
     await expectSpared(pod, module.removeDirectory().leaveWrapper(), /no result/);
   });
 
-  it("whose result stayed in a buffer, after a stack that showed it working", async () => {
-    const pod = new SimPod();
-    const module = start(pod).unpack().removeDirectory();
-    await pod.watch({ ...FAST, "stall-after": "20s" }).pass(5 * SECOND);
-    await expectSpared(pod, module.leaveWrapper(), /no result/);
+  it("whose result stayed in a buffer, however quick it was", async () => {
+    const pod = new SimPod().watch(FAST);
+    const module = await startWatched(pod);
+    await expectSpared(pod, module.removeDirectory().leaveWrapper(), /no result/);
   });
 });
 
 describe.each(["on", "off"])("with stacks %s, what only looks like a hung module", (stacks) => {
   const expectLeft = async (pod, module) => {
     module.write(200_000).process.stack = [[["_shutdown", "/lib/python3.11/threading.py"]]];
-    await pod.watch({ ...FAST, stacks }).pass(MINUTE);
+    await pod.watch({ ...FAST, stacks }).pass(SECOND);
+    module.print();
+    await pod.pass(MINUTE);
     expect((await pod.snapshot()).runs[0].processes.map(({ pid }) => pid)).toContain(module.process.pid);
     expect(pod.kills).toEqual([]);
   };
@@ -243,6 +208,20 @@ describe.each(["on", "off"])("with stacks %s, what only looks like a hung module
   it("is spared if a module started it", async () => {
     const pod = new SimPod();
     await expectLeft(pod, new Module(pod.machine, start(pod, { name: "command" }).unpack().process));
+  });
+
+  it("is spared if a shim collects its output", async () => {
+    const pod = new SimPod();
+    const module = start(pod, { shim: true });
+    module.process.pipes[1] = pod.machine.makePipe();
+    await expectLeft(pod, module);
+  });
+
+  it("is spared if it is a bare Python that a script, and not Ansible, has fed", async () => {
+    const pod = new SimPod();
+    const module = start(pod, { shim: true, pipelined: true });
+    module.process.pipes[0] = pod.machine.makePipe();
+    await expectLeft(pod, module);
   });
 
   it("is spared if its file is no wrapper", async () => {
@@ -274,7 +253,7 @@ describe.each(["on", "off"])("with stacks %s, what only looks like a hung module
 });
 
 describe("a hung module beside a directory that may be its own", () => {
-  it("waits for a working twin if it has no stack and was not seen to finish", async () => {
+  it("waits for a working twin if it has no stack", async () => {
     const pod = new SimPod();
     const [hung, twin] = [start(pod).unpack().hang(), start(pod).unpack()];
     await expectSpared(pod.watch(NO_STACKS), hung, /may be its/);
@@ -302,25 +281,12 @@ describe("a hung module beside a directory that may be its own", () => {
     expect(killed(pod)).toEqual([hung.process]);
   });
 
-  it.each([3, 299])("is cured with no stack when %i were seen to finish and one works on", async (count) => {
+  it("is not held up by 299 twins that have finished too", async () => {
     const pod = new SimPod();
-    const [working, ...hung] = Array.from({ length: count + 1 }, () => start(pod).unpack());
+    const hung = Array.from({ length: 300 }, () => start(pod).unpack());
     await pod.watch(NO_STACKS).pass(1500);
-    for (const module of hung) module.hang();
-    await pod.pass(10 * SECOND, () => working.wait());
+    for (const module of hung) module.hang("thread");
+    await pod.pass(10 * SECOND);
     expect(new Set(killed(pod))).toEqual(new Set(hung.map(({ process }) => process)));
-  });
-});
-
-it.each([
-  ["one each", { a: ["1"], b: ["2"] }, [], ["1", "2"]],
-  ["a chain", { a: ["1", "2"], b: ["1"] }, [], ["1", "2"]],
-  ["too few", { a: ["1"], b: ["1"], c: ["2"] }, ["a", "b"], ["2"]],
-  ["too many", { a: ["1", "2", "3"], b: ["1", "2"], c: ["4"] }, [], ["4"]],
-  ["none", { a: [] }, ["a"], []],
-])("matches removers to directories when there are %s", (_, removers, unexplained, needed) => {
-  expect(matchRemovers(new Map(Object.entries(removers)))).toEqual({
-    unexplained: new Set(unexplained),
-    needed: new Set(needed),
   });
 });

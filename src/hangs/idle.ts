@@ -4,7 +4,7 @@ import type { Socket } from "../proc/sockets.ts";
 import type { Family } from "./sample.ts";
 import { type FarEnds, NO_FAR_ENDS, stepFarEnds, withoutSelfPipes } from "./self-pipes.ts";
 
-export type LateWork = Work | "child" | "connections" | "traffic" | "unmeasured";
+export type LateWork = Work | "connections" | "traffic" | "unmeasured";
 
 /** How long a finished module and its descendants have been idle. */
 export interface Idle {
@@ -30,6 +30,8 @@ interface Measurement {
   inodes: string;
   bytes: number | undefined;
   moving: boolean;
+  /** The inodes of those on which no request can be waiting for its answer. */
+  answered: readonly string[];
 }
 
 export function stepIdle(before: Idle | undefined, family: Family, onFutex: boolean, scan: Scan): Idle {
@@ -76,10 +78,16 @@ export function recentWork({ work, lastWork, firstWorkAt, idleSince }: Idle, now
   return holdMs > 0 && now - idleSince < holdMs ? lastWork : work;
 }
 
-/** send and recv do not show in the I/O counters, and a child may be what a thread waits for. */
+/** Whether a thread may be waiting for the answer to a request. A connection that was not measured may carry one. */
+export function awaitsAnswer({ family, traffic, farEnds }: Idle): boolean {
+  const isOpen = ({ inode, state }: Socket): boolean => state === "connecting" || !traffic?.answered.includes(inode);
+  return family.mayWaitOnConnection && withoutSelfPipes(family.connections, farEnds).some(isOpen);
+}
+
+/** send and recv do not show in the I/O counters. */
 function findHiddenWork(
   before: Idle,
-  { family: { connections, hasChild }, traffic, farEnds }: Pick<Idle, "family" | "traffic" | "farEnds">,
+  { family: { connections }, traffic, farEnds }: Pick<Idle, "family" | "traffic" | "farEnds">,
   restless: boolean,
   scan: Scan,
 ): LateWork | undefined {
@@ -87,7 +95,6 @@ function findHiddenWork(
   if (traffic?.moving) return "traffic";
   // A measurement can fail between two wake-ups, and at the very scan that would send the signal.
   if (!restless && before.wakeUps === 0) return undefined;
-  if (hasChild) return "child";
   const failed = !scan.canMeasureTraffic || (traffic !== undefined && traffic.bytes === undefined);
   const outward = withoutSelfPipes(connections, farEnds);
   return outward.some(({ protocol }) => failed || protocol !== "tcp") ? "unmeasured" : undefined;
@@ -102,13 +109,14 @@ function measure(before: Idle, connections: readonly Socket[], scan: Scan): Meas
   // Nothing will say that it has stopped, so what counts now is whether a thread wakes.
   if (!answer) return scan.canMeasureTraffic ? last : undefined;
   const counters = tcp.flatMap(({ inode }) => answer.get(inode) ?? []);
-  if (counters.length < tcp.length) return { at: scan.now, inodes, bytes: undefined, moving: false };
+  if (counters.length < tcp.length) return { at: scan.now, inodes, bytes: undefined, moving: false, answered: [] };
   const bytes = counters.reduce((sum, counter) => sum + counter.bytes, 0);
   const moving =
     last?.bytes === undefined
       ? counters.some(({ silentMs }) => silentMs < scan.now - before.idleSince)
       : last.bytes !== bytes;
-  return { at: scan.now, inodes, bytes, moving };
+  const answered = tcp.map(({ inode }) => inode).filter((inode) => answer.get(inode)?.isAnswered);
+  return { at: scan.now, inodes, bytes, moving, answered };
 }
 
 /** When its connections were last measured. Undefined if there is nothing to measure. */

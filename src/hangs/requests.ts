@@ -4,14 +4,14 @@ import { trafficMeasuredAt } from "./idle.ts";
 import type { Module } from "./module.ts";
 import { lacksFarEnds } from "./self-pipes.ts";
 
-// A helper program costs as much as ten scans, so it runs only where its answer can change a verdict.
+// When to run py-spy and ss. Each run costs as much as ten scans, so it is made only where it can change a decision.
 
 /** Most modules that have finished exit within this time. */
 const EXITS_WITHIN_MS = 2000;
 const MIN_REREAD_MS = 1000;
 const MAX_TRAFFIC_AGE_MS = 60_000;
 
-export function requestWitnesses(module: Module, scan: Scan, policy: Policy, effects: Effects): void {
+export function requestHelpers(module: Module, scan: Scan, policy: Policy, effects: Effects): void {
   const { id, pid } = module.sample;
   if (scan.canReadStacks && needsStack(module, scan, policy)) effects.requests.push({ kind: "stack", id, pid });
   if (needsTraffic(module, scan, policy)) effects.requests.push({ kind: "traffic" });
@@ -24,17 +24,29 @@ function lingers({ finishedAt, graces }: Module, scan: Scan, policy: Policy): bo
 }
 
 function needsStack(module: Module, scan: Scan, policy: Policy): boolean {
-  const { evidence, reading, signs, graces } = module;
-  if (evidence.unreadable !== undefined || evidence.launch === undefined || evidence.isWrapper === false) return false;
-  if (evidence.stack === "exit" || evidence.resultMissing) return false;
-  // The directories say that it has finished, or they do not and it has long been quiet.
-  const suspect = lingers(module, scan, policy) || scan.now - signs.quietSince >= graces.stillMs / 2;
-  if (!suspect || !reading) return suspect;
-  const hasNews = signs.outputScan > reading.scan || (evidence.payload.state === "gone" && !reading.afterPayload);
-  if (hasNews) return scan.now - reading.at >= Math.min(MIN_REREAD_MS, graces.stillMs / 2);
-  if (module.finishedAt !== undefined || (reading.stack && signs.ranScan < reading.scan)) return false;
-  // Each try waits as long again as all those before it.
-  return scan.now - reading.at >= Math.max(graces.stillMs, reading.at - signs.quietSince);
+  const { sample, evidence, decision, reading, mainThread, graces } = module;
+  // Only a stack can show that a bare Python is a wrapper. No other matter of scope is changed by one.
+  const mayBeWrapper = decision.gate === "scope" && decision.why === "no_wrapper" && evidence.isWrapper === undefined;
+  if (!mayBeWrapper && (decision.gate === "scope" || evidence.stdout === "empty")) return false;
+  if (evidence.stack === "exit") return false;
+
+  const isLongQuiet = scan.now - mainThread.quietSince >= graces.stillMs / 2;
+  const lacksOnlyWrite =
+    decision.gate === "proof" && (decision.why === "write_not_seen" || decision.why === "unwatched");
+  const mayHaveFinished = lingers(module, scan, policy) || lacksOnlyWrite || isLongQuiet;
+  if (!mayHaveFinished || !reading) return mayHaveFinished;
+
+  const then = reading.sample;
+  const hasMovedOn =
+    then.stdout !== sample.stdout ||
+    then.payload.state !== sample.payload.state ||
+    then.isFinalizing !== sample.isFinalizing;
+  if (hasMovedOn && reading.at === reading.readAt)
+    return scan.now - reading.at >= Math.min(MIN_REREAD_MS, graces.stillMs / 2);
+  if (module.finishedAt !== undefined) return false;
+  if (reading.stack && !hasMovedOn && mainThread.ranScan < reading.scan) return false;
+  // Each attempt waits as long again as all those before it.
+  return scan.now - reading.at >= Math.max(graces.stillMs, reading.at - mainThread.quietSince);
 }
 
 function needsTraffic(module: Module, scan: Scan, policy: Policy): boolean {

@@ -1,0 +1,179 @@
+import { CONFIRM_WITHIN_MS, confirmDelayMs, type Effects, NEVER, type Scan, seconds } from "../core/scan.ts";
+import type { Hang, HangIdentity, HangOutcome, Phase, RunIdentity } from "../events/events.ts";
+import type { Usage } from "../host/host.ts";
+import { trafficMeasuredAt } from "./idle.ts";
+import { labelOf, type Module, type Modules, phaseOf } from "./module.ts";
+import type { Decision } from "./rule.ts";
+
+// Takes each hung module from its record, through the signal, to its confirmed end.
+
+/** The record's task and usage figures may hold up the signal for this long. */
+const DETAILS_WITHIN_MS = 1000;
+/** How soon to try again when the reading before the signal did not bear the decision out. */
+const RETRY_MS = 1000;
+
+/** A cure begins with the module's grace period. */
+export interface Cure {
+  phase: Phase;
+  /** Null if it could not be measured. */
+  usage: Usage | null | undefined;
+  /** Since when a record, or a signal, has been due. */
+  dueAt: number | undefined;
+  /** The last record that was logged. By the outcome, the run is at its next task. */
+  hang: Logged | undefined;
+  /** The record that goes out with the signal, if the last reading allows one. */
+  proposed: Logged | undefined;
+  signalledAt: number | undefined;
+  retryAt: number;
+  /** Each is reported once. */
+  outcomes: readonly HangOutcome[];
+}
+
+interface Logged {
+  identity: HangIdentity;
+  provenAt: number;
+}
+
+export type Cures = ReadonlyMap<string, Cure>;
+
+/** The run that a module belongs to. `pending` while its task is being looked up. */
+export type FindRun = (module: Module) => { identity: RunIdentity; pending: boolean } | undefined;
+
+type Hung = Extract<Decision, { gate: "passed" }>;
+
+interface Context {
+  scan: Scan;
+  effects: Effects;
+  findRun: FindRun;
+}
+
+export function stepCures(before: Cures, modules: Modules, context: Context): Cures {
+  const after = new Map<string, Cure>();
+  for (const [id, last] of before) {
+    const cure = takeAnswers(last, id, context);
+    if (modules.has(id)) after.set(id, cure);
+    else close(cure, context);
+  }
+  for (const [id, module] of modules) {
+    const cure = advance(after.get(id), module, context);
+    if (cure) after.set(id, confirm(cure, context));
+  }
+  return after;
+}
+
+/** Whether a hung module's next record is still to be made. */
+export function awaitsRecord(cure: Cure | undefined): boolean {
+  return cure?.hang === undefined || cure.dueAt !== undefined;
+}
+
+function takeAnswers(before: Cure, id: string, { scan: { answers, now }, effects }: Context): Cure {
+  const cure = answers.usage.has(id) ? { ...before, usage: answers.usage.get(id) ?? null } : before;
+  const sent = answers.signals.get(id);
+  if (!sent) return cure;
+  if (sent.result === "withheld") return { ...cure, signalledAt: undefined, retryAt: now + RETRY_MS };
+  if (sent.result === "sent") return { ...cure, hang: cure.proposed };
+  const unsent = { ...cure, hang: cure.proposed, signalledAt: undefined };
+  return sent.result === "failed" ? report(unsent, "failed", effects, sent.error) : unsent;
+}
+
+function advance(before: Cure | undefined, module: Module, context: Context): Cure | undefined {
+  const { decision } = module;
+  if (decision.gate === "passed") return cureHung(startGrace(before, module, context), module, decision, context);
+  if (decision.gate !== "grace") return before && { ...before, dueAt: undefined };
+  context.effects.scanWithin(decision.leftMs);
+  return { ...startGrace(before, module, context), dueAt: undefined };
+}
+
+function startGrace(cure: Cure | undefined, module: Module, { effects }: Context): Cure {
+  const phase = phaseOf(module);
+  if (cure?.phase === phase) return cure;
+  effects.events.push({ event: "grace_started", module: labelOf(module), phase });
+  const unset = { usage: undefined, dueAt: undefined, hang: undefined, proposed: undefined, signalledAt: undefined };
+  return { ...unset, retryAt: NEVER, outcomes: [], ...cure, phase };
+}
+
+function cureHung(cure: Cure, module: Module, hung: Hung, context: Context): Cure {
+  const { scan, effects } = context;
+  const isDue = hung.plan === "kill" ? cure.signalledAt === undefined && scan.now >= cure.retryAt : !cure.hang;
+  if (!isDue) return { ...cure, dueAt: undefined };
+  const dueAt = cure.dueAt ?? scan.now;
+  const run = context.findRun(module);
+  if (!hasFreshAnswers(cure, module, dueAt, run?.pending === true, context)) return { ...cure, dueAt };
+
+  const where = module.reading?.stack?.where;
+  const identity = { module: labelOf(module), pid: module.sample.pid, phase: cure.phase, ...run?.identity, where };
+  const logged = { identity, provenAt: cure.hang?.provenAt ?? scan.now - module.evidence.idleMs };
+  const record = toRecord(identity, cure, module, hung);
+  if (hung.plan !== "kill") {
+    effects.events.push(record);
+    return report({ ...cure, dueAt: undefined, hang: logged }, hung.plan, effects);
+  }
+  effects.actions.push({ kind: "kill", id: module.sample.id, record });
+  return {
+    ...cure,
+    dueAt: undefined,
+    proposed: logged,
+    signalledAt: scan.now,
+    retryAt: scan.now + module.graces.stillMs,
+  };
+}
+
+/** Asks py-spy and then ss again, so that neither answer is older than the decision. True once both have answered. */
+function hasFreshAnswers(cure: Cure, module: Module, dueAt: number, lacksTask: boolean, context: Context): boolean {
+  const { scan, effects } = context;
+  const { sample, reading, idle } = module;
+  const stackAt = reading?.at ?? NEVER;
+  const needsStack = scan.canReadStacks && stackAt <= dueAt;
+  const awaitsDetails = (cure.usage === undefined || lacksTask) && scan.now - dueAt < DETAILS_WITHIN_MS;
+  if (cure.usage === undefined) effects.requests.push({ kind: "usage", id: sample.id, pid: sample.pid });
+  if (needsStack) effects.requests.push({ kind: "stack", id: sample.id, pid: sample.pid, urgent: true });
+  if (awaitsDetails) effects.scanWithin(dueAt + DETAILS_WITHIN_MS - scan.now);
+  if (needsStack || awaitsDetails) return false;
+
+  // Traffic is the fact that is quickest to change, so its answer must have come with this very scan.
+  const trafficAt = idle && trafficMeasuredAt(idle, scan);
+  const needsTraffic = trafficAt !== undefined && (trafficAt < scan.now || trafficAt <= dueAt);
+  if (needsTraffic) effects.requests.push({ kind: "traffic", urgent: true });
+  return !needsTraffic;
+}
+
+function toRecord(identity: HangIdentity, cure: Cure, { sample, evidence, reading }: Module, hung: Hung): Hang {
+  return {
+    event: "hang",
+    ...identity,
+    by: "sidecar",
+    repeated: cure.hang !== undefined,
+    launch: evidence.launch,
+    proof: evidence.stack === "exit" ? "stack" : "directory",
+    resultWritten: evidence.stdout === "written",
+    payloadDirectory: evidence.payload,
+    kind: hung.kind,
+    pending: hung.pending,
+    wchan: sample.counters?.wchan ?? "",
+    idleSeconds: seconds(evidence.idleMs),
+    threads: sample.threads,
+    forks: sample.family?.forks.length ?? 0,
+    ...cure.usage,
+    action: hung.plan,
+    stack: reading?.stack?.threads,
+  };
+}
+
+function confirm(cure: Cure, { scan, effects }: Context): Cure {
+  if (cure.signalledAt === undefined) return cure;
+  const sinceSignalMs = scan.now - cure.signalledAt;
+  effects.scanWithin(confirmDelayMs(sinceSignalMs));
+  return sinceSignalMs < CONFIRM_WITHIN_MS ? cure : report(cure, "failed", effects, "survived SIGKILL");
+}
+
+function close(cure: Cure, { scan, effects }: Context): void {
+  if (!cure.hang) return;
+  report(cure, cure.signalledAt === undefined ? "gone" : "killed", effects);
+  effects.events.push({ event: "hang_over", durationSeconds: seconds(scan.now - cure.hang.provenAt) });
+}
+
+function report(cure: Cure, outcome: HangOutcome, effects: Effects, error?: string): Cure {
+  if (!cure.hang || cure.outcomes.includes(outcome)) return cure;
+  effects.events.push({ event: "hang_outcome", ...cure.hang.identity, outcome, error });
+  return { ...cure, outcomes: [...cure.outcomes, outcome] };
+}

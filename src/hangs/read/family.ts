@@ -1,0 +1,32 @@
+import type { Proc } from "../../ansible/command.ts";
+import { attempt, failure } from "../../host/errors.ts";
+import type { Files } from "../../host/host.ts";
+import { readActivity } from "../../proc/activity.ts";
+import { isFutex, readWchan } from "../../proc/process.ts";
+import type { Socket } from "../../proc/sockets.ts";
+import { isAlive } from "../../proc/table.ts";
+import type { Family } from "../sample.ts";
+
+/** `members` are a module and all its descendants, parents first. */
+export function readFamily(host: Files, members: readonly Proc[], connections: Socket[]): Family {
+  if (members.some(({ stale }) => stale)) throw failure("ESTALE", "a descendant could not be read");
+  const descendants = members.slice(1).filter((member) => isAlive(member) && !isResourceTracker(member));
+  const activity = readActivity(
+    { list: (path) => host.list(path), readShort: host.readKept },
+    members.map(({ pid }) => pid),
+  );
+  const isOnLock = (tid: number): boolean => isFutex(attempt(() => readWchan(host, tid)) ?? "");
+  return {
+    activity,
+    forks: descendants.filter(({ stat }) => stat.forked).map(({ pid, stat }) => ({ pid, startMs: stat.startMs })),
+    hasProgram: descendants.some(({ stat }) => !stat.forked),
+    hasChild: members.length > 1,
+    connections,
+    mayWaitOnConnection: connections.length > 0 && ![...activity.threads.keys()].every(isOnLock),
+  };
+}
+
+/** The multiprocessing library starts this program, which does no work and ends by itself after the module. */
+function isResourceTracker({ command }: Proc): boolean {
+  return command?.kind === "helper" && command.type === "resource_tracker";
+}

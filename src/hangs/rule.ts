@@ -1,0 +1,148 @@
+import type { Launch } from "../ansible/roles.ts";
+import { durationFor, type Policy } from "../core/policy.ts";
+import type { HangPlan } from "../events/events.ts";
+import type { Stack } from "../python/stack.ts";
+import type { LateWork } from "./idle.ts";
+import type { Payload, Stdout } from "./sample.ts";
+
+// The kill rule, which docs/kill-rule.md explains. The sidecar ends a module only if `decide` plans a kill, both at a
+// scan and again, on a fresh reading, just before the signal. Whatever is not known closes its gate.
+
+/** What is known of a module at one moment. */
+export interface Evidence {
+  /** Undefined for a pipelined module. */
+  name: string | undefined;
+  /** False for a process outside --root-pid. */
+  inScope: boolean;
+  /** The errno of a read that failed. */
+  unreadable: string | undefined;
+  /** How Ansible started the module. Undefined if Ansible did not. */
+  launch: Launch | undefined;
+  isWrapper: boolean | undefined;
+
+  /** "nothing" if no stack could be read, or if it shows neither work nor the interpreter's exit. */
+  stack: Stack["shows"];
+  stdout: Stdout;
+  payload: Payload["state"];
+  /** Python has given up its SIGINT handler, which it does once it has flushed stdout and begins to finalize. */
+  isFinalizing: boolean;
+
+  /** What the module and its descendants did since the last reading. Undefined until there are two readings. */
+  work: LateWork | "none" | undefined;
+  /** A live descendant runs another program, and so is no fork of the module. */
+  hasProgram: boolean;
+
+  hasForks: boolean;
+  hadChild: boolean;
+  hasTimer: boolean;
+  awaitsAnswer: boolean;
+  /** For how long nothing has worked, and for how long no thread has even woken, in observed time. */
+  idleMs: number;
+  stillMs: number;
+}
+
+/** The first gate that is closed, and why. A module that has passed the first four is hung. */
+export type Decision =
+  | { gate: "scope"; why: OutOfScope }
+  | { gate: "proof"; why: Doubt }
+  | { gate: "idleness"; why: Busy }
+  | { gate: "grace"; leftMs: number; pending: Pending | undefined }
+  | { gate: "passed"; plan: HangPlan; kind: "still" | "restless"; pending: Pending | undefined };
+
+export function decide(evidence: Evidence, policy: Policy, dryRun: boolean): Decision {
+  const outOfScope = findOutOfScope(evidence);
+  if (outOfScope) return { gate: "scope", why: outOfScope };
+
+  const doubt = findDoubt(evidence);
+  if (doubt) return { gate: "proof", why: doubt };
+
+  const busy = findBusy(evidence);
+  if (busy) return { gate: "idleness", why: busy };
+
+  const graces = gracesFor(policy, evidence.name);
+  const pending = findPending(evidence);
+  const stillLeftMs = pending ? Number.POSITIVE_INFINITY : graces.stillMs - evidence.stillMs;
+  const leftMs = Math.min(stillLeftMs, graces.restlessMs - evidence.idleMs);
+  if (leftMs > 0) return { gate: "grace", leftMs, pending };
+
+  const plan = planFor(evidence.name, policy, dryRun);
+  return { gate: "passed", plan, kind: stillLeftMs <= 0 ? "still" : "restless", pending };
+}
+
+// 1. Scope: is the process a module whose exit status Ansible ignores?
+
+export type OutOfScope = "outside_root" | "unreadable" | "not_launched" | "no_wrapper";
+
+export function findOutOfScope(evidence: Evidence): OutOfScope | undefined {
+  if (!evidence.inScope) return "outside_root";
+  if (evidence.unreadable !== undefined) return "unreadable";
+  if (evidence.launch === undefined) return "not_launched";
+  if (evidence.isWrapper !== true) return "no_wrapper";
+  return undefined;
+}
+
+// 2. Proof: has the module written its result?
+
+export type Doubt = "stack_shows_work" | "no_result" | "payload" | "unwatched" | "write_not_seen";
+
+export function findDoubt({ stack, stdout, payload, isFinalizing }: Evidence): Doubt | undefined {
+  if (stack === "work") return "stack_shows_work";
+  if (stdout === "empty") return "no_result";
+  if (stack === "exit") return undefined;
+  // With no stack it takes two signs: the payload directory is gone, and stdout was written.
+  if (payload !== "gone") return "payload";
+  if (stdout === "unwatched") return "unwatched";
+  if (stdout === "unknown" && !isFinalizing) return "write_not_seen";
+  return undefined;
+}
+
+// 3. Idleness: is the finished module doing nothing?
+
+export type Busy = LateWork | "first_reading" | "program";
+
+function findBusy({ work, hasProgram }: Evidence): Busy | undefined {
+  if (work === undefined) return "first_reading";
+  if (work !== "none") return work;
+  if (hasProgram) return "program";
+  return undefined;
+}
+
+// 4. Grace: has it been idle for long enough? The short period is for a module that is still, with nothing pending.
+
+export type Pending = "answer" | "timer" | "forks" | "had_child";
+
+function findPending(evidence: Evidence): Pending | undefined {
+  if (evidence.awaitsAnswer) return "answer";
+  if (evidence.hasTimer) return "timer";
+  if (evidence.hasForks) return "forks";
+  // A fork that leaves through sys.exit removes the payload directory of a module that still works.
+  if (evidence.hadChild && evidence.stack !== "exit" && !evidence.isFinalizing) return "had_child";
+  return undefined;
+}
+
+export interface Graces {
+  stillMs: number;
+  restlessMs: number;
+}
+
+const RESTLESS_FACTOR = 10;
+
+export function gracesFor({ grace, restlessGrace }: Policy, name: string | undefined): Graces {
+  // A module of unknown name gets the longest periods that any module has.
+  const names =
+    name === undefined ? [undefined, ...grace.names.keys(), ...(restlessGrace?.names.keys() ?? [])] : [name];
+  const stillOf = (one: string | undefined): number => durationFor(grace, one);
+  const restlessOf = (one: string | undefined): number =>
+    (restlessGrace && durationFor(restlessGrace, one)) || RESTLESS_FACTOR * stillOf(one);
+  const stillMs = Math.max(...names.map(stillOf));
+  return { stillMs, restlessMs: Math.max(stillMs, ...names.map(restlessOf)) };
+}
+
+// 5. Exclusion and 6. dry run: has the user allowed the signal?
+
+export function planFor(name: string | undefined, { excludeModules }: Policy, dryRun: boolean): HangPlan {
+  // A module of unknown name may be one of the excluded ones.
+  if (excludeModules.some((excluded) => name === undefined || excluded === name.toLowerCase())) return "excluded";
+  if (dryRun) return "dry_run";
+  return "kill";
+}

@@ -1,0 +1,72 @@
+import type { Launch } from "../ansible/roles.ts";
+import type { Activity } from "../proc/activity.ts";
+import type { Io, ThreadStatus } from "../proc/process.ts";
+import type { Socket } from "../proc/sockets.ts";
+
+/** One process that may be a module, as one scan read it. */
+export interface ModuleSample {
+  id: string;
+  pid: number;
+  startMs: number;
+  /** Undefined for a pipelined module. */
+  name: string | undefined;
+  inScope: boolean;
+  runId: string | undefined;
+  launch: Launch | undefined;
+  /** By its file, or for a bare Python by how it was started and fed. Undefined while that is not known. */
+  isWrapper: boolean | undefined;
+  /** The argv of the process, or of its shell, is that of a module. */
+  looksLikeModule: boolean;
+  threads: number;
+  cpuMs: number;
+  isFinalizing: boolean;
+  hasReapedChild: boolean;
+  /** The errno of a read that failed. */
+  unreadable: string | undefined;
+  counters: Counters | undefined;
+  stdout: Stdout;
+  payload: Payload;
+  /** Read only for a module that may have finished. */
+  family: Family | undefined;
+}
+
+/** What is known of the pipe on which a module gives its result. */
+export type Stdout =
+  /** The watch saw a write. */
+  | "written"
+  /** The pipe's mtime shows a write from before the watch began. */
+  | "written_earlier"
+  /** The watch began before any write, and has seen none. */
+  | "empty"
+  /** The watch has seen no write, but began too late to be sure. */
+  | "unknown"
+  /** The watch was refused, or its events may have been lost. */
+  | "unwatched";
+
+/** What is known of the directory into which a module unpacks itself. */
+export type Payload =
+  | { state: "unpacking" }
+  /** `wroteOnlyZip` if it has written too little, beyond that directory's zip, for a result that Python would not buffer. */
+  | { state: "present"; directory: string; wroteOnlyZip: boolean }
+  | { state: "gone" }
+  | { state: "unknown"; error: string };
+
+/** The cheap signs of life, read at every scan. */
+export interface Counters {
+  main: ThreadStatus;
+  wchan: string;
+  io: Io;
+}
+
+/** A module with all its descendants. */
+export interface Family {
+  activity: Activity;
+  /** The live descendants that still run the module's own program, parents first. */
+  forks: { pid: number; startMs: number }[];
+  hasProgram: boolean;
+  /** A zombie counts too. */
+  hasChild: boolean;
+  connections: Socket[];
+  /** There are connections, and a thread that sleeps on something other than a lock. */
+  mayWaitOnConnection: boolean;
+}

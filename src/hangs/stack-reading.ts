@@ -1,0 +1,53 @@
+import type { Scan } from "../core/scan.ts";
+import type { Stack } from "../python/stack.ts";
+import type { ModuleSample } from "./sample.ts";
+
+/** The last attempt to read a module's stack, and what earlier ones have shown for good. */
+export interface StackReading {
+  /** When the last attempt was answered. */
+  at: number;
+  /** The scan and the time at which `stack` came. They are earlier if a failed attempt has left a stack standing. */
+  scan: number;
+  readAt: number;
+  /** Undefined if the attempt failed. */
+  stack: Stack | undefined;
+  /** The module as it was just before that stack was read. */
+  sample: ModuleSample;
+  sawModule: boolean;
+  /** A stack has shown the module at work when it cannot have written a result yet. */
+  sawResultToCome: boolean;
+  /** As of the last stack that could be read. */
+  hasTimer: boolean;
+}
+
+/** `last` and `sample` are the module at the scan before this one, and now. */
+export function stepStackReading(
+  before: StackReading | undefined,
+  last: ModuleSample,
+  sample: ModuleSample,
+  scan: Scan,
+): StackReading | undefined {
+  if (!scan.answers.stacks.has(sample.id)) return before;
+  const stack = scan.answers.stacks.get(sample.id);
+  // A failed read does not undo a stack that showed work.
+  if (!stack && before && stackShows(before, sample) === "work") return { ...before, at: scan.now };
+  const wroteOnlyZip = last.payload.state === "present" && last.payload.wroteOnlyZip;
+  return {
+    scan: scan.number,
+    at: scan.now,
+    readAt: scan.now,
+    stack,
+    sample: last,
+    sawModule: before?.sawModule === true || stack?.ofModule === true,
+    sawResultToCome: before?.sawResultToCome === true || (stack?.shows === "work" && wroteOnlyZip),
+    hasTimer: stack?.hasTimer ?? before?.hasTimer ?? false,
+  };
+}
+
+/** A stack that shows the exit stays valid. One that shows work expires when the module first writes, or finalizes. */
+export function stackShows(reading: StackReading | undefined, sample: ModuleSample): Stack["shows"] {
+  if (reading?.stack?.shows !== "work") return reading?.stack?.shows ?? "nothing";
+  const hasWritten = sample.stdout === "written" && reading.sample.stdout !== "written";
+  const beganFinalizing = sample.isFinalizing && !reading.sample.isFinalizing;
+  return hasWritten || beganFinalizing ? "nothing" : "work";
+}

@@ -1,0 +1,100 @@
+import { describe, expect } from "vitest";
+import { it, release, STACKS } from "../support/fixtures.ts";
+import { payloadsIn } from "../support/modules.ts";
+import { named } from "../support/operator.ts";
+import { command, onHosts, STALLS } from "../support/stalls.ts";
+import { childrenOf, isRunning, readIfThere, until } from "../support/wait.ts";
+
+/** Port 0 keeps the command from asking whatever listens on the default port. */
+const cure = (box, ...args) => command(box, "cure", "--listen", "127.0.0.1:0", ...args);
+const refusal = (stderr) => ({ status: 1, stdout: "", stderr: expect.stringMatching(stderr) });
+
+async function start(box, mode, { resource, ...keywords } = {}) {
+  const module = box.scenario(mode, keywords);
+  const run = await box.reconcile(module.tasks, { resource });
+  return { run, module, pid: await module.pid() };
+}
+
+async function hang(box, mode, keywords) {
+  const started = await start(box, mode, keywords);
+  await until(
+    "the module to finish",
+    () => payloadsIn(box.tmp).length === 0 && /futex/.test(readIfThere(`/proc/${started.pid}/wchan`)),
+  );
+  return started;
+}
+
+describe.concurrent("the cure command", () => {
+  it.for(STACKS)(
+    "ends a hang that no sidecar saw, with stacks %s, and the task keeps its result",
+    async (stacks, { box }) => {
+      const { run, pid } = await hang(box, "hang_thread");
+      const { status, stdout } = await cure(box, "awx/prod/demo", "--stacks", stacks);
+      expect([status, isRunning(pid)]).toEqual([0, false]);
+      expect(stdout).toContain(`Ended module scenario (pid ${pid}) of AWX prod/demo`);
+      expect(stdout).toMatch(stacks === "on" ? /its stack shows that Python is exiting/ : /payload directory is gone/);
+      await run.succeeds();
+    },
+  );
+
+  it("ends a module with its program, by what the sidecar saw, as the stall advises", async ({ box, watchWith }) => {
+    const watchdog = await watchWith("off", ["--stall-after", "2s"]);
+    const { run, pid } = await start(box, "late_quiet_child");
+    const [child] = childrenOf(pid);
+    const { nextStep } = await watchdog.record("stall", ({ fate }) => fate?.plan === "at_work");
+    const sidecar = ["--stacks", "off", "--listen", new URL(watchdog.url).host];
+    expect((await command(box, "ps", ...sidecar)).stdout).toContain("module scenario: finished, but it has a child");
+    const [, resource] = /ansible-watchdog cure (\S+)$/.exec(nextStep);
+    const { status, stdout } = await cure(box, resource, ...sidecar);
+    expect([status, isRunning(pid), isRunning(child)]).toEqual([0, false, false]);
+    expect(stdout).toMatch(new RegExp(`it has written to stdout.*sleep \\(pid ${child}\\)`, "s"));
+    await run.succeeds();
+  });
+
+  it.for(STACKS)("refuses a working module with stacks %s, unless forced", async (stacks, { box }) => {
+    const { run, module, pid } = await start(box, "work_fork_exits");
+    const expectRefused = async () =>
+      expect(await cure(box, "AWX/prod/demo", "--stacks", stacks)).toEqual(
+        refusal(/does not show that it has finished.*--force/s),
+      );
+    await expectRefused();
+    release(pid);
+    await module.next();
+    await expectRefused();
+    expect(isRunning(pid)).toBe(true);
+    expect(await cure(box, run.job, "--stacks", stacks, "--force")).toMatchObject({
+      status: 0,
+      stdout: expect.stringContaining("forced"),
+    });
+    expect(await run.ended()).toBe(2);
+  });
+
+  it("obeys dry run, unless forced", async ({ box }) => {
+    const { run, pid } = await hang(box, "hang_del");
+    const dryRun = ["AWX/prod/demo", "--dry-run-file", box.write("switch", "on")];
+    expect(await cure(box, ...dryRun)).toEqual(refusal(/dry run.*--force/));
+    expect(isRunning(pid)).toBe(true);
+    expect((await cure(box, ...dryRun, "--force")).status).toBe(0);
+    await run.succeeds();
+  });
+
+  it("ends only the finished one of a run's modules, even when forced", async ({ box, watch }) => {
+    const modules = { a: box.scenario("hang_thread"), b: box.scenario("work_lock") };
+    const vars = { modules: { a: modules.a.task.scenario, b: modules.b.task.scenario } };
+    const run = await onHosts(box, ["a", "b"], [{ scenario: "{{ modules[inventory_hostname] }}", vars }]);
+    const [hung, working] = [await modules.a.pid(), await modules.b.pid()];
+    await (await watch(["--dry-run"])).record("hang", ({ pid }) => pid === hung);
+    expect((await cure(box, "AWX/prod/demo", "--force")).status).toBe(0);
+    expect([isRunning(hung), isRunning(working)]).toEqual([false, true]);
+    release(working);
+    await run.succeeds();
+  });
+
+  it("says so if the resource is unknown, is missing, or waits for no module", async ({ box, watch }) => {
+    await STALLS.worker_lock(box, named("stuck"));
+    await (await watch(["--stall-after", "1s"])).record("stall", ({ reason }) => reason === "worker_lock");
+    expect(await cure(box, "AWX/prod/stuck", "--force")).toEqual(refusal(/waits for no module/));
+    expect(await cure(box, "AWX/prod/demo")).toEqual(refusal(/"AWX\/prod\/demo".*AWX\/prod\/stuck/s));
+    expect(await cure(box)).toMatchObject({ status: 2, stderr: expect.stringMatching(/cure needs a RESOURCE/) });
+  });
+});
