@@ -1,7 +1,7 @@
 import { resolve } from "node:path";
 import { failure } from "../host/errors.ts";
 import type { Files } from "../host/host.ts";
-import { readPipe, writesTo } from "../proc/fds.ts";
+import { holdsPipe, readPipe } from "../proc/fds.ts";
 import { readCwd, resolveInRoot, rootOf } from "../proc/paths.ts";
 import { readMainThreadIo, readVariables } from "../proc/process.ts";
 import type { Launched } from "./roles.ts";
@@ -34,5 +34,5 @@ export function shimPassesPipes(host: Files, pid: number, { launch, reader, shim
   if (!shim) return true;
   const stdin = readPipe(host, pid, 0);
   const isFedByAnsible = stdin !== undefined && stdin === readPipe(host, shim.pid, 0);
-  return (launch !== "pipelined" || isFedByAnsible) && writesTo(host, pid, reader.pid);
+  return (launch !== "pipelined" || isFedByAnsible) && holdsPipe(host, reader.pid, readPipe(host, pid, 1));
 }

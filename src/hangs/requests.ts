@@ -28,7 +28,7 @@ function needsStack(module: Module, scan: Scan, policy: Policy): boolean {
   // Only a stack can show that a bare Python is a wrapper. No other matter of scope is changed by one.
   const mayBeWrapper = decision.gate === "scope" && decision.why === "no_wrapper" && evidence.isWrapper === undefined;
   if (!mayBeWrapper && (decision.gate === "scope" || evidence.stdout === "empty")) return false;
-  if (evidence.stack === "exit") return false;
+  if (evidence.stack === "exit" || !sample.counters) return false;
 
   const isLongQuiet = scan.now - mainThread.quietSince >= graces.stillMs / 2;
   const lacksOnlyWrite =

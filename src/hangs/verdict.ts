@@ -23,6 +23,9 @@ export function verdictOf(module: Module): Verdict {
   const { decision, sample, graces } = module;
   switch (decision.gate) {
     case "scope":
+      // The file of a young module is not read until the module writes.
+      if (decision.why === "no_wrapper" && !sample.counters)
+        return { state: "working", reason: describeDoubt("no_result", sample) };
       return { state: "working", reason: describeScope(decision.why, sample) };
     case "proof":
       return { state: "working", reason: describeDoubt(decision.why, sample) };

@@ -5,8 +5,6 @@ import { listPids } from "./process.ts";
 const LIST_EVERY_MS = 60_000;
 /** Asking for one pid costs as much as so many names in a listing, which also shows who has gone. */
 const NAMES_PER_PROBE = 8;
-/** A peek lists /proc rather than ask for more pids than this. */
-const MAX_PROBES = 100;
 
 export interface Discovered {
   /** New, or perhaps another process by now. */
@@ -16,6 +14,15 @@ export interface Discovered {
   gone: number[];
 }
 
+/** The last pid that the kernel has handed out. Undefined on a kernel that does not tell. */
+export function readLastPid(host: Files): number | undefined {
+  try {
+    return Number(host.readKept("/proc/sys/kernel/ns_last_pid")) || undefined;
+  } catch {
+    return undefined;
+  }
+}
+
 /**
  * Finds the pids worth reading without listing /proc each time.
  * The kernel hands out pids in order, so whatever is new lies between the last pid of before and the last pid of now.
@@ -23,40 +30,22 @@ export interface Discovered {
 export class Discovery {
   /** Two scans back, because a pid is taken a moment before it shows in /proc. */
   private older: number | undefined;
-  private last: number | undefined;
-  /** Where the last two peeks or scans left the cursor, the earlier one first. */
-  private peeked: (number | undefined)[] = [];
+  last: number | undefined;
   private sinceListMs = 0;
 
   constructor(private readonly host: Files) {}
 
   /** Whether no process has started since two scans ago. */
   isStill(): boolean {
-    return this.last !== undefined && this.older === this.last && this.readCursor() === this.last;
+    return this.last !== undefined && this.older === this.last && readLastPid(this.host) === this.last;
   }
 
   next(known: ReadonlyMap<number, unknown>, elapsedMs: number): Discovered {
-    const cursor = this.readCursor();
+    const cursor = readLastPid(this.host);
     const found = this.find(known, cursor, elapsedMs);
     this.older = this.last ?? cursor;
     this.last = cursor;
-    this.peeked = [this.peeked[1] ?? cursor, cursor];
     return found;
-  }
-
-  hasMovedSincePeek(): boolean {
-    const cursor = this.readCursor();
-    return cursor === undefined || this.peeked.some((peeked) => peeked !== cursor);
-  }
-
-  /** The pids that are new since the last peek or scan. The next scan finds them again. */
-  peek(known: ReadonlyMap<number, unknown>): number[] {
-    const [older, last] = this.peeked;
-    const cursor = this.readCursor();
-    this.peeked = [last, cursor];
-    const isInOrder = cursor !== undefined && older !== undefined && cursor >= older;
-    const pids = isInOrder && cursor - older <= MAX_PROBES ? this.probe(known, older, cursor) : listPids(this.host);
-    return pids.filter((pid) => !known.has(pid));
   }
 
   private find(known: ReadonlyMap<number, unknown>, cursor: number | undefined, elapsedMs: number): Discovered {
@@ -77,14 +66,6 @@ export class Discovery {
       else if (pid > older && pid <= last) found.young.push(pid);
     }
     return found;
-  }
-
-  private readCursor(): number | undefined {
-    try {
-      return Number(this.host.readKept("/proc/sys/kernel/ns_last_pid")) || undefined;
-    } catch {
-      return undefined;
-    }
   }
 
   private probe(known: ReadonlyMap<number, unknown>, after: number, upTo: number): number[] {

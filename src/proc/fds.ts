@@ -36,10 +36,8 @@ export function readPipe(host: Files, pid: number, fd: number): string | undefin
   }
 }
 
-/** Whether the stdout of one process is a pipe that another has open. */
-export function writesTo(host: Files, writerPid: number, readerPid: number): boolean {
-  const stdout = readPipe(host, writerPid, 1);
-  return readDescriptors(host, readerPid, "pipe").some(({ inode }) => inode === stdout);
+export function holdsPipe(host: Files, pid: number, inode: string | undefined): boolean {
+  return readDescriptors(host, pid, "pipe").some((pipe) => pipe.inode === inode);
 }
 
 /** The earliest timestamp on its standard pipes, which were made just before it started. */

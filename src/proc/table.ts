@@ -20,15 +20,13 @@ export interface Process<Command> {
   stale: boolean;
   /** It had another parent when first seen. */
   reparented: boolean;
-  /** The `round` of its last read. */
+  /** The `round` of its last read, and the last in which it changed, or gained or lost a child. */
   readAt: number;
-  /** The last `pass` in which it changed, or gained or lost a child. */
   changedAt: number;
 }
 
 interface Entry<Command> extends Process<Command> {
   text: string;
-  readInPass: number;
 }
 
 export interface TableOptions<Command> {
@@ -51,8 +49,6 @@ export interface Focus<P> {
 export class ProcessTable<Command> {
   /** Counts the refreshes. */
   round = 0;
-  /** Counts the refreshes and the peeks. */
-  pass = 0;
   private readonly entries = new Map<number, Entry<Command>>();
   private readonly byParent = new Map<number, Set<Entry<Command>>>();
   private readonly discovery: Discovery;
@@ -70,6 +66,11 @@ export class ProcessTable<Command> {
 
   get size(): number {
     return this.entries.size;
+  }
+
+  /** The last pid that the kernel had handed out at the last refresh. */
+  get lastPid(): number | undefined {
+    return this.discovery.last;
   }
 
   get(pid: number): Process<Command> | undefined {
@@ -105,7 +106,6 @@ export class ProcessTable<Command> {
 
   refresh({ again, closely, lasting = [] }: Focus<Process<Command>>, elapsedMs: number): void {
     this.round++;
-    this.pass++;
     const { fresh, young, gone } = this.discovery.next(this.entries, elapsedMs);
     const pids = [...this.retry, ...gone, ...fresh];
     this.missing = new Set(gone);
@@ -123,23 +123,10 @@ export class ProcessTable<Command> {
     for (const pid of this.sweep.next(elapsedMs)) this.read(pid);
   }
 
-  /** Whether a process has started since the last refresh or peek, or just before it. It takes one system call. */
-  hasNewPids(): boolean {
-    return this.discovery.hasMovedSincePeek();
-  }
-
-  /** Between two refreshes, reads the new processes and those in `again`, and no others. */
-  peek(again: readonly Process<Command>[]): void {
-    this.pass++;
-    this.missing = new Set();
-    for (const pid of this.discovery.peek(this.entries)) this.read(pid);
-    for (const { pid } of again) this.read(pid);
-  }
-
-  /** Reads a pid, at most once per pass. True if it is there. */
+  /** Reads a pid, at most once per refresh. True if it is there. */
   private read(pid: number, keep = false): boolean {
     let entry = this.entries.get(pid);
-    if (entry?.readInPass === this.pass) return true;
+    if (entry?.readAt === this.round) return true;
     if (this.missing.has(pid)) {
       if (entry) this.remove(entry);
       return false;
@@ -151,7 +138,7 @@ export class ProcessTable<Command> {
       // It may be waiting for a CPU on its way to an exec.
       if (stat.forked && stat.state === "R" && !stat.isThread && !this.byParent.has(pid)) this.retry.add(pid);
       if (entry?.stat === stat && !entry.stale) {
-        this.markRead(entry);
+        entry.readAt = this.round;
         return true;
       }
       if (entry && (stat.isThread || entry.stat.startMs !== stat.startMs)) {
@@ -167,7 +154,7 @@ export class ProcessTable<Command> {
         if (entry) this.remove(entry);
         return false;
       }
-      if (entry) this.markRead(Object.assign(entry, { stale: true }));
+      if (entry) Object.assign(entry, { stale: true, readAt: this.round });
       this.retry.add(pid);
       this.options.onError(error);
       return false;
@@ -191,7 +178,6 @@ export class ProcessTable<Command> {
       reparented: false,
       text,
       readAt: 0,
-      readInPass: 0,
       changedAt: 0,
     };
     const moved = before?.ppid !== stat.ppid;
@@ -203,7 +189,7 @@ export class ProcessTable<Command> {
     entry.command = command;
     entry.stale = false;
     entry.text = text;
-    this.markRead(entry);
+    entry.readAt = this.round;
     if (!known) this.entries.set(pid, entry);
     if (moved) {
       this.byParent.set(stat.ppid, (this.byParent.get(stat.ppid) ?? new Set()).add(entry));
@@ -223,15 +209,10 @@ export class ProcessTable<Command> {
     if (this.entries.has(entry.stat.ppid)) this.read(entry.stat.ppid);
   }
 
-  private markRead(entry: Entry<Command>): void {
-    entry.readAt = this.round;
-    entry.readInPass = this.pass;
-  }
-
   private changed(entry: Entry<Command>): void {
-    entry.changedAt = this.pass;
+    entry.changedAt = this.round;
     const parent = this.entries.get(entry.stat.ppid);
-    if (parent) parent.changedAt = this.pass;
+    if (parent) parent.changedAt = this.round;
     this.options.onChange(entry);
   }
 

@@ -2,45 +2,47 @@ import { attempt } from "../host/errors.ts";
 import type { Host, Watch, WatchEvent } from "../host/host.ts";
 
 const DEFAULT_QUEUE_LENGTH = 16_384;
+/** The length of a burst is measured once in so many events, which keeps the usual event cheap. */
+const MEASURE_EVERY = 100;
 
-type Listener = (events: WatchEvent[]) => void;
-
-/** The process's inotify watches. They share one queue, which Node empties in one go: a batch. */
+/** The process's inotify watches. They share one queue, which Node empties in one burst. */
 export class Watches {
   /** How often the queue may have overflowed, and so lost events. */
   overflows = 0;
-  private batch = new Map<Listener, WatchEvent[]>();
-  private queueLength: number | undefined;
+  private readonly queueLength: number;
+  private events = 0;
+  private isMeasuring = false;
+  private readonly retired = new Set<Watch>();
 
-  constructor(
-    private readonly host: Host,
-    private readonly onError: (error: unknown) => void,
-  ) {}
+  constructor(private readonly host: Host) {
+    const length = attempt(() => host.readShort("/proc/sys/fs/inotify/max_queued_events"));
+    this.queueLength = Number(length) || DEFAULT_QUEUE_LENGTH;
+  }
 
-  /** Calls the listener once per batch, with all of its events in that batch. Throws if the watch is refused. */
-  add(path: string, listener: Listener): Watch {
+  /** Throws if the watch is refused. */
+  add(path: string, listener: (event: WatchEvent) => void): Watch {
     return this.host.watch(path, (event) => {
-      if (this.batch.size === 0) {
-        this.host
-          .sleep(0)
-          .then(() => this.deliver())
-          .catch(this.onError);
-      }
-      const events = this.batch.get(listener);
-      if (events) events.push(event);
-      else this.batch.set(listener, [event]);
+      if (++this.events >= Math.min(MEASURE_EVERY, this.queueLength / 4) && !this.isMeasuring) void this.measureBurst();
+      listener(event);
     });
   }
 
-  private deliver(): void {
-    const { batch } = this;
-    this.batch = new Map();
-    this.queueLength ??=
-      Number(attempt(() => this.host.readShort("/proc/sys/fs/inotify/max_queued_events"))) || DEFAULT_QUEUE_LENGTH;
-    let count = 0;
-    for (const events of batch.values()) count += events.length;
-    // Node hides the kernel's overflow event, and the events of closed watches. So half a queue counts as a full one.
-    if (count >= this.queueLength / 2) this.overflows++;
-    for (const [listener, events] of batch) listener(events);
+  /** For a listener that is done. The watch is closed later, since the events of a closed watch cannot be counted. */
+  retire(watch: Watch | undefined): void {
+    if (watch) this.retired.add(watch);
+  }
+
+  closeRetired(): void {
+    for (const watch of this.retired) watch.close();
+    this.retired.clear();
+  }
+
+  /** Node hides the kernel's overflow event. So a burst of half the queue's length counts as one. */
+  private async measureBurst(): Promise<void> {
+    Object.assign(this, { events: 0, isMeasuring: true });
+    await this.host.sleep(0);
+    if (this.events >= this.queueLength / 2) this.overflows++;
+    Object.assign(this, { events: 0, isMeasuring: false });
+    this.closeRetired();
   }
 }

@@ -16,19 +16,24 @@ export function chooseFocus(
   inventory: Inventory,
   trees: RunTrees,
   state: State,
-  { elapsedMs, inDetail }: { elapsedMs: number; inDetail: boolean },
+  { elapsedMs, inDetail, isSilent }: { elapsedMs: number; inDetail: boolean; isSilent(module: Proc): boolean },
 ): Focus<Proc> {
   const { table } = inventory;
   const [again, closely, lasting]: [Proc[], Proc[], Proc[]] = [[], [], []];
   const afterOomKill = [...state.operators.values()].some(({ lastOomAt }) => lastOomAt === state.scan.now);
   const everything = inDetail || afterOomKill || elapsedMs >= SLOW_SCAN_MS;
+  // Nothing else is read of a young module until it writes, and the write is seen with no scan.
+  const isUnread = (process: Proc): boolean => {
+    const sample = state.modules.get(process.id)?.sample;
+    return sample?.inScope === true && !sample.counters && isSilent(process);
+  };
   for (const { root, members } of trees.all()) {
     const run = state.runs.get(root.id);
     const readSince = table.round - (run?.stalled ? UNREAD_SCANS.stalled : UNREAD_SCANS.running);
     if (everything || run?.overdue || state.aborts.has(root.id)) closely.push(...members);
     else {
       for (const one of members) {
-        if (table.children(one).size === 0) (run?.stalled ? lasting : again).push(one);
+        if (table.children(one).size === 0 && !isUnread(one)) (run?.stalled ? lasting : again).push(one);
         else if (one.readAt <= readSince) again.push(one);
       }
     }
@@ -36,8 +41,8 @@ export function chooseFocus(
   for (const process of inventory.ansible) if (!state.runs.has(trees.of(process)?.root.id ?? "")) closely.push(process);
   for (const { sample, finishedAt } of state.modules.values()) {
     const process = table.get(sample.pid);
-    if (!process) continue;
     const run = state.runs.get(sample.runId ?? "");
+    if (!process || (run && isUnread(process))) continue;
     (run?.stalled ? lasting : again).push(process);
     const isLoose = sample.inScope && !run;
     if (finishedAt === undefined && !isLoose) continue;

@@ -25,6 +25,7 @@ export class Inventory {
   changes = 0;
   private readonly lingering = new Set<Proc>();
   private readonly adopted = new WeakSet<Proc>();
+  private readonly interpreters: Interpreters;
   private rootProcess: Proc | undefined;
   private rootSettled = false;
 
@@ -34,14 +35,16 @@ export class Inventory {
     onError: (error: unknown) => void,
   ) {
     const onChange = (process: Proc): void => this.index(process);
-    const interpreters = new Interpreters(host);
-    const describe = (argv: string[], pid: number): Proc["command"] =>
-      describeCommand(argv, () => interpreters.isPython(pid));
-    this.table = new ProcessTable(host, { describe, onChange, onError });
+    this.interpreters = new Interpreters(host);
+    this.table = new ProcessTable(host, { describe: (argv, pid) => this.describe(argv, pid), onChange, onError });
   }
 
   get root(): Proc | undefined {
     return this.rootProcess;
+  }
+
+  describe(argv: readonly string[], pid: number): Proc["command"] {
+    return describeCommand(argv, () => this.interpreters.isPython(pid));
   }
 
   /** Reads what is new, and again what is in focus. */

@@ -68,7 +68,7 @@ export class RunTrees {
     for (const tree of this.trees.values()) if (tree.members.some(hasChanged)) this.gather(tree, tree.members);
     this.attachAsyncJobs();
     for (const tree of this.trees.values()) if (!tree.artifacts && isLive(tree)) this.findArtifacts(tree);
-    this.updatedAt = this.inventory.table.pass;
+    this.updatedAt = this.inventory.table.round;
   }
 
   /** Lets go of the ended runs that are not in use. */

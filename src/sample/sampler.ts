@@ -17,6 +17,8 @@ import { RunTrees } from "./run-trees.ts";
 import { RunReader } from "./runs.ts";
 import { WaitReader } from "./waits.ts";
 
+const MAX_YOUNG_MS = 10_000;
+
 export interface SamplerOptions {
   policy: Policy;
   rootPid: number | undefined;
@@ -45,6 +47,8 @@ export class Sampler {
   private readonly runs: RunReader;
   private readonly waits: WaitReader;
   private readonly access: AccessCheck;
+  /** For so long after its start, nothing that the watchdog decides depends on a module that has written nothing. */
+  private readonly youngMs: number;
 
   constructor(
     private readonly host: Host,
@@ -55,13 +59,16 @@ export class Sampler {
     this.trees = new RunTrees(host, this.inventory);
     this.memory = new MemoryMeter(host, table);
     this.connections = new Connections(host);
-    this.results = new ResultWatcher(host, this.inventory, !options.policy.oneLook, options.onError);
+    this.results = new ResultWatcher(host, this.inventory, !options.policy.oneLook);
     const sources = { trees: this.trees, connections: this.connections, results: this.results };
     this.modules = new ModuleReader(host, this.inventory, sources, options.onError);
     this.operators = new OperatorReader(host, table);
     this.runs = new RunReader(host, this.memory);
     this.waits = new WaitReader(host, table, this.connections);
     this.access = new AccessCheck(host, this.inventory, options.trySignal);
+    const { grace, stallAfter, abortAfter } = options.policy;
+    const periods = [grace, stallAfter, abortAfter].flatMap(({ defaultMs, names }) => [defaultMs, ...names.values()]);
+    this.youngMs = Math.min(MAX_YOUNG_MS, Math.min(...periods) / 3);
   }
 
   /** False when a scan is sure to find nothing new. It takes one system call. */
@@ -95,12 +102,14 @@ export class Sampler {
 
   take(state: State, { now, wallMs, elapsedMs, inDetail, hasStacks }: Occasion): Omit<Sample, "scan" | "dryRun"> {
     this.trees.keepOnly((id) => isRunInUse(state, id));
-    const focus = chooseFocus(this.inventory, this.trees, state, { elapsedMs, inDetail });
+    const isSilent = (module: Proc): boolean => this.results.stdout.stateOf(module, undefined) === "empty";
+    const focus = chooseFocus(this.inventory, this.trees, state, { elapsedMs, inDetail, isSilent });
     this.inventory.refresh({ ...focus, again: [...this.operators.processes(), ...focus.again] }, elapsedMs);
     this.trees.update();
     this.connections.startScan();
     const bootWallMs = this.inventory.ansible.size > 0 ? readBootWallMs(this.host) : 0;
-    const modules = this.modules.read(state.modules, bootWallMs, hasStacks);
+    const youngSinceMs = inDetail ? Number.POSITIVE_INFINITY : wallMs - bootWallMs - this.youngMs;
+    const modules = this.modules.read(state.modules, { bootWallMs, youngSinceMs, hasStacks });
     const moduleIds = new Set(
       modules
         .filter((one) => one.looksLikeModule || one.isWrapper || state.modules.get(one.id)?.reading?.sawModule)

@@ -52,7 +52,7 @@ describe("the last reading before the signal", () => {
       const module = pod.operator.reconcile().startModule().unpack();
       const socket = { inode: pod.machine.nextInode(), protocol: "in no table", bytes: 1, movedAt: 0 };
       module.process.sockets.push(socket);
-      await pod.pass(2500);
+      await pod.pass(12_500);
       module.hang();
       let reads = 0;
       pod.host.beforeRead = (path) => {

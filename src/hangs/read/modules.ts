@@ -24,6 +24,12 @@ interface Known {
   payloads: PayloadCandidates;
 }
 
+export interface ReadOptions {
+  bootWallMs: number;
+  youngSinceMs: number;
+  hasStacks: boolean;
+}
+
 interface Reading {
   process: Proc;
   launched: Launched | undefined;
@@ -51,7 +57,8 @@ export class ModuleReader {
     return this.known.get(process)?.payloads.remaining() ?? [];
   }
 
-  read(before: Modules, bootWallMs: number, canReadStacks: boolean): ModuleSample[] {
+  /** A module that started after `youngSinceMs` since boot, and has written nothing, is not read any further. */
+  read(before: Modules, { bootWallMs, youngSinceMs, hasStacks }: ReadOptions): ModuleSample[] {
     // Once a module, always: a read that fails, or a parent that dies, must not pass for its exit.
     const isModule = (process: Proc): boolean =>
       this.known.get(process)?.command === process.command || mayRunModule(this.inventory.table, process);
@@ -59,7 +66,7 @@ export class ModuleReader {
     const readings = [...this.inventory.tasks]
       .filter(isModule)
       .sort((one, other) => one.stat.startMs - other.stat.startMs)
-      .map((process) => this.readProcess(process, before.get(this.knownOf(process).id)?.sample));
+      .map((process) => this.readProcess(process, before.get(this.knownOf(process).id)?.sample, youngSinceMs));
     const listings = new Listings(this.host, bootWallMs);
     for (const reading of readings) {
       const { sample } = reading;
@@ -67,7 +74,7 @@ export class ModuleReader {
       const mayHaveFinished = sample.stdout !== "empty" && sample.payload.state === "gone";
       if (mayHaveFinished || before.get(sample.id)?.finishedAt !== undefined) this.readFamily(reading);
     }
-    this.sources.results.update(listings.tempDirs, canReadStacks);
+    this.sources.results.update(listings.tempDirs, hasStacks);
     return readings.map(({ sample }) => sample);
   }
 
@@ -76,9 +83,9 @@ export class ModuleReader {
     const { inventory, host } = this;
     const process = inventory.table.get(pid);
     if (!process) return undefined;
-    inventory.table.peek([...inventory.ancestors(process), ...inventory.table.subtree(process)]);
+    inventory.refresh({ again: inventory.ancestors(process), closely: inventory.table.subtree(process) }, 0);
     if (!isAlive(process) || this.knownOf(process).id !== id) return undefined;
-    const reading = this.readProcess(process, undefined);
+    const reading = this.readProcess(process, undefined, Number.POSITIVE_INFINITY);
     reading.known.payloads.forgetRuledOut();
     this.readResult(reading, new Listings(host, readBootWallMs(host)));
     this.sources.connections.forget(inventory.table.subtree(process));
@@ -100,11 +107,12 @@ export class ModuleReader {
     return known;
   }
 
-  private readProcess(process: Proc, last: ModuleSample | undefined): Reading {
+  private readProcess(process: Proc, last: ModuleSample | undefined, youngSinceMs: number): Reading {
     const { host, inventory } = this;
     const { pid, stat, command } = process;
     const known = this.knownOf(process);
     const file = command?.kind === "module_file" ? command : undefined;
+    const { stdout } = this.sources.results;
     const launched = findLaunch(inventory.table, process);
     const sample: ModuleSample = {
       id: known.id,
@@ -130,8 +138,9 @@ export class ModuleReader {
     sample.unreadable ??= this.guard(() => {
       if (launched && shimPassesPipes(host, pid, launched)) {
         sample.launch = launched.launch;
-        this.sources.results.stdout.attach(process, launched.reader);
+        stdout.follow(process, launched.reader.pid);
       }
+      if (stat.startMs > youngSinceMs && !last?.counters && stdout.stateOf(process, undefined) === "empty") return;
       sample.counters = readCounters(host, process, last?.counters);
       if (file) known.isWrapper ??= file.script !== undefined && isWrapperScript(host, pid, file.script);
     });

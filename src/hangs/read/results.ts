@@ -1,10 +1,11 @@
 import type { Proc } from "../../ansible/command.ts";
-import { findLaunch, hasKind, isWorker, mayRunModule } from "../../ansible/roles.ts";
+import { hasKind } from "../../ansible/roles.ts";
 import type { TempDirFinder } from "../../ansible/temp-dirs.ts";
 import { attempt } from "../../host/errors.ts";
 import type { Host, Timer } from "../../host/host.ts";
 import { Watches } from "../../proc/watches.ts";
 import type { Inventory } from "../../sample/inventory.ts";
+import { ModuleScout } from "./scout.ts";
 import { type NewPayload, StartWatcher } from "./starts.ts";
 import { StdoutWatcher } from "./stdout.ts";
 
@@ -15,6 +16,7 @@ const POLL_MS = 50;
 export class ResultWatcher {
   readonly stdout: StdoutWatcher;
   readonly starts: StartWatcher | undefined;
+  private readonly scout: ModuleScout;
   private readonly pollTimer: Timer;
   private isPolling = false;
 
@@ -23,21 +25,22 @@ export class ResultWatcher {
     host: Host,
     private readonly inventory: Inventory,
     isWatching: boolean,
-    onError: (error: unknown) => void,
   ) {
-    const watches = isWatching ? new Watches(host, onError) : undefined;
+    const watches = isWatching ? new Watches(host) : undefined;
+    this.scout = new ModuleScout(host, inventory);
     this.stdout = new StdoutWatcher(host, watches);
     this.starts = watches && new StartWatcher(host, watches, (payload) => this.attachNew(payload));
     this.pollTimer = host.timer(() => {
       this.pollTimer.set(POLL_MS);
-      if (inventory.table.hasNewPids()) this.attachNew(undefined);
+      if (this.scout.hasNewPids()) this.attachNew(undefined);
     });
   }
 
   /** Call at each scan. */
   update(finder: TempDirFinder, canReadStacks: boolean): void {
     const { inventory, starts } = this;
-    this.stdout.releaseEnded();
+    this.stdout.releaseEnded(inventory.table);
+    this.scout.reset();
     if (!starts) return;
     const parents = [...inventory.operators, ...inventory.leaders].filter((process) => inventory.inScope(process));
     starts.follow(inventory.root ? [inventory.root, ...parents] : parents, finder);
@@ -51,27 +54,8 @@ export class ResultWatcher {
 
   /** A read that fails here is made again, and reported, by the next scan. */
   private attachNew(trigger: NewPayload | undefined): void {
-    const { table, tasks } = this.inventory;
-    attempt(() => table.peek(this.findStarting()));
-    for (const process of tasks) {
-      const launched = !this.stdout.has(process) && mayRunModule(table, process) && findLaunch(table, process);
-      if (launched) attempt(() => this.stdout.attach(process, launched.reader, trigger));
-    }
-  }
-
-  /** The childless shells, shims and forks under workers, which can turn into a module with no new pid. */
-  private findStarting(): Proc[] {
-    const { table, ansible } = this.inventory;
-    const found = new Set<Proc>();
-    for (const parent of ansible) {
-      if (!hasKind(parent, "async_wrapper") && !isWorker(table, parent)) continue;
-      for (const child of table.children(parent)) found.add(child);
-    }
-    for (const process of found) {
-      if (mayRunModule(table, process)) found.delete(process);
-      else for (const child of table.children(process)) found.add(child);
-    }
-    return [...found].filter((process) => table.children(process).size === 0);
+    for (const module of attempt(() => this.scout.findModules()) ?? [])
+      attempt(() => this.stdout.attach(module, trigger));
   }
 }
 

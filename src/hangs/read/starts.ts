@@ -42,7 +42,7 @@ export class StartWatcher {
   follow(processes: readonly Proc[], finder: TempDirFinder): void {
     for (const [id, { restsUntil }] of this.watched) {
       if (restsUntil === undefined || this.host.monotonicMs() < restsUntil) continue;
-      this.watched.delete(id);
+      this.remove(id);
       this.followed = new WeakSet();
     }
     for (const process of processes) {
@@ -64,7 +64,7 @@ export class StartWatcher {
     const old = this.watched.get(dir.id);
     if (old?.restsUntil !== undefined) return true;
     const one: WatchedDir = old ?? { dir, names: new Set(), otherEvents: 0, countedSince: 0 };
-    const watch = attempt(() => this.watches.add(dir.path, (events) => this.take(one, events)));
+    const watch = attempt(() => this.watches.add(dir.path, (event) => this.take(one, event)));
     if (!watch) return false;
     this.remove(dir.id);
     this.watched.set(dir.id, Object.assign(one, { watch }));
@@ -78,26 +78,21 @@ export class StartWatcher {
     this.watched.delete(id);
   }
 
-  private take(one: WatchedDir, events: readonly WatchEvent[]): void {
-    const now = this.host.monotonicMs();
-    if (now - one.countedSince > 1000) Object.assign(one, { otherEvents: 0, countedSince: now });
-    if (one.names.size > MAX_NAMES) one.names.clear();
-    let firstMade: string | undefined;
-    for (const { type, name } of events) {
-      if (type !== "rename" || !isPayloadName(name)) one.otherEvents++;
-      else if (!one.names.delete(name)) {
-        one.names.add(name);
-        firstMade ??= name;
-      }
+  private take(one: WatchedDir, { type, name }: WatchEvent): void {
+    if (type !== "rename" || !isPayloadName(name)) this.countOtherEvent(one);
+    else if (!one.names.delete(name)) {
+      if (one.names.size >= MAX_NAMES) one.names.clear();
+      one.names.add(name);
+      if (this.watched.delete(one.dir.id)) this.watched.set(one.dir.id, one);
+      this.onStart({ parent: one.dir, name });
     }
-    if (firstMade !== undefined) this.use(one, firstMade);
-    if (one.otherEvents <= MAX_OTHER_EVENTS) return;
-    one.watch?.close();
-    one.restsUntil = now + REST_MS;
   }
 
-  private use(one: WatchedDir, name: string): void {
-    if (this.watched.delete(one.dir.id)) this.watched.set(one.dir.id, one);
-    this.onStart({ parent: one.dir, name });
+  private countOtherEvent(one: WatchedDir): void {
+    const now = this.host.monotonicMs();
+    if (now - one.countedSince > 1000) Object.assign(one, { otherEvents: 0, countedSince: now });
+    if (++one.otherEvents <= MAX_OTHER_EVENTS) return;
+    this.watches.retire(one.watch);
+    one.restsUntil = now + REST_MS;
   }
 }
