@@ -30,7 +30,7 @@ const slim = {
 };
 
 const { metafile } = await build({
-  entryPoints: ["src/cli.ts"],
+  entryPoints: ["src/cli/main.ts"],
   outfile: "dist/cli.js",
   bundle: true,
   platform: "node",

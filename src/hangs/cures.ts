@@ -1,6 +1,6 @@
-import { CONFIRM_WITHIN_MS, confirmDelayMs, type Effects, NEVER, type Scan, seconds } from "../core/scan.ts";
-import type { Hang, HangIdentity, HangOutcome, Phase, RunIdentity } from "../events/events.ts";
-import type { Usage } from "../host/host.ts";
+import type { Usage } from "../linux/host.ts";
+import type { Hang, HangIdentity, HangOutcome, Phase, RunIdentity } from "../model/events.ts";
+import { CONFIRM_WITHIN_MS, confirmDelayMs, type Effects, NEVER, type Scan, seconds } from "../model/scan.ts";
 import { trafficMeasuredAt } from "./idle.ts";
 import { labelOf, type Module, type Modules, phaseOf } from "./module.ts";
 import type { Decision } from "./rule.ts";

@@ -1,8 +1,8 @@
-import { NEVER, type Scan } from "../core/scan.ts";
-import { anyThreadWoke, cpuExcess, findWork, type Work } from "../proc/activity.ts";
-import type { Socket } from "../proc/sockets.ts";
+import { anyThreadWoke, cpuExcess, findWork, type Work } from "../linux/proc/activity.ts";
+import type { Socket } from "../linux/proc/sockets.ts";
+import { NEVER, type Scan } from "../model/scan.ts";
 import type { Family } from "./sample.ts";
-import { type FarEnds, NO_FAR_ENDS, stepFarEnds, withoutSelfPipes } from "./self-pipes.ts";
+import { NO_SOCKET_PEERS, type SocketPeers, stepSocketPeers, withoutSelfPipes } from "./self-pipes.ts";
 
 export type LateWork = Work | "connections" | "traffic" | "unmeasured";
 
@@ -20,7 +20,7 @@ export interface Idle {
   /** The scans that showed a wake-up, since it became idle. */
   wakeUps: number;
   traffic: Measurement | undefined;
-  farEnds: FarEnds;
+  socketPeers: SocketPeers;
   cpuExcessMs: number;
 }
 
@@ -46,17 +46,17 @@ export function stepIdle(before: Idle | undefined, family: Family, onFutex: bool
       stillSince: readBy,
       wakeUps: 0,
       traffic: undefined,
-      farEnds: NO_FAR_ENDS,
+      socketPeers: NO_SOCKET_PEERS,
       cpuExcessMs: 0,
     };
   }
   const [then, activity] = [before.family.activity, family.activity];
   const cpuExcessMs = cpuExcess(before.cpuExcessMs, activity.cpuMs - then.cpuMs, scan.sinceLastMs);
   const traffic = measure(before, family.connections, scan);
-  const farEnds = stepFarEnds(before.farEnds, family.connections, scan);
+  const socketPeers = stepSocketPeers(before.socketPeers, family.connections, scan);
   const restless = !onFutex || anyThreadWoke(then, activity);
   const work =
-    findWork(then, activity, cpuExcessMs) ?? findHiddenWork(before, { family, traffic, farEnds }, restless, scan);
+    findWork(then, activity, cpuExcessMs) ?? findHiddenWork(before, { family, traffic, socketPeers }, restless, scan);
   return {
     family,
     work: work ?? "none",
@@ -67,7 +67,7 @@ export function stepIdle(before: Idle | undefined, family: Family, onFutex: bool
     stillSince: work || restless ? readBy : Math.min(before.stillSince, now),
     wakeUps: work ? 0 : before.wakeUps + Number(restless),
     traffic,
-    farEnds,
+    socketPeers,
     cpuExcessMs,
   };
 }
@@ -79,15 +79,15 @@ export function recentWork({ work, lastWork, firstWorkAt, idleSince }: Idle, now
 }
 
 /** Whether a thread may be waiting for the answer to a request. A connection that was not measured may carry one. */
-export function awaitsAnswer({ family, traffic, farEnds }: Idle): boolean {
+export function awaitsAnswer({ family, traffic, socketPeers }: Idle): boolean {
   const isOpen = ({ inode, state }: Socket): boolean => state === "connecting" || !traffic?.answered.includes(inode);
-  return family.mayWaitOnConnection && withoutSelfPipes(family.connections, farEnds).some(isOpen);
+  return family.mayWaitOnConnection && withoutSelfPipes(family.connections, socketPeers).some(isOpen);
 }
 
 /** send and recv do not show in the I/O counters. */
 function findHiddenWork(
   before: Idle,
-  { family: { connections }, traffic, farEnds }: Pick<Idle, "family" | "traffic" | "farEnds">,
+  { family: { connections }, traffic, socketPeers }: Pick<Idle, "family" | "traffic" | "socketPeers">,
   restless: boolean,
   scan: Scan,
 ): LateWork | undefined {
@@ -96,7 +96,7 @@ function findHiddenWork(
   // A measurement can fail between two wake-ups, and at the very scan that would send the signal.
   if (!restless && before.wakeUps === 0) return undefined;
   const failed = !scan.canMeasureTraffic || (traffic !== undefined && traffic.bytes === undefined);
-  const outward = withoutSelfPipes(connections, farEnds);
+  const outward = withoutSelfPipes(connections, socketPeers);
   return outward.some(({ protocol }) => failed || protocol !== "tcp") ? "unmeasured" : undefined;
 }
 

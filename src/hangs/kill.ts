@@ -1,14 +1,14 @@
-import { kill } from "../act/signal.ts";
-import type { Sent } from "../core/scan.ts";
-import type { Hang, Sink } from "../events/events.ts";
-import type { Host } from "../host/host.ts";
+import type { Host } from "../linux/host.ts";
+import { kill } from "../linux/signal.ts";
+import type { Hang, Sink } from "../model/events.ts";
+import type { KillResult } from "../model/scan.ts";
 import type { Module } from "./module.ts";
 
 /**
  * Logs the hang and sends the signal. `fresh` is the module as it has just been read again, with no cache, and put to
  * the kill rule again. It is undefined if the module has gone.
  */
-export function killIfStillHung(host: Host, fresh: Module | undefined, record: Hang, emit: Sink): Sent {
+export function killIfStillHung(host: Host, fresh: Module | undefined, record: Hang, emit: Sink): KillResult {
   if (fresh?.decision.gate !== "passed" || fresh.decision.plan !== "kill") return { result: "withheld" };
   const { pid, startMs, family } = fresh.sample;
   emit(record);

@@ -1,6 +1,6 @@
-import { NEVER, type Scan } from "../core/scan.ts";
-import { cpuExcess, usesCpu } from "../proc/activity.ts";
-import { isFutex } from "../proc/process.ts";
+import { cpuExcess, usesCpu } from "../linux/proc/activity.ts";
+import { isFutex } from "../linux/proc/process.ts";
+import { NEVER, type Scan } from "../model/scan.ts";
 import type { ModuleSample } from "./sample.ts";
 
 /** What a module's counters have shown over its life. */

@@ -1,12 +1,20 @@
-import type { Policy } from "../core/policy.ts";
-import type { Effects, Scan } from "../core/scan.ts";
-import type { Phase } from "../events/events.ts";
+import type { Phase } from "../model/events.ts";
+import type { Policy } from "../model/policy.ts";
+import type { Effects, Scan } from "../model/scan.ts";
 import { awaitsAnswer, type Idle, recentWork, stepIdle } from "./idle.ts";
 import { type MainThread, stepMainThread } from "./main-thread.ts";
-import { requestHelpers } from "./requests.ts";
-import { type Decision, decide, type Evidence, findDoubt, findOutOfScope, type Graces, gracesFor } from "./rule.ts";
+import {
+  type Decision,
+  decide,
+  type Evidence,
+  findMissingProof,
+  findOutOfScope,
+  type Graces,
+  gracesFor,
+} from "./rule.ts";
 import type { ModuleSample } from "./sample.ts";
 import { type StackReading, stackShows, stepStackReading } from "./stack-reading.ts";
+import { requestTools } from "./tool-requests.ts";
 
 // Gathers the evidence on each module from scan to scan, and puts it to the kill rule.
 
@@ -37,7 +45,7 @@ export function stepModules(
   for (const sample of samples) {
     const module = stepModule(before.get(sample.id), sample, scan, policy);
     after.set(sample.id, module);
-    requestHelpers(module, scan, policy, effects);
+    requestTools(module, scan, effects);
   }
   return after;
 }
@@ -47,15 +55,12 @@ export function stepModule(before: Module | undefined, sample: ModuleSample, sca
   const mainThread = stepMainThread(before?.mainThread, sample, scan);
   const reading = stepStackReading(before?.reading, before?.sample ?? sample, sample, scan);
   const evidence = gatherEvidence(sample, reading, before?.evidence);
-  const isFinished = !findOutOfScope(evidence) && !findDoubt(evidence);
+  const isFinished = !findOutOfScope(evidence) && !findMissingProof(evidence);
   const idle =
     isFinished && sample.family ? stepIdle(before?.idle, sample.family, mainThread.onFutex, scan) : undefined;
   if (idle) {
     evidence.work = recentWork(idle, scan.now, graces.stillMs / 2);
     evidence.awaitsAnswer = awaitsAnswer(idle);
-  }
-  // One look is too short to prove a hang, whatever the grace period.
-  if (idle && !policy.oneLook) {
     evidence.idleMs = Math.max(0, scan.now - idle.idleSince);
     evidence.stillMs = Math.max(0, scan.now - idle.stillSince);
   }

@@ -1,7 +1,7 @@
-import type { Launch } from "../ansible/roles.ts";
-import { durationFor, type Policy } from "../core/policy.ts";
-import type { HangPlan } from "../events/events.ts";
-import type { Stack } from "../python/stack.ts";
+import type { Launch } from "../ansible/processes/roles.ts";
+import type { Stack } from "../ansible/python/stack.ts";
+import type { HangPlan } from "../model/events.ts";
+import { durationFor, type Policy } from "../model/policy.ts";
 import type { LateWork } from "./idle.ts";
 import type { Payload, Stdout } from "./sample.ts";
 
@@ -44,7 +44,7 @@ export interface Evidence {
 /** The first gate that is closed, and why. A module that has passed the first four is hung. */
 export type Decision =
   | { gate: "scope"; why: OutOfScope }
-  | { gate: "proof"; why: Doubt }
+  | { gate: "proof"; why: MissingProof }
   | { gate: "idleness"; why: Busy }
   | { gate: "grace"; leftMs: number; pending: Pending | undefined }
   | { gate: "passed"; plan: HangPlan; kind: "still" | "restless"; pending: Pending | undefined };
@@ -53,7 +53,7 @@ export function decide(evidence: Evidence, policy: Policy, dryRun: boolean): Dec
   const outOfScope = findOutOfScope(evidence);
   if (outOfScope) return { gate: "scope", why: outOfScope };
 
-  const doubt = findDoubt(evidence);
+  const doubt = findMissingProof(evidence);
   if (doubt) return { gate: "proof", why: doubt };
 
   const busy = findBusy(evidence);
@@ -83,9 +83,9 @@ export function findOutOfScope(evidence: Evidence): OutOfScope | undefined {
 
 // 2. Proof: has the module written its result?
 
-export type Doubt = "stack_shows_work" | "no_result" | "payload" | "unwatched" | "write_not_seen";
+export type MissingProof = "stack_shows_work" | "no_result" | "payload" | "unwatched" | "write_not_seen";
 
-export function findDoubt({ stack, stdout, payload, isFinalizing }: Evidence): Doubt | undefined {
+export function findMissingProof({ stack, stdout, payload, isFinalizing }: Evidence): MissingProof | undefined {
   if (stack === "work") return "stack_shows_work";
   if (stdout === "empty") return "no_result";
   if (stack === "exit") return undefined;

@@ -1,7 +1,7 @@
-import type { Launch } from "../ansible/roles.ts";
-import type { Activity } from "../proc/activity.ts";
-import type { Io, ThreadStatus } from "../proc/process.ts";
-import type { Socket } from "../proc/sockets.ts";
+import type { Launch } from "../ansible/processes/roles.ts";
+import type { Activity } from "../linux/proc/activity.ts";
+import type { Io, ThreadStatus } from "../linux/proc/process.ts";
+import type { Socket } from "../linux/proc/sockets.ts";
 
 /** One process that may be a module, as one scan read it. */
 export interface ModuleSample {

@@ -1,5 +1,5 @@
-import type { Scan } from "../core/scan.ts";
-import type { Stack } from "../python/stack.ts";
+import type { Stack } from "../ansible/python/stack.ts";
+import type { Scan } from "../model/scan.ts";
 import type { ModuleSample } from "./sample.ts";
 
 /** The last attempt to read a module's stack, and what earlier ones have shown for good. */

@@ -1,11 +1,11 @@
-import type { Policy } from "../core/policy.ts";
-import { type Scan, seconds } from "../core/scan.ts";
-import { printableBytes } from "../proc/text.ts";
-import type { Fate } from "../runs/wait.ts";
+import { printableBytes } from "../linux/printable.ts";
+import type { Policy } from "../model/policy.ts";
+import { type Scan, seconds } from "../model/scan.ts";
+import type { KillPlan } from "../model/wait.ts";
 import type { Cure } from "./cures.ts";
 import type { Module } from "./module.ts";
-import { type Busy, type Doubt, type OutOfScope, type Pending, planFor } from "./rule.ts";
-import type { ModuleSample, Payload } from "./sample.ts";
+import { type Busy, type MissingProof, type Pending, planFor } from "./rule.ts";
+import type { ModuleSample } from "./sample.ts";
 
 // The kill rule's decision in words, for ps, /status and the records of stalls.
 
@@ -17,6 +17,8 @@ export type ModuleState = "working" | "finished" | "exiting" | "hung";
 export interface Verdict {
   state: ModuleState;
   reason: string;
+  /** Nothing suggests that the module has done anything but start and work. */
+  looksHealthy?: true;
 }
 
 export function verdictOf(module: Module): Verdict {
@@ -24,11 +26,11 @@ export function verdictOf(module: Module): Verdict {
   switch (decision.gate) {
     case "scope":
       // The file of a young module is not read until the module writes.
-      if (decision.why === "no_wrapper" && !sample.counters)
-        return { state: "working", reason: describeDoubt("no_result", sample) };
-      return { state: "working", reason: describeScope(decision.why, sample) };
+      if (decision.why === "no_wrapper" && !sample.counters) return running("it has written no result");
+      if (decision.why === "unreadable") return unproven(`cannot be inspected (${sample.unreadable})`);
+      return running(`it is ${OUT_OF_SCOPE[decision.why]}, so the sidecar never ends it`);
     case "proof":
-      return { state: "working", reason: describeDoubt(decision.why, sample) };
+      return describeMissingProof(decision.why, sample);
     case "idleness":
       return { state: "finished", reason: `finished, but ${BUSY[decision.why]}` };
     case "grace": {
@@ -44,18 +46,16 @@ export function verdictOf(module: Module): Verdict {
 }
 
 /** Why a finished module is not ended, or after how long it will be. */
-export function fateOf(module: Module, cure: Cure | undefined, scan: Scan, policy: Policy): Fate {
+export function killPlanOf(module: Module, cure: Cure | undefined, scan: Scan, policy: Policy): KillPlan {
   const { decision, sample, graces } = module;
   if (cure?.outcomes.includes("failed")) return { plan: "failed" };
   if (decision.gate === "idleness" && decision.why !== "first_reading") {
-    return { plan: "at_work", objection: verdictOf(module).reason };
+    return { plan: "at_work", objection: BUSY[decision.why] };
   }
   const graceMs = isRestless(module) ? graces.restlessMs : graces.stillMs;
   if (!Number.isFinite(graceMs)) return { plan: "restless_off" };
   const plan = planFor(sample.name, policy, scan.dryRun);
-  if (plan !== "kill") return { plan };
-  // One look cannot tell whether a sidecar runs, or with which flags.
-  return { plan: policy.oneLook ? "one_look" : plan, afterSeconds: seconds(graceMs) };
+  return plan === "kill" ? { plan, afterSeconds: seconds(graceMs) } : { plan };
 }
 
 function isRestless({ decision, idle, mainThread }: Module): boolean {
@@ -64,45 +64,33 @@ function isRestless({ decision, idle, mainThread }: Module): boolean {
   return idle !== undefined && (!mainThread.onFutex || idle.wakeUps >= RESTLESS_WAKE_UPS);
 }
 
-function describeScope(why: OutOfScope, { unreadable }: ModuleSample): string {
-  switch (why) {
-    case "outside_root":
-      return "outside --root-pid, so it is never ended";
-    case "unreadable":
-      return `cannot be inspected (${unreadable})`;
-    case "not_launched":
-      return "not started directly by an Ansible worker, so it is never ended";
-    case "no_wrapper":
-      return "not an AnsiballZ wrapper, so it is never ended";
-  }
+function running(detail: string): Verdict {
+  return { state: "working", reason: `running; ${detail}`, looksHealthy: true };
 }
 
-function describeDoubt(why: Doubt, { payload }: ModuleSample): string {
-  switch (why) {
-    case "stack_shows_work":
-      return "not finished: its stack shows that its code has not ended";
-    case "no_result":
-      return "not finished: it has written no result";
-    case "payload":
-      return describePayload(payload);
-    case "unwatched":
-      return "not proven finished: its stdout cannot be watched; ansible-watchdog doctor says why";
-    case "write_not_seen":
-      return "not proven finished: its payload directory is gone, but it was not seen to write a result";
-  }
+function unproven(reason: string): Verdict {
+  return { state: "working", reason };
 }
 
-function describePayload(payload: Payload): string {
-  if (payload.state === "present") {
-    return `not proven finished: ${printableBytes(payload.directory)} may be its payload directory`;
-  }
+function describeMissingProof(why: MissingProof, { payload }: ModuleSample): Verdict {
+  if (why === "stack_shows_work") return running("its stack shows that its code has not ended");
+  if (why === "no_result") return running("it has written no result");
+  if (why === "unwatched") return unproven('may have finished, but its stdout cannot be watched; "doctor" says why');
+  if (payload.state === "present") return running(`${printableBytes(payload.directory)} may be its payload directory`);
+  if (payload.state === "unpacking") return running("it is starting");
   return payload.state === "unknown"
-    ? `not proven finished: cannot search its temporary directories (${payload.error})`
-    : "not finished: it is starting";
+    ? unproven(`not proven finished: the watchdog cannot search its temporary directories (${payload.error})`)
+    : unproven("may have finished: its payload directory is gone, but it was not seen to write a result");
 }
+
+const OUT_OF_SCOPE = {
+  outside_root: "outside --root-pid",
+  not_launched: "not started directly by an Ansible worker",
+  no_wrapper: "not an AnsiballZ wrapper",
+};
 
 const BUSY: Record<Busy, string> = {
-  first_reading: "not yet seen to be idle",
+  first_reading: "the watchdog has yet to see whether it is idle",
   io: "it still reads or writes",
   cpu: "it still uses CPU",
   stopped: "a thread or child is stopped, or waits for a disk",

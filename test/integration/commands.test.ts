@@ -11,6 +11,8 @@ describe.concurrent("the command line", () => {
     const { version } = JSON.parse(readFileSync(`${REPO}package.json`, "utf8"));
     expect(await cli(["--version"])).toEqual({ status: 0, stdout: `${version}\n`, stderr: "" });
     expect(await cli(["ps", "--help"])).toMatchObject({ status: 0, stdout: expect.stringContaining("--grace-period") });
+    expect((await cli(["history", "--help"])).stdout).toMatch(/^(?!.*--abort-after).*--json/s);
+    expect((await cli(["help", "run"])).stdout).toContain("--abort-after");
   });
 
   it.for([

@@ -41,7 +41,7 @@ describe.concurrent("the cure command", () => {
     const watchdog = await watchWith("off", ["--stall-after", "2s"]);
     const { run, pid } = await start(box, "late_quiet_child");
     const [child] = childrenOf(pid);
-    const { nextStep } = await watchdog.record("stall", ({ fate }) => fate?.plan === "at_work");
+    const { nextStep } = await watchdog.record("stall", ({ killPlan }) => killPlan?.plan === "at_work");
     const sidecar = ["--stacks", "off", "--listen", new URL(watchdog.url).host];
     expect((await command(box, "ps", ...sidecar)).stdout).toContain("module scenario: finished, but it has a child");
     const [, resource] = /ansible-watchdog cure (\S+)$/.exec(nextStep);
@@ -95,6 +95,6 @@ describe.concurrent("the cure command", () => {
     await (await watch(["--stall-after", "1s"])).record("stall", ({ reason }) => reason === "worker_lock");
     expect(await cure(box, "AWX/prod/stuck", "--force")).toEqual(refusal(/waits for no module/));
     expect(await cure(box, "AWX/prod/demo")).toEqual(refusal(/"AWX\/prod\/demo".*AWX\/prod\/stuck/s));
-    expect(await cure(box)).toMatchObject({ status: 2, stderr: expect.stringMatching(/cure needs a RESOURCE/) });
+    expect(await cure(box)).toMatchObject({ status: 2, stderr: expect.stringMatching(/needs a RESOURCE/) });
   });
 });

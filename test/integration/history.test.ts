@@ -1,9 +1,9 @@
 import { readdirSync, symlinkSync } from "node:fs";
 import { describe, expect } from "vitest";
 import { stringify } from "yaml";
-import { readEnding } from "../../src/artifacts/ending.ts";
-import { readJournal } from "../../src/artifacts/journal.ts";
-import { linuxHost as host } from "../../src/host/linux.ts";
+import { readEnding } from "../../src/ansible/artifacts/ending.ts";
+import { readTaskState } from "../../src/ansible/artifacts/task-state.ts";
+import { linuxHost as host } from "../../src/linux/node/host.ts";
 import { it } from "../support/fixtures.ts";
 import { readIfThere, until } from "../support/wait.ts";
 import { cli } from "../support/watchdog.ts";
@@ -12,14 +12,14 @@ const CANARY = "c4n4ry-s3cr3t";
 
 /** Reads on from the last journal, as the sidecar does, until it is as wanted. A fresh read must then agree. */
 async function journalOf(run, wanted) {
-  let journal = await readJournal(host, run.artifacts);
+  let journal = await readTaskState(host, run.artifacts);
   const read = async () => {
-    journal = await readJournal(host, run.artifacts, journal);
+    journal = await readTaskState(host, run.artifacts, journal);
     return journal && wanted(journal);
   };
   await until("the journal", read, { context: () => `${JSON.stringify(journal)}\n${run.output()}` });
   const { task, hosts, answered } = journal;
-  expect(await readJournal(host, run.artifacts)).toMatchObject({ task, hosts, answered });
+  expect(await readTaskState(host, run.artifacts)).toMatchObject({ task, hosts, answered });
   return journal;
 }
 

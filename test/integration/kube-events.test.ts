@@ -5,9 +5,9 @@ import { createServer } from "node:https";
 import { networkInterfaces } from "node:os";
 import { text } from "node:stream/consumers";
 import { describe, expect } from "vitest";
-import { linuxHost } from "../../src/host/linux.ts";
-import { ACCOUNT_DIR } from "../../src/kubernetes/api.ts";
-import { createKubeEventsSink } from "../../src/kubernetes/sink.ts";
+import { linuxHost } from "../../src/linux/node/host.ts";
+import { ACCOUNT_DIR } from "../../src/report/kubernetes/api.ts";
+import { createKubeEventsSink } from "../../src/report/kubernetes/sink.ts";
 import { it as base } from "../support/fixtures.ts";
 import { until } from "../support/wait.ts";
 

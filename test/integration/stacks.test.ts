@@ -73,7 +73,9 @@ describe.concurrent("the line that waits", () => {
     expect(all).toContain(DEADLOCK);
     expect(all).not.toContain("mid_work (");
     const one = (await command(box, "ps", "awx/prod/demo", ...STALL)).stdout;
-    expect(one).toMatch(/take_lease \(.*\n.*mid_work \(.*culprit\.py:\d+\)\n[\s\S]*_ansiballz_main \(/);
+    expect(one).toMatch(/take_lease \(.*\n.*mid_work \(.*culprit\.py:\d+\)\n/);
+    expect(one).not.toMatch(/_ansiballz_main|runpy/);
+    expect((await command(box, "ps")).stdout).toMatch(/module culprit: running$/m);
     expect(one).not.toContain("prod/other");
     const off = (await command(box, "ps", ...STALL, "--stacks", "off")).stdout;
     expect(off).toContain("module_lock");

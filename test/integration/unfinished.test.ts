@@ -58,12 +58,14 @@ describe.concurrent("a module whose directory went before its result is spared, 
   });
 
   it("when a twin ends just as the directory is deleted", async ({ box, watchBoth }) => {
-    const [twin, { run, pid }] = [await start(box), await start(box)];
+    const twin = await start(box);
+    const [twins] = payloadsIn(box.tmp);
+    const { run, pid } = await start(box);
     const watchdogs = await watchBoth(NO_PATIENCE);
     await expectSeen(watchdogs, [twin.pid, pid]);
-    deletePayloads(box.tmp);
-    release(twin.pid);
-    await twin.run.succeeds();
+    rmSync(`${box.tmp}/${payloadsIn(box.tmp).find((name) => name !== twins)}`, { recursive: true });
+    process.kill(twin.pid, "SIGKILL");
+    expect(await twin.run.ended()).toBe(2);
     await expectSpared(watchdogs, run, { pid, ...UNPROVEN });
   });
 

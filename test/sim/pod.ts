@@ -1,6 +1,6 @@
-import { resolveSettings } from "../../src/commands/settings.ts";
-import { Loop } from "../../src/loop/loop.ts";
-import { snapshotOf } from "../../src/snapshot/take.ts";
+import { resolveSettings } from "../../src/cli/settings.ts";
+import { snapshotOf } from "../../src/report/snapshot/snapshot.ts";
+import { Loop } from "../../src/scanner/loop.ts";
 import { Operator } from "./ansible.ts";
 import { SimHost } from "./host.ts";
 import { Machine } from "./machine.ts";

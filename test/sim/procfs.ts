@@ -85,7 +85,7 @@ export function ss(machine, options) {
     // It prints these inodes as signed numbers, and 0 for a far end that it does not know.
     return sockets
       .filter(({ protocol }) => protocol === "unix")
-      .map(({ inode, path = "*", farEnd = 0 }) => `u_str ESTAB 0 0 ${path} ${inode | 0} * ${farEnd | 0}\n`)
+      .map(({ inode, path = "*", peerInode = 0 }) => `u_str ESTAB 0 0 ${path} ${inode | 0} * ${peerInode | 0}\n`)
       .join("");
   }
   return sockets

@@ -1,10 +1,10 @@
-import type { Proc } from "../../ansible/command.ts";
-import { attempt, failure } from "../../host/errors.ts";
-import type { Files } from "../../host/host.ts";
-import { readActivity } from "../../proc/activity.ts";
-import { isFutex, readWchan } from "../../proc/process.ts";
-import type { Socket } from "../../proc/sockets.ts";
-import { isAlive } from "../../proc/table.ts";
+import type { Proc } from "../../ansible/processes/command-line.ts";
+import { isAlive } from "../../linux/caches/process-table.ts";
+import { attempt, failure } from "../../linux/errors.ts";
+import type { Files } from "../../linux/host.ts";
+import { readActivity } from "../../linux/proc/activity.ts";
+import { isFutex, readWchan } from "../../linux/proc/process.ts";
+import type { Socket } from "../../linux/proc/sockets.ts";
 import type { Family } from "../sample.ts";
 
 /** `members` are a module and all its descendants, parents first. */

@@ -1,7 +1,7 @@
-import { NEVER } from "../../core/scan.ts";
-import { attempt, errorCode } from "../../host/errors.ts";
-import type { Host } from "../../host/host.ts";
-import { readDescriptors } from "../../proc/fds.ts";
+import { attempt, errorCode } from "../../linux/errors.ts";
+import type { Host } from "../../linux/host.ts";
+import { readDescriptors } from "../../linux/proc/descriptors.ts";
+import { NEVER } from "../../model/scan.ts";
 
 const RETRY_MS = 60_000;
 

@@ -1,0 +1,54 @@
+import { attempt } from "../../linux/errors.ts";
+import type { OpenFile } from "../../linux/host.ts";
+
+// Picks the fields out of an event that is too large to parse, or is cut short. The runner writes
+//   {…, "stdout": "LONG", …, "event": …, "event_data": {…, "task": …, "host": …, "res": {LONG}, …, "ignore_errors": …}}
+// Quotes inside JSON strings are escaped, so a quoted name with a colon is always a key.
+
+const CHUNK_BYTES = 64 * 1024;
+/** How far from either end of the file a key is looked for. The runner drops a result of over 700,000 characters. */
+const REACH_BYTES = 2 * 1024 * 1024;
+/** Enough for 400 characters, each escaped. */
+const STRING_BYTES = 2560;
+const EDGE_BYTES = 2048;
+const DATA_FIELDS = ["task", "task_uuid", "task_action", "task_path", "host"];
+
+/** The event in its own shape, with clipped strings and no result. */
+export function skimEvent(file: OpenFile): unknown {
+  const tailStart = Math.max(0, file.size - REACH_BYTES);
+  const eventAt = find(file, '"event":', 0, REACH_BYTES) ?? find(file, '"event":', tailStart, file.size);
+  if (eventAt === undefined) return undefined;
+  // A result may have keys of the same names.
+  const dataEnd = find(file, '"res":', eventAt, eventAt + REACH_BYTES) ?? eventAt + REACH_BYTES;
+  const field = (key: string, from: number, to: number): string | undefined => {
+    const at = find(file, `"${key}":`, from, to);
+    return at === undefined ? undefined : readString(file, at);
+  };
+  const tail = file.read(Math.max(0, file.size - EDGE_BYTES), EDGE_BYTES).toString("latin1");
+  const ignored = /"ignore_errors": ?true, ?"event_loop": ?[^{}]*\}\}\s*$/.test(tail);
+  return {
+    event: readString(file, eventAt),
+    created: field("created", eventAt, eventAt + EDGE_BYTES),
+    stdout: field("stdout", 0, Math.min(eventAt, EDGE_BYTES)),
+    event_data: {
+      ...Object.fromEntries(DATA_FIELDS.map((key) => [key, field(key, eventAt, dataEnd)])),
+      ignore_errors: ignored,
+    },
+  };
+}
+
+/** The position just after the first `key` in a range. */
+function find(file: OpenFile, key: string, from: number, to: number): number | undefined {
+  const end = Math.min(to, file.size);
+  // Most keys are near, so the reads start small.
+  for (let at = from, step = EDGE_BYTES; at < end; at += step, step = Math.min(4 * step, CHUNK_BYTES)) {
+    const index = file.read(at, Math.min(step + key.length, end - at)).indexOf(key);
+    if (index >= 0) return at + index + key.length;
+  }
+  return undefined;
+}
+
+function readString(file: OpenFile, at: number): string | undefined {
+  const literal = /^ ?("(?:[^"\\]|\\u[0-9a-f]{4}|\\[^u])*)/i.exec(file.read(at, STRING_BYTES).toString())?.[1];
+  return literal === undefined ? undefined : attempt(() => String(JSON.parse(`${literal}"`)));
+}

@@ -1,0 +1,81 @@
+import { printable } from "../../linux/printable.ts";
+import { type Event, hostOf, isInTask, isResult, taskIdOf, taskOf } from "./event.ts";
+import { member } from "./json.ts";
+import type { PlayPosition, TaskPosition, TaskState } from "./types.ts";
+
+// Folds events into where a run stands. Only `advance` changes a position, and only a copy that its caller has made.
+
+/** Ansible's forks bound the hosts at work, far below this. */
+const MAX_HOSTS = 500;
+const SHOWN_HOSTS = 5;
+
+export function copyPosition(position: PlayPosition | undefined): PlayPosition {
+  return position ? structuredClone(position) : { counter: 0, created: "", repeats: false, tasks: [] };
+}
+
+export function advance(position: PlayPosition, event: Event): void {
+  const { kind, counter, writtenMs } = event;
+  if (kind === "other") return;
+  position.created = event.created?.slice(0, 40) ?? position.created;
+  if (kind !== "retry") {
+    position.progress = { counter, writtenMs };
+    for (const task of position.tasks) for (const host of task.waiting) host.attempts = 0;
+  }
+  if (kind === "play") position.tasks = [];
+  const task = kind === "play" || kind === "stats" ? undefined : enterTask(position, event);
+  if (!task) return;
+  if (isInTask(event)) task.heardMs = writtenMs;
+  if (kind === "task") return;
+
+  const name = hostOf(event) ?? "";
+  const known = task.waiting.find((host) => host.name === name);
+  if (!known || isResult(event)) {
+    for (const other of position.tasks) other.waiting = other.waiting.filter((host) => host.name !== name);
+  }
+  if (isResult(event)) task.answered++;
+  else if (known) known.attempts += kind === "retry" ? 1 : 0;
+  else if (position.tasks.reduce((sum, other) => sum + other.waiting.length, 0) < MAX_HOSTS) {
+    task.waiting.push({ name, attempts: kind === "retry" ? 1 : 0 });
+  }
+}
+
+/** Any event of a task names it, so a start that could not be read does not leave us in the task before. */
+function enterTask(position: PlayPosition, event: Event): TaskPosition | undefined {
+  const id = taskIdOf(event);
+  const known = position.tasks.findLast((task) => task.id === id);
+  // A handler starts again under its old id. Under `free`, a task starts once for each host.
+  if (known && (event.kind !== "task" || known.waiting.length > 0)) return known;
+  const task = taskOf(event);
+  if (id === undefined || !task) {
+    if (event.kind === "task") position.tasks = [];
+    return undefined;
+  }
+  const entered = { id, task, startedMs: event.writtenMs, heardMs: event.writtenMs, waiting: [], answered: 0 };
+  const unfinished = position.repeats ? position.tasks.filter((other) => other.waiting.length > 0) : [];
+  position.tasks = [...unfinished, entered];
+  return entered;
+}
+
+/** The newest task that a host has not answered, or else the newest. */
+export function currentTask({ tasks }: PlayPosition): TaskPosition | undefined {
+  return tasks.findLast((task) => task.waiting.length > 0) ?? tasks.at(-1);
+}
+
+/** Ansible's own count, which `no_log` hides. */
+export function attemptOf(event: Event): number | undefined {
+  const attempts = member(event.data.res, "attempts");
+  return event.kind === "retry" && Number.isSafeInteger(attempts) ? Number(attempts) : undefined;
+}
+
+export function toTaskState(position: PlayPosition): TaskState {
+  const current = currentTask(position);
+  const waiting = current?.waiting ?? [];
+  return {
+    task: current?.task,
+    taskStartedMs: current?.startedMs,
+    progress: position.progress,
+    attempts: Math.max(0, ...waiting.map((host) => host.attempts)),
+    hosts: waiting.slice(0, SHOWN_HOSTS).flatMap(({ name }) => (name ? [printable(name)] : [])),
+    answered: current?.answered ?? 0,
+  };
+}

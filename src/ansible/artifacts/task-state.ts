@@ -1,0 +1,77 @@
+import type { Host } from "../../linux/host.ts";
+import { startTimeSlices, type TimeSlices } from "../../linux/time-slices.ts";
+import type { Event } from "./event.ts";
+import { type EventFile, listEvents, listLiveEvents, visitFiles } from "./event-files.ts";
+import { advanceByPartials } from "./partial-events.ts";
+import { advance, attemptOf, copyPosition, currentTask, toTaskState } from "./play-position.ts";
+import type { PlayPosition, TaskState } from "./types.ts";
+
+// One read opens the events of the newest task that it has not seen. Of too many, it opens the first and the last.
+const FIRST_EVENTS = 200;
+const LAST_EVENTS = 1000;
+
+/** Undefined if the run keeps no events. With `previous`, which is not changed, only new events are opened. */
+export async function readTaskState(host: Host, runDir: string, previous?: TaskState): Promise<TaskState | undefined> {
+  const read = await readPosition(startTimeSlices(host), runDir, previous?.cursor);
+  return read && { ...toTaskState(read.position), cursor: read.cursor };
+}
+
+export async function readPosition(
+  reader: TimeSlices,
+  runDir: string,
+  previous?: PlayPosition,
+): Promise<{ position: PlayPosition; cursor: PlayPosition } | undefined> {
+  const cursor = copyPosition(previous);
+  const listing = await listLiveEvents(reader, runDir, cursor.counter, LAST_EVENTS);
+  // A runner that streams its events numbers none, and the partial ones that pass by are no record.
+  if (cursor.counter === 0 && listing.count === 0) return undefined;
+
+  cursor.repeats ||= listing.repeats;
+  // Unless hosts go at their own pace, nothing before the newest task matters.
+  const skips = listing.lastStart !== undefined && !cursor.repeats;
+  const after = skips ? (listing.lastStart ?? 0) - 1 : cursor.counter;
+  if (skips) cursor.tasks = [];
+  const last = listing.files.filter((file) => file.counter > after).reverse();
+  const before = last[0]?.counter ?? 0;
+  if (listing.count > LAST_EVENTS && before > after + 1) {
+    const first = await listEvents(reader, runDir, { after, before, from: "oldest", limit: FIRST_EVENTS });
+    await visitFiles(reader, runDir, first.files, (event) => advance(cursor, event));
+    await advanceOverGap(reader, runDir, cursor, last, first.count - first.files.length);
+  } else {
+    await visitFiles(reader, runDir, last, (event) => advance(cursor, event));
+  }
+  cursor.counter = last.at(-1)?.counter ?? cursor.counter;
+  return { cursor, position: listing.hasPartials ? await advanceByPartials(reader, runDir, cursor) : cursor };
+}
+
+/** Reads the last events, when `unread` others stand before them. */
+async function advanceOverGap(
+  reader: TimeSlices,
+  runDir: string,
+  position: PlayPosition,
+  last: EventFile[],
+  unread: number,
+): Promise<void> {
+  const { progress, tasks, repeats } = position;
+  // Of several hosts, any may have answered unseen. One that is still in a loop shows itself again.
+  if (unread > 0 && (repeats || tasks.some((task) => task.waiting.length > 1))) {
+    for (const task of tasks) task.waiting = [];
+  }
+  let oldest: Pick<Event, "counter" | "writtenMs"> | undefined;
+  let firstAttempt: number | undefined;
+  let lastAttempt = 0;
+  await visitFiles(reader, runDir, last, (event) => {
+    oldest ??= { counter: event.counter, writtenMs: event.writtenMs };
+    firstAttempt ??= attemptOf(event);
+    lastAttempt = attemptOf(event) ?? lastAttempt;
+    advance(position, event);
+  });
+  if (unread === 0 || position.progress !== progress) return;
+
+  // If Ansible's count of attempts accounts for the unread events, they were retries too.
+  // Otherwise there may have been progress as late as the last of them.
+  const attemptsPerEvent = (lastAttempt - (firstAttempt ?? 0) + 1) / last.length;
+  if ((firstAttempt ?? 0) < unread * attemptsPerEvent) position.progress = oldest ?? progress;
+  const retrying = currentTask(position)?.waiting.find((host) => host.attempts > 0);
+  if (retrying && lastAttempt > 0) retrying.attempts = lastAttempt;
+}

@@ -1,0 +1,53 @@
+import type { Host } from "../../linux/host.ts";
+import { startTimeSlices } from "../../linux/time-slices.ts";
+import { firstTasks, keepChanged } from "../artifacts/changed-tasks.ts";
+import { readTaskTotals, type TaskTotals } from "../artifacts/task-totals.ts";
+import type { Task } from "../artifacts/types.ts";
+import type { PastRun } from "./past-runs.ts";
+
+const SLOWEST = 10;
+const MAX_TASKS = 5000;
+
+export interface TaskTime {
+  task: Task;
+  /** The runs that reached it. */
+  runs: number;
+  totalMs: number;
+  maxMs: number;
+}
+
+export interface Profile {
+  slowest: TaskTime[];
+  /** The runs in every one of which `changed` changed. */
+  compared: PastRun[];
+  changed: Task[];
+}
+
+/** Where the time of these runs went, and what never settles. Each event is read once. */
+export async function readProfile(host: Host, runs: readonly PastRun[]): Promise<Profile> {
+  const reader = startTimeSlices(host);
+  // A run that stopped early would hide the changes of the tasks that it never reached.
+  const successful = runs.filter((run) => run.ending.outcome === "successful");
+  const comparable = successful.length > 0 ? successful : runs;
+  const times = new Map<string, TaskTime>();
+  const compared: PastRun[] = [];
+  let changed: TaskTotals | undefined;
+  for (const run of runs) {
+    const totals = await readTaskTotals(reader, run.runDir, run.ending.endedMs);
+    if (!totals) continue;
+    addTimes(times, totals);
+    if (!comparable.includes(run)) continue;
+    compared.push(run);
+    changed = keepChanged(totals, changed);
+  }
+  const slowest = [...times.values()].sort((a, b) => b.totalMs / b.runs - a.totalMs / a.runs).slice(0, SLOWEST);
+  return { slowest, compared, changed: firstTasks(changed) };
+}
+
+function addTimes(times: Map<string, TaskTime>, totals: TaskTotals): void {
+  for (const [key, { task, ms }] of totals) {
+    if (!times.has(key) && times.size >= MAX_TASKS) continue;
+    const { runs = 0, totalMs = 0, maxMs = 0 } = times.get(key) ?? {};
+    times.set(key, { task, runs: runs + 1, totalMs: totalMs + ms, maxMs: Math.max(maxMs, ms) });
+  }
+}

@@ -1,0 +1,77 @@
+import { basename } from "node:path";
+import type { Process, ProcessTable } from "../../linux/caches/process-table.ts";
+import { own, printableBytes } from "../../linux/printable.ts";
+import { parseRunnerArgs, type RunnerArgs } from "./runner-args.ts";
+import { hasAnsibleTail, isPython, type Launches, pythonTarget, shellLaunches, shellScript } from "./shell.ts";
+
+/** What argv alone says. Only these few fields are kept of it, since the rest can hold secrets. */
+export type Command =
+  | ({ kind: "runner" } & RunnerArgs)
+  /** `ansible-runner worker`, as in an AWX job pod. It learns of its job on stdin. */
+  | { kind: "job_runner" }
+  | { kind: "playbook" }
+  | { kind: "shell"; launches: Launches; marked: boolean }
+  | { kind: "async_wrapper"; workerPid: number | undefined }
+  /** `script` is set if it has the argv of an AnsiballZ wrapper; WANT_JSON and binary modules take an argument. */
+  | { kind: "module_file"; name: string; script: string | undefined; workerPid?: number }
+  | { kind: "bare_python" }
+  /** Idle by design, and perhaps shared between runs. */
+  | { kind: "helper"; type: "turbo_server" | "ssh_master" | "resource_tracker" }
+  | { kind: "operator" }
+  | { kind: "watchdog" };
+
+/** The processes that run a task's code with the interpreter that the inventory names. */
+export const TASK_KINDS: ReadonlySet<string> = new Set(["async_wrapper", "module_file", "bare_python"]);
+
+export type Proc = Process<Command>;
+export type Table = ProcessTable<Command>;
+
+/** `isPythonProgram` looks into the program's file. It is asked only of an unknown program with a module's arguments. */
+export function describeCommand(argv: readonly string[], isPythonProgram = (): boolean => false): Command | undefined {
+  const [path = "", ...args] = argv;
+  const program = basename(path);
+  if (isPython(path)) return describePython(pythonTarget(args));
+  const script = shellScript(argv);
+  if (script !== undefined) return { kind: "shell", launches: shellLaunches(script), marked: hasAnsibleTail(script) };
+  if (/^ssh: .*\[mux\]/.test(path)) return { kind: "helper", type: "ssh_master" };
+  if (program === "ansible-operator") return { kind: "operator" };
+  if (/^node(js)?$/.test(program) && args.some((arg) => /(^|\/)(dist\/cli\.js|ansible-watchdog)$/.test(arg))) {
+    return { kind: "watchdog" };
+  }
+  const asPython = path === "" ? undefined : describePython(pythonTarget(args));
+  if (asPython && TASK_KINDS.has(asPython.kind) && isPythonProgram()) return asPython;
+  // A binary module, or a script in another language, followed by its arguments file.
+  const name = moduleName(path) ?? (basename(args[1] ?? "") === "args" ? moduleName(args[0] ?? "") : undefined);
+  return name === undefined ? undefined : { kind: "module_file", name, script: undefined };
+}
+
+function describePython(target: readonly string[]): Command | undefined {
+  const [first, second = ""] = target;
+  if (first === undefined) return { kind: "bare_python" };
+  if (first === "-c")
+    return /^from multiprocessing\.\w+_tracker /.test(second)
+      ? { kind: "helper", type: "resource_tracker" }
+      : undefined;
+  const [script = "", ...args] = first === "-m" ? target.slice(1) : target;
+  const program = basename(script);
+  if (/turbo[./]server(\.py)?$/.test(script)) return { kind: "helper", type: "turbo_server" };
+  if (program === "ansible-operator") return { kind: "operator" };
+  // Ad-hoc `ansible` and `python -m ansible playbook` have the same workers.
+  if (/^ansible(-playbook|\.cli\.playbook)?$/.test(program)) return { kind: "playbook" };
+  if (program === "ansible-runner" || program === "ansible_runner") {
+    if (args[0] === "worker") return args.includes("cleanup") ? undefined : { kind: "job_runner" };
+    const runner = parseRunnerArgs(args);
+    return runner && { kind: "runner", ...runner };
+  }
+  // A task's directory is named after its worker.
+  const workerPid = Number(/\/ansible-tmp-[\d.]+-(\d+)-\d+\/[^/]+$/.exec(script)?.[1]) || undefined;
+  if (program === "async_wrapper.py") return { kind: "async_wrapper", workerPid };
+  const name = moduleName(script);
+  if (name === undefined) return undefined;
+  return { kind: "module_file", name, script: args.length === 0 ? own(script) : undefined, workerPid };
+}
+
+function moduleName(path: string): string | undefined {
+  const name = /^AnsiballZ_(.+?)(\.py)?$/s.exec(basename(path))?.[1];
+  return name === undefined ? undefined : printableBytes(name, 100);
+}

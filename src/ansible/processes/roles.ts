@@ -1,0 +1,86 @@
+import type { Proc, Table } from "./command-line.ts";
+import type { Launches } from "./shell.ts";
+
+// A process's role follows from its argv and its parents'. A fork has its parent's argv, and is never the same thing.
+
+/** So many shims may stand between Ansible's shell and a module. */
+const MAX_SHIMS = 4;
+
+export function isRunner(process: Proc): boolean {
+  return (hasKind(process, "runner") || hasKind(process, "job_runner")) && !process.stat.forked;
+}
+
+export function isPlaybook(process: Proc): boolean {
+  return process.command?.kind === "playbook" && !process.stat.forked;
+}
+
+export function isRunnerOrPlaybook(process: Proc): boolean {
+  return isRunner(process) || isPlaybook(process);
+}
+
+/** Also a worker that has outlived its playbook. */
+export function isWorker(table: Table, process: Proc): boolean {
+  if (process.command?.kind !== "playbook" || !process.stat.forked) return false;
+  const parent = table.parent(process);
+  return !parent || !hasKind(parent, "playbook") || isPlaybook(parent);
+}
+
+/** A process that may run a module's code, whoever started it and whether or not we may end it. */
+export function mayRunModule(table: Table, process: Proc): boolean {
+  if (process.stat.forked) return false;
+  if (hasKind(process, "module_file")) return true;
+  if (!hasKind(process, "bare_python")) return false;
+  return isMarkedLaunch(table, process) || findLaunch(table, process) !== undefined;
+}
+
+/** Its shell's script is of Ansible's own making, which shows only before 2.21. */
+export function isMarkedLaunch(table: Table, module: Proc): boolean {
+  const parent = table.parent(module);
+  return launches(parent, launchedAs(module)) && parent?.command?.kind === "shell" && parent.command.marked;
+}
+
+function launches(shell: Proc | undefined, what: Launches): boolean {
+  return shell?.command?.kind === "shell" && shell.command.launches === what;
+}
+
+function launchedAs(module: Proc): Launches {
+  return hasKind(module, "module_file") ? "module_file" : "module_on_stdin";
+}
+
+export type Launch = "plain" | "pipelined" | "async";
+
+export interface Launched {
+  launch: Launch;
+  /** The worker or async wrapper that reads the module's output. */
+  reader: Proc;
+  /** What Ansible started as the interpreter, if that is a shim which has started the module as its child. */
+  shim: Proc | undefined;
+}
+
+/** How Ansible started this module. Undefined if anything but shims and Ansible's shells or wrappers stands above it. */
+export function findLaunch(table: Table, module: Proc): Launched | undefined {
+  const above = (process: Proc | undefined): Proc | undefined =>
+    process && !process.stale ? table.parent(process) : undefined;
+  let shim: Proc | undefined;
+  let parent = above(module);
+  for (let depth = 0; parent && parent.command === undefined && depth < MAX_SHIMS; depth++) {
+    [shim, parent] = [parent, above(parent)];
+  }
+  const { command } = module;
+  if (parent && hasKind(parent, "async_wrapper")) {
+    const isJob = command?.kind === "module_file" && hasKind(above(parent), "async_wrapper");
+    return isJob ? { launch: "async", reader: parent, shim } : undefined;
+  }
+  // There are two shells, but bash replaces itself with its last command.
+  const outer = launches(parent, launchedAs(module)) ? above(parent) : parent;
+  const reader = launches(outer, "shell") ? above(outer) : outer;
+  if (!reader || reader.stale || !isWorker(table, reader)) return undefined;
+  if (command?.kind !== "module_file") return { launch: "pipelined", reader, shim };
+  // `raw` can run a wrapper's copy, but not from this task's own directory.
+  const isTasksOwn = isMarkedLaunch(table, module) || command.workerPid === reader.pid;
+  return isTasksOwn ? { launch: "plain", reader, shim } : undefined;
+}
+
+export function hasKind(process: Proc | undefined, kind: NonNullable<Proc["command"]>["kind"]): boolean {
+  return process?.command?.kind === kind;
+}

@@ -1,0 +1,31 @@
+import { attempt } from "../../linux/errors.ts";
+import type { Files } from "../../linux/host.ts";
+
+/** A program's table of dynamic symbols lies within this many bytes of its start. */
+const HEAD_BYTES = 256 * 1024;
+/** What the `main` of CPython calls, from 3.8 on and before. */
+const ENTRY_POINTS = ["Py_BytesMain", "Py_Main", "_Py_UnixMain"];
+const MAX_REMEMBERED = 200;
+
+/** Tells a Python interpreter by its program file, whatever that is called. */
+export class Interpreters {
+  private readonly byFile = new Map<string, boolean>();
+
+  constructor(private readonly host: Files) {}
+
+  isPython(pid: number): boolean {
+    const path = `/proc/${pid}/exe`;
+    const file = attempt(() => this.host.stat(path, { followLink: true }));
+    if (!file) return false;
+    const key = `${file.id} ${file.mtimeMs}`;
+    const isPython = this.byFile.get(key) ?? attempt(() => this.hasEntryPoint(path));
+    if (this.byFile.size >= MAX_REMEMBERED) this.byFile.clear();
+    if (isPython !== undefined) this.byFile.set(key, isPython);
+    return isPython === true;
+  }
+
+  private hasEntryPoint(path: string): boolean {
+    const head = this.host.withFile(path, (file) => file.read(0, HEAD_BYTES), { followLink: true });
+    return ENTRY_POINTS.some((name) => head.includes(`${name}\0`));
+  }
+}

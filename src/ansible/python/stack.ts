@@ -1,0 +1,97 @@
+import { attempt } from "../../linux/errors.ts";
+import { printable } from "../../linux/printable.ts";
+import { type Frame, findWhere, isInPayload, payloadOf, shorten } from "./waiting-line.ts";
+
+// What `py-spy dump --json` prints. Only names and line numbers are kept of it.
+
+const MAX_THREADS = 10;
+const MAX_FRAMES = 30;
+
+/** Innermost frame first. */
+export interface Thread {
+  name?: string;
+  main: boolean;
+  frames: Frame[];
+}
+
+export interface Stack {
+  /** What it proves of a module: that its code has not ended, that the interpreter exits, or neither. */
+  shows: "work" | "exit" | "nothing";
+  /** A thread waits in `threading.Timer` or in `sched`, and so has work ahead of it. */
+  hasTimer: boolean;
+  /** Some frame is of an AnsiballZ wrapper or its payload. */
+  ofModule: boolean;
+  /** The name of the payload directory from which its code runs. */
+  payload?: string;
+  where: string | undefined;
+  /** Bounded and printable, the main thread and the one that holds things up first. */
+  threads: Thread[];
+}
+
+/** Undefined for anything but a dump of that process. */
+export function parseStack(output: string, pid: number, usesGreenlets: boolean): Stack | undefined {
+  const threads = attempt(() => parseThreads(JSON.parse(output), pid));
+  const main = threads?.find((thread) => thread.main);
+  if (!threads || !main) return undefined;
+  const frames = threads.flatMap((thread) => thread.frames);
+  const inWrapper = frames.some(isWrapperFrame);
+  const { thread, where } = findWhere(main, threads);
+  return {
+    shows: inWrapper ? "work" : judgeMainThread(main.frames.at(-1), usesGreenlets),
+    hasTimer: threads.some(isTimer),
+    ofModule: inWrapper || frames.some(isInPayload),
+    payload: frames.map(payloadOf).findLast(Boolean),
+    where,
+    threads: [...new Set([main, thread, ...threads])].slice(0, MAX_THREADS).map(present),
+  };
+}
+
+function isWrapperFrame(frame: Frame): boolean {
+  return frame.function === "_ansiballz_main" || /(^|\/)AnsiballZ_[^/]*$/.test(frame.file);
+}
+
+function isTimer({ frames }: Thread): boolean {
+  const lineOf = (name: string, file: string): number =>
+    frames.find((frame) => frame.function === name && frame.file.endsWith(file))?.line ?? Number.NaN;
+  // A stack has no class names. In threading.py, Thread.run stands above _bootstrap_inner and Timer.run below it.
+  return lineOf("run", "/threading.py") > lineOf("_bootstrap_inner", "/threading.py") || lineOf("run", "/sched.py") > 0;
+}
+
+/** With no wrapper frame, the outermost frame is whatever the interpreter itself has called. */
+function judgeMainThread(outermost: Frame | undefined, usesGreenlets: boolean): Stack["shows"] {
+  if (!outermost) return "nothing";
+  // Its start-up imports, such as sitecustomize, or a script.
+  if (outermost.function === "<module>" || /^<frozen |\/importlib\/|\/site\.py$/.test(outermost.file)) return "work";
+  if (outermost.function === "_shutdown" && outermost.file.endsWith("/threading.py")) return "exit";
+  // A finalizer or an atexit handler, unless it is a greenlet, whose stack hides that of its parent.
+  return usesGreenlets ? "nothing" : "exit";
+}
+
+interface Dumped {
+  pid: unknown;
+  os_thread_id: unknown;
+  thread_name: unknown;
+  frames: { name: unknown; filename: unknown; line: unknown }[];
+}
+
+function parseThreads(dump: Dumped[], pid: number): Thread[] {
+  const hasIds = dump.some((thread) => typeof thread.os_thread_id === "number");
+  return dump.map((thread, index) => {
+    if (thread.pid !== pid) throw new SyntaxError("another process");
+    return {
+      name: typeof thread.thread_name === "string" ? thread.thread_name : undefined,
+      // Python 3.6 gives no ids. The oldest thread comes last.
+      main: hasIds ? thread.os_thread_id === pid : index === dump.length - 1,
+      frames: thread.frames.map(({ name, filename, line }) => {
+        if (typeof name !== "string" || typeof filename !== "string" || typeof line !== "number") {
+          throw new SyntaxError("malformed frame");
+        }
+        return { function: name, file: filename, line };
+      }),
+    };
+  });
+}
+
+function present({ name, main, frames }: Thread): Thread {
+  return { name: name && printable(name, 100), main, frames: frames.slice(0, MAX_FRAMES).map(shorten) };
+}

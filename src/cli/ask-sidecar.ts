@@ -1,0 +1,16 @@
+import { isIPv6 } from "node:net";
+import { attempt } from "../linux/errors.ts";
+import type { Host } from "../linux/host.ts";
+import type { Address } from "../report/http-server.ts";
+import type { Snapshot } from "../report/snapshot/views.ts";
+
+const LIMITS = { timeoutMs: 3000, maxBytes: 8 * 1024 * 1024 };
+
+/** What the sidecar that listens at this address knows. Undefined if none answers there, on loopback. */
+export async function askSidecar(host: Host, { host: name = "", port }: Address): Promise<Snapshot | undefined> {
+  const loopback = isIPv6(name) ? "[::1]" : /^(localhost$|127\.[\d.]+$)/.test(name) ? name : "127.0.0.1";
+  const reply =
+    port === 0 ? undefined : await host.get(`http://${loopback}:${port}/status`, LIMITS).catch(() => undefined);
+  const status = reply?.status === 200 ? attempt((): Partial<Snapshot> | null => JSON.parse(reply.body)) : undefined;
+  return typeof status?.canSeeResults === "boolean" && Array.isArray(status.runs) ? (status as Snapshot) : undefined;
+}

@@ -1,0 +1,99 @@
+import type { Proc } from "../../ansible/processes/command-line.ts";
+import { toProgram } from "../../ansible/processes/process-index.ts";
+import { hasKind } from "../../ansible/processes/roles.ts";
+import { withoutSshTransports } from "../../ansible/processes/ssh-transports.ts";
+import { describeFinish } from "../../hangs/manual-cure.ts";
+import { labelOf, type Module } from "../../hangs/module.ts";
+import { verdictOf } from "../../hangs/verdict.ts";
+import { isAlive } from "../../linux/caches/process-table.ts";
+import type { Host } from "../../linux/host.ts";
+import { kill } from "../../linux/signal.ts";
+import { type Answers, CONFIRM_WITHIN_MS, confirmDelayMs } from "../../model/scan.ts";
+import type { Run } from "../../reconciles/runs/run.ts";
+import { nameModule } from "../../report/messages/stalls.ts";
+import type { Scanner } from "../../scanner/scanner.ts";
+import type { Invocation } from "../arguments.ts";
+import { scanInDetail } from "../look.ts";
+import type { Answer } from "../result.ts";
+import { findTarget, nameRun, refuse } from "../target-run.ts";
+
+export async function cure(host: Host, { settings, resource: selector = "", force }: Invocation): Promise<Answer> {
+  const scanner = await scanInDetail(host, settings, { trySignal: true });
+  const run = findTarget(scanner.state, selector);
+  if ("status" in run) return run;
+
+  const awaited = await readAwaitedModules(scanner, run);
+  if (awaited.length === 0) return refuse(`${nameRun(run)} waits for no module. ps shows what it waits for.`);
+
+  const finished = awaited.filter(({ evidence }) => describeFinish(evidence) !== undefined);
+  if (finished.length === 0) {
+    const verdicts = awaited
+      .map((module) => `\n  ${nameModule(labelOf(module), module.sample.pid)}: ${verdictOf(module).reason}`)
+      .join("");
+    if (awaited.length > 1)
+      return refuse(`none of the modules of ${nameRun(run)} shows that it has finished.${verdicts}`);
+    if (!force) {
+      return refuse(
+        `the module of ${nameRun(run)} does not show that it has finished. --force ends it anyway, which fails the task if it has not.${verdicts}`,
+      );
+    }
+  }
+  if (scanner.readDryRun().on && !force)
+    return refuse(`dry run is on. --force ends the module of ${nameRun(run)} anyway.`);
+  return endModules(host, scanner, run, finished.length > 0 ? finished : awaited);
+}
+
+/** The modules that a run waits for, as they are now, with their stacks. */
+async function readAwaitedModules(scanner: Scanner, { waiting }: Run): Promise<Module[]> {
+  const modules = waiting?.sample.modules.flatMap(({ id }) => scanner.state.modules.get(id) ?? []) ?? [];
+  const stacks: Answers["stacks"] = new Map();
+  for (const { sample } of modules) {
+    if (scanner.tools.canUse("py-spy")) stacks.set(sample.id, await scanner.tools.readStack(sample.pid));
+  }
+  return modules.flatMap((module) => scanner.judgeAgain(module, stacks) ?? []);
+}
+
+async function endModules(host: Host, { sampler }: Scanner, run: Run, modules: readonly Module[]): Promise<Answer> {
+  const { processIndex } = sampler;
+  const doomed = new Set(modules.flatMap(({ sample }) => processIndex.table.get(sample.pid) ?? []));
+  const startedAt = host.monotonicMs();
+  for (let sinceMs = 0; ; sinceMs = host.monotonicMs() - startedAt) {
+    // Parents go first, so that none reacts to a child's death.
+    for (const process of doomed) {
+      const children = [...processIndex.table.children(process)].filter(
+        (one) => isAlive(one) && !hasKind(one, "helper"),
+      );
+      for (const child of withoutSshTransports(host, processIndex, children)) doomed.add(child);
+    }
+    const survivors = [...doomed].filter(({ pid, stat }) => kill(host, pid, stat.startMs).result !== "gone");
+    if (survivors.length === 0) return { status: 0, text: describeCure(run, modules, [...doomed]) };
+    if (sinceMs >= CONFIRM_WITHIN_MS) {
+      return { status: 1, error: `could not end the module of ${nameRun(run)}. Still there: ${list(survivors)}` };
+    }
+    await host.sleep(confirmDelayMs(sinceMs));
+    sampler.follow(run.sample.id);
+  }
+}
+
+function describeCure(run: Run, modules: readonly Module[], ended: readonly Proc[]): string {
+  const task = run.progress.taskState?.task;
+  const descendants = ended.slice(modules.length);
+  const lines = modules.flatMap((module) => {
+    const finish = describeFinish(module.evidence);
+    return [
+      `Ended ${nameModule(labelOf(module), module.sample.pid)} of ${nameRun(run)}${task ? ` in the task "${task.name}"` : ""}.`,
+      finish
+        ? `  finished  ${finish}`
+        : `  forced    the task fails unless the module had written its result (${verdictOf(module).reason})`,
+    ];
+  });
+  if (descendants.length > 0) lines.push(`  with      ${list(descendants)}`);
+  return `${lines.join("\n")}\n`;
+}
+
+function list(processes: readonly Proc[]): string {
+  return processes
+    .map(toProgram)
+    .map(({ name, pid }) => `${name} (pid ${pid})`)
+    .join(", ");
+}

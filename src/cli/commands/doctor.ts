@@ -1,0 +1,69 @@
+import type { Host } from "../../linux/host.ts";
+import { printable } from "../../linux/printable.ts";
+import { procIsOurs } from "../../linux/proc/access.ts";
+import type { AccessProblem } from "../../model/events.ts";
+import { describeAccess, describeWatchProblem, NO_STACKS } from "../../report/messages/access.ts";
+import type { Advice } from "../../report/messages/format.ts";
+import type { Scanner } from "../../scanner/scanner.ts";
+import type { Invocation } from "../arguments.ts";
+import { askSidecar } from "../ask-sidecar.ts";
+import { scanOnce } from "../look.ts";
+import type { Answer } from "../result.ts";
+
+const STACK_TRIES = 3;
+
+/** In order: a check means nothing once an earlier one has failed, but for the last two. */
+const CHECKS: [name: string, fails: (access: AccessProblem) => boolean][] = [
+  ["the kernel shows what processes wait for", ({ problem }) => problem === "foreign_proc" || problem === "no_wchan"],
+  ["other containers are visible", ({ problem }) => problem === "alone"],
+  ["their processes can be read", (access) => access.problem === "denied" && !access.canRead],
+  ["their processes can be signalled", (access) => access.problem === "denied" && !access.canSignal],
+];
+
+export async function doctor(host: Host, { settings }: Invocation): Promise<Answer> {
+  // If /proc is not ours, a scan may fail, and the first check says why.
+  const scanner = procIsOurs(host) ? scanOnce(host, settings, { trySignal: true }) : undefined;
+  const problem: AccessProblem | undefined = scanner ? scanner.state.health.problem : { problem: "foreign_proc" };
+  const lines: string[] = [];
+  for (const [name, fails] of CHECKS) {
+    const failed = problem !== undefined && fails(problem);
+    lines.push(`${failed ? "FAIL" : "ok  "}  ${name}`);
+    if (failed && problem.problem !== "denied") break;
+  }
+  if (problem) {
+    const { summary, nextStep } = describeAccess(problem);
+    lines.push("", `Problem: ${summary}.`, `Fix: ${nextStep}`);
+  } else if (scanner) {
+    const closing = `The watchdog can work here. Reconciles running now: ${scanner.state.runs.size}.`;
+    // Only the sidecar knows of an overflow, and it may hold the last inotify instance that this uid can have.
+    const { watchProblem } = scanner.state.health;
+    const sidecar = await askSidecar(host, settings.listen);
+    const results = sidecar ? sidecar.resultsProblem : watchProblem && describeWatchProblem(watchProblem);
+    lines.push(await checkStacks(scanner), checkResults(results), checkTraffic(host), "", closing);
+  }
+  return { status: problem ? 1 : 0, text: `${lines.join("\n")}\n` };
+}
+
+/** Tries on a running playbook, if there is one. */
+async function checkStacks({ tools, sampler }: Scanner): Promise<string> {
+  const playbook = sampler.trees.live().find((tree) => tree.playbook)?.playbook;
+  for (let tries = 0; playbook && tries < STACK_TRIES && tools.canUse("py-spy"); tries++) {
+    if (await tools.readStack(playbook.pid)) break;
+  }
+  const why = tools.whyNoStacks();
+  return why
+    ? `note  Python stacks cannot be read: ${NO_STACKS[why]}. Hangs are proven by stdout and payload directories, and reports give no line`
+    : "ok    Python stacks can be read";
+}
+
+function checkResults(problem: Advice | undefined): string {
+  if (!problem) return "ok    a module's write to its stdout can be seen";
+  const { summary, nextStep } = problem;
+  return `note  a module's write to its stdout cannot be seen: ${printable(String(summary))}. Such a module is ended only if py-spy can read it. ${printable(String(nextStep))}`;
+}
+
+function checkTraffic(host: Host): string {
+  return host.hasProgram("ss")
+    ? "ok    traffic can be measured"
+    : "note  traffic cannot be measured: ss is not on PATH. A module that is awake beside a connection or self-pipe is never ended";
+}

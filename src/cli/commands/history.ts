@@ -1,0 +1,49 @@
+import { type FoundResource, findResources } from "../../ansible/history/find-resources.ts";
+import { listRuns, readPastRuns } from "../../ansible/history/past-runs.ts";
+import { readProfile } from "../../ansible/history/task-profile.ts";
+import { matchesSelector } from "../../ansible/resource.ts";
+import type { Host } from "../../linux/host.ts";
+import type { Invocation } from "../arguments.ts";
+import { type ArtifactLocations, findArtifactLocations } from "../artifact-locations.ts";
+import { scanOnce } from "../look.ts";
+import { type Answer, unknownResource } from "../result.ts";
+import { NO_HISTORY, renderAll, renderSelected } from "../text/history.ts";
+import { type ResourceHistory, viewProfile, viewRun } from "../text/history-json.ts";
+
+export function history(host: Host, { settings, resource, json }: Invocation): Promise<Answer> {
+  return readHistory(host, findArtifactLocations(scanOnce(host, { ...settings, stacks: false })), resource, json);
+}
+
+export async function readHistory(
+  host: Host,
+  { pids, runnerDirs, runningJobs }: ArtifactLocations,
+  selector: string | undefined,
+  json: boolean,
+): Promise<Answer> {
+  const seenMs = host.wallMs();
+  const all = findResources(host, pids, runnerDirs);
+  const selected = selector === undefined ? all : await select(host, all, selector);
+  if (selector !== undefined && selected.length === 0)
+    return unknownResource(selector, "resource or job", all, NO_HISTORY.trimEnd());
+
+  const resources: ResourceHistory[] = [];
+  for (const found of selected) {
+    const past = await readPastRuns(host, found, runningJobs, seenMs);
+    // The id of a job that still runs stands for its resource.
+    const named = past.filter((run) => run.job === selector);
+    const runs = named.length > 0 ? named : past;
+    const profile = selector === undefined ? {} : viewProfile(await readProfile(host, runs));
+    resources.push({ resource: found.resource, runs: runs.map(viewRun), ...profile });
+  }
+  if (json) return { text: `${JSON.stringify({ resources }, undefined, 2)}\n`, status: 0 };
+  return { text: selector === undefined ? renderAll(resources) : renderSelected(resources), status: 0 };
+}
+
+async function select(host: Host, all: FoundResource[], selector: string): Promise<FoundResource[]> {
+  const selected = all.filter(({ resource }) => matchesSelector(selector, { resource }));
+  if (selected.length > 0) return selected;
+  for (const found of all) {
+    if ((await listRuns(host, found)).some(({ job }) => matchesSelector(selector, { job }))) selected.push(found);
+  }
+  return selected;
+}

@@ -1,0 +1,98 @@
+import type { Task } from "../../ansible/artifacts/types.ts";
+import { resourceSelector } from "../../ansible/resource.ts";
+import { CAUSES } from "../../report/messages/events.ts";
+import { formatDuration, formatResource } from "../../report/messages/format.ts";
+import type { ResourceHistory, RunHistory, SlowTask } from "./history-json.ts";
+
+/** For each resource in the list of all. */
+const SHOWN_RUNS = 5;
+const BAR_WIDTH = 20;
+
+export const NO_HISTORY =
+  "Found no artifacts of ansible-runner. An operator writes them at each reconcile, and loses them when its container restarts.\n" +
+  "If the operator has reconciled since then, `ansible-watchdog doctor` tells whether its files can be read.\n";
+
+/** Every string in the history is printable already. */
+export function renderAll(resources: ResourceHistory[]): string {
+  const [first] = resources;
+  if (!first) return NO_HISTORY;
+  const example = `ansible-watchdog history ${resourceSelector(first.resource)}`;
+  return paragraphs([
+    ...resources.map((history) => renderRuns(history, SHOWN_RUNS)),
+    [`For all of a resource's runs and its slowest tasks, name it: ${example}`],
+  ]);
+}
+
+export function renderSelected(resources: ResourceHistory[]): string {
+  return paragraphs(
+    resources.flatMap((history) => [
+      renderRuns(history, history.runs.length),
+      renderSlowest(history.slowestTasks ?? []),
+      renderChanged(history),
+    ]),
+  );
+}
+
+function renderRuns({ resource, runs }: ResourceHistory, limit: number): string[] {
+  const title = formatResource(resource);
+  if (runs.length === 0) return [`${title}: no run has ended yet`];
+  const outcomes = [...new Set(runs.map((run) => run.outcome))];
+  const counts = outcomes.map((outcome) => `${runs.filter((run) => run.outcome === outcome).length} ${outcome}`);
+  const rows = runs.slice(-limit).map((run) => [
+    run.startedAt.slice(0, 19).replace("T", " "),
+    run.job,
+    // The artifacts of a run that was cut off end at its last event.
+    (run.outcome === "interrupted" ? ">" : "") + formatSeconds(run.runSeconds),
+    run.outcome,
+    describeEnding(run),
+  ]);
+  return [
+    `${title}: ${counts.join(", ")}${runs.length > limit ? `; the last ${limit}` : ""}`,
+    ...table([["STARTED (UTC)", "JOB", "TOOK", "OUTCOME"], ...rows], [2]),
+  ];
+}
+
+function describeEnding({ task, cause }: RunHistory): string {
+  return [task && `at ${describeTask(task)}`, cause && CAUSES[cause]].filter(Boolean).join(": ");
+}
+
+function renderSlowest(tasks: SlowTask[]): string[] {
+  const longest = tasks[0]?.meanSeconds;
+  if (longest === undefined) return [];
+  const rows = tasks.map(({ task, meanSeconds, maxSeconds, runs }) => [
+    formatSeconds(meanSeconds),
+    "█".repeat(Math.round((BAR_WIDTH * meanSeconds) / (longest || 1))) || "▏",
+    formatSeconds(maxSeconds),
+    String(runs),
+    describeTask(task),
+  ]);
+  return ["Slowest tasks", ...table([["MEAN", "", "MAX", "RUNS", "TASK"], ...rows], [0, 2, 3])];
+}
+
+function renderChanged({ runs, changedTasks = [], comparedJobs = [], slowestTasks }: ResourceHistory): string[] {
+  if (comparedJobs.length === 0 || slowestTasks?.length === 0) return [];
+  const successful = runs.some((run) => run.outcome === "successful") ? "successful " : "";
+  const scope = comparedJobs.length === 1 ? `job ${comparedJobs[0]}` : `all ${comparedJobs.length} ${successful}runs`;
+  if (changedTasks.length === 0)
+    return [`No task changed in ${comparedJobs.length === 1 ? scope : `every one of ${scope.replace("all", "the")}`}.`];
+  return [`Changed in ${scope}`, ...changedTasks.map((task) => `  ${describeTask(task)}`)];
+}
+
+function describeTask({ name, path }: Task): string {
+  return path ? `${name} (${path})` : name;
+}
+
+function formatSeconds(seconds: number): string {
+  return seconds < 59.95 ? `${seconds.toFixed(1)}s` : formatDuration(seconds * 1000);
+}
+
+function table(rows: string[][], rightAligned: number[]): string[] {
+  const width = (column: number): number => Math.max(...rows.map((row) => row[column]?.length ?? 0));
+  const pad = (cell: string, column: number): string =>
+    rightAligned.includes(column) ? cell.padStart(width(column)) : cell.padEnd(width(column));
+  return rows.map((row) => `  ${row.map(pad).join("  ")}`.trimEnd());
+}
+
+function paragraphs(blocks: string[][]): string {
+  return blocks.flatMap((lines) => (lines.length > 0 ? [`${lines.join("\n")}\n`] : [])).join("\n");
+}

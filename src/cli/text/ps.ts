@@ -1,0 +1,112 @@
+import type { Task } from "../../ansible/artifacts/types.ts";
+import type { Thread } from "../../ansible/python/stack.ts";
+import { formatFrame } from "../../ansible/python/waiting-line.ts";
+import { describeFailure, describeLoop } from "../../report/messages/events.ts";
+import { count, formatBytes, formatDuration, formatResource } from "../../report/messages/format.ts";
+import { commandFor } from "../../report/messages/stalls.ts";
+import type { HelperProcess } from "../../report/snapshot/process-listing.ts";
+import type { FailingView, LoopingView, RunView, Snapshot } from "../../report/snapshot/views.ts";
+import { renderModule, renderTree } from "./process-tree.ts";
+
+const HELPERS: Record<HelperProcess["type"], string> = { turbo_server: "turbo server", ssh_master: "ssh master" };
+
+/** Ansible's library and programs, and the wrapper through which it starts a module. A module's own file is none of them. */
+const ANSIBLE_FILE =
+  /^(ansible\/(?!modules\/|legacy\/)|ansible_runner\/|AnsiballZ_|<stdin>|<frozen runpy>|runpy\.py)|\/bin\/ansible[\w-]*$/;
+
+/** `ps` for a terminal. Every string in the snapshot is printable already. */
+export function renderSnapshot(snapshot: Snapshot, ofOneResource: boolean): string {
+  const { runs, failing, looping, otherModules, helpers, problem, processes } = snapshot;
+  const blocks = [
+    ...runs.map((run) => renderRun(run, ofOneResource)),
+    ...failing.map(renderFailing),
+    ...looping.map(renderLooping),
+  ];
+  if (otherModules.length > 0) {
+    blocks.push([
+      "Modules outside any running reconcile",
+      ...otherModules.map((module) => `  ${module.pid} ${renderModule(module)}`),
+    ]);
+  }
+  if (helpers.length > 0) blocks.push(renderHelpers(helpers));
+  if (problem) blocks.push([`Warning: ${problem.summary}.`, problem.nextStep]);
+  const stalled = runs.filter((run) => run.stalled).length;
+  const none = ofOneResource ? "This resource has no run at the moment" : "No reconciles are running";
+  const totals = [
+    runs.length === 0 ? none : `${count(runs.length, "reconcile")}, ${stalled} stalled`,
+    ...(failing.length > 0 ? [`${failing.length} failing`] : []),
+    ...(looping.length > 0 ? [`${looping.length} looping`] : []),
+    ...(processes.zombies > 0 ? [count(processes.zombies, "zombie")] : []),
+    ...(processes.orphans > 0 ? [count(processes.orphans, "orphan")] : []),
+  ];
+  blocks.push([`${totals.join("; ")}.`]);
+  return `${blocks.map((lines) => lines.join("\n")).join("\n\n")}\n`;
+}
+
+function renderRun(run: RunView, withStack: boolean): string[] {
+  const { wait } = run;
+  const quiet = formatDuration(run.quietSeconds * 1000);
+  const facts = [
+    ...(run.job ? [`job ${run.job}`] : []),
+    `running for ${formatDuration(run.ageSeconds * 1000)}`,
+    `${formatBytes(run.memoryBytes)}, ${run.cpuCores} cores`,
+  ];
+  const title = run.resource ? formatResource(run.resource) : run.job ? `Job ${run.job}` : `Playbook ${run.pid}`;
+  // A finished module is better ended alone.
+  const isCurable = wait.reason === "exit_hang" || wait.detail === "result_not_seen";
+  const abort = run.stalled && !isCurable ? commandFor("abort", wait, run) : undefined;
+  // A hang at exit is worth its line before it is a stall.
+  const { where, stack = [] } = wait.where ? wait : (run.modules.find((module) => module.where) ?? {});
+  return [
+    `${title}: ${run.stalled ? `STALLED, no progress for ${quiet} (${wait.reason})` : `last progress ${quiet} ago`}`,
+    ...renderTask(run.task),
+    ...(where ? [`  where ${where}`] : []),
+    ...(run.stalled || withStack ? [`  why   ${wait.summary}`] : []),
+    ...(run.stalled ? [`  next  ${wait.nextStep}`] : []),
+    ...(abort && !wait.nextStep.includes(abort) ? [`  abort ${abort}`] : []),
+    `  run   ${facts.join(", ")}`,
+    ...renderTree(run).map((line) => `  ${line}`),
+    ...(withStack ? stack.flatMap((thread) => renderThread(thread, where)) : []),
+  ];
+}
+
+function renderTask(task: Task | undefined): string[] {
+  if (!task) return [];
+  return [
+    `  task  ${task.name}${task.action ? ` (${task.action})` : ""}`,
+    ...(task.path ? [`        ${task.path}`] : []),
+  ];
+}
+
+/** Leaves out Ansible's own frames, but for the line that waits, unless the thread has no others. */
+function renderThread({ name, main, frames }: Thread, where: string | undefined): string[] {
+  const title = main ? "main thread" : `thread${name ? ` ${name}` : ""}`;
+  const others = frames.filter((frame) => !ANSIBLE_FILE.test(frame.file));
+  const shown = frames.filter((frame) => others.length === 0 || others.includes(frame) || formatFrame(frame) === where);
+  return [`  stack of ${title}, innermost first`, ...shown.map((frame) => `        ${formatFrame(frame)}`)];
+}
+
+function renderFailing(failing: FailingView): string[] {
+  return [
+    `${formatResource(failing.resource)}: FAILING, ${count(failing.consecutiveFailures, "run")} in a row`,
+    ...renderTask(failing.task),
+    // The artifacts of an interrupted run end at its last event.
+    `  why   job ${failing.job} ${describeFailure(failing, 0, failing.outcome === "interrupted")}`,
+  ];
+}
+
+function renderLooping({ resource, runs, changedTasks }: LoopingView): string[] {
+  return [
+    `${formatResource(resource)}: LOOPING, ${describeLoop(runs, changedTasks.length)}`,
+    ...changedTasks.flatMap(renderTask),
+  ];
+}
+
+function renderHelpers(helpers: HelperProcess[]): string[] {
+  const lines = Object.entries(HELPERS).flatMap(([type, noun]) => {
+    const ofType = helpers.filter((helper) => helper.type === type);
+    const bytes = ofType.reduce((sum, { memoryBytes }) => sum + memoryBytes, 0);
+    return ofType.length > 0 ? `  ${count(ofType.length, noun)}, ${formatBytes(bytes)}` : [];
+  });
+  return ["Helpers that outlive runs", ...lines];
+}

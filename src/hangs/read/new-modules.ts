@@ -1,0 +1,94 @@
+import type { Proc } from "../../ansible/processes/command-line.ts";
+import type { ProcessIndex } from "../../ansible/processes/process-index.ts";
+import { hasKind, isWorker } from "../../ansible/processes/roles.ts";
+import { readLastPid } from "../../linux/caches/new-pids.ts";
+import { attempt } from "../../linux/errors.ts";
+import type { Files } from "../../linux/host.ts";
+import { listPids, readArgv } from "../../linux/proc/process.ts";
+import { readStat } from "../../linux/proc/stat.ts";
+import type { Started } from "./stdout-watcher.ts";
+
+/** A pid is taken a moment before it shows in /proc, so the last few are asked for twice. */
+const OVERLAP = 3;
+/** With more new pids than this, listing /proc is cheaper than asking for each. */
+const MAX_PROBES = 100;
+const SHELL = /^(ba|da|a)?sh$/;
+
+/** Finds the modules that have started since the last scan. It runs for every module, so it leaves the process table alone. */
+export class NewModuleFinder {
+  private lastPid: number | undefined;
+  private readonly seen = new Set<number>();
+  /** The childless processes that may yet turn into a module by exec. */
+  private starting: Set<number> | undefined;
+
+  constructor(
+    private readonly host: Files,
+    private readonly processIndex: ProcessIndex,
+  ) {}
+
+  /** Call after each scan, whose process table then covers all that came before. */
+  reset(): void {
+    this.lastPid = this.processIndex.table.lastPid;
+    this.seen.clear();
+    this.starting = undefined;
+  }
+
+  hasNewPids(): boolean {
+    return this.lastPid === undefined || readLastPid(this.host) !== this.lastPid;
+  }
+
+  findModules(): Started[] {
+    this.starting ??= new Set(this.findStarting().map(({ pid }) => pid));
+    const { host, processIndex, starting } = this;
+    const found: Started[] = [];
+    for (const pid of [...starting, ...this.findNewPids()]) {
+      starting.delete(pid);
+      const stat = attempt(() => readStat(host, pid));
+      if (!stat || stat.isThread) continue;
+      starting.delete(stat.ppid);
+      const mayBeModule = !stat.forked && !SHELL.test(stat.comm);
+      const kind = mayBeModule && attempt(() => processIndex.describe(readArgv(host, pid), pid))?.kind;
+      if (kind === "module_file" || kind === "bare_python") found.push({ id: `${pid}@${stat.startMs}`, pid, stat });
+      else starting.add(pid);
+    }
+    return found;
+  }
+
+  private findNewPids(): number[] {
+    const { host, lastPid: from, seen } = this;
+    const to = readLastPid(host);
+    this.lastPid = to;
+    const isNew = (pid: number): boolean => !seen.has(pid) && !this.processIndex.table.get(pid);
+    const pids: number[] = [];
+    if (from === undefined || to === undefined || to < from || to - from > MAX_PROBES) {
+      pids.push(
+        ...listPids(host)
+          .filter(isNew)
+          .sort((one, other) => one - other),
+      );
+    } else {
+      for (let pid = from + 1 - OVERLAP; pid <= to; pid++)
+        if (isNew(pid) && host.exists(`/proc/${pid}`)) pids.push(pid);
+    }
+    for (const pid of pids) seen.add(pid);
+    return pids;
+  }
+
+  /** The childless shells, shims and forks that the last scan saw under workers. */
+  private findStarting(): Proc[] {
+    const { table, ansible } = this.processIndex;
+    const found: Proc[] = [];
+    const visit = (process: Proc): void => {
+      const { command, stat } = process;
+      const mayLeadToModule = command?.kind === "shell" ? command.launches !== "other" : !command || stat.forked;
+      if (!mayLeadToModule) return;
+      const children = table.children(process);
+      if (children.size === 0) found.push(process);
+      children.forEach(visit);
+    };
+    for (const process of ansible) {
+      if (hasKind(process, "async_wrapper") || isWorker(table, process)) table.children(process).forEach(visit);
+    }
+    return found;
+  }
+}

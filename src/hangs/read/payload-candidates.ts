@@ -1,0 +1,142 @@
+import {
+  listPayloads,
+  MIN_UNPACKED_BYTES,
+  type PayloadEntry,
+  payloadExists,
+  readPayloadModules,
+  readZipBytes,
+} from "../../ansible/modules/payload.ts";
+import { mayHaveUnpacked, type TempDir, TempDirFinder } from "../../ansible/modules/temp-dirs.ts";
+import type { Proc } from "../../ansible/processes/command-line.ts";
+import type { Host } from "../../linux/host.ts";
+import { readPipeBirthMs } from "../../linux/proc/descriptors.ts";
+import type { Payload } from "../sample.ts";
+
+// A payload directory's name holds no pid, so all that can be done is to rule out those that a module cannot own.
+
+/** Start times, uptime and file times each come in steps of up to 10 ms. */
+export const CLOCK_SLACK_MS = 50;
+/** Python keeps a result below this size in its buffer until the interpreter exits. */
+const STDOUT_BUFFER_BYTES = 8192;
+
+interface Listed extends PayloadEntry {
+  /** The module names in its zip, once that has been read. */
+  modules?: readonly string[];
+}
+
+export interface Candidate {
+  parent: TempDir;
+  entry: Listed;
+}
+
+/** One scan's look at the temporary directories, which all modules share. It must not outlive the scan. */
+export class Listings {
+  readonly tempDirs: TempDirFinder;
+  private readonly byId = new Map<string, { notBeforeMs: number; entries: Listed[] }>();
+
+  constructor(
+    private readonly host: Host,
+    readonly bootWallMs: number,
+  ) {
+    this.tempDirs = new TempDirFinder(host);
+  }
+
+  bornSince(dir: TempDir, notBeforeMs: number): Listed[] {
+    const known = this.byId.get(dir.id);
+    if (known && known.notBeforeMs <= notBeforeMs) return known.entries.filter((one) => one.bornByMs >= notBeforeMs);
+    const entries = listPayloads(this.host, dir, notBeforeMs);
+    this.byId.set(dir.id, { notBeforeMs, entries });
+    return entries;
+  }
+}
+
+/** The payload directories that may be one module's own: those that were born after it, and were there once it had unpacked. */
+export class PayloadCandidates {
+  /** Empty until the module has unpacked. */
+  tempDirs: readonly TempDir[] = [];
+  /** False while nothing has been made in the module's temporary directory since it started. */
+  mayHaveUnpacked = false;
+  private candidates: Candidate[] = [];
+  /** So many candidates, from the first on, are gone or belong to another module. */
+  private ruledOut = 0;
+  private listedAtBytes = 0;
+  private notBeforeMs = Number.POSITIVE_INFINITY;
+  private zipBytes: { of: Candidate; bytes: number | undefined } | undefined;
+
+  constructor(
+    private readonly host: Host,
+    private readonly module: Proc,
+  ) {}
+
+  /** `writtenBytes` must have been read before any of the `listings`. Throws rather than overlook a directory. */
+  read(writtenBytes: number, listings: Listings): Payload {
+    let candidate = this.firstRemaining();
+    // Enough for a zip has been written since the last listing, so the module may have made its directory only now.
+    if (!candidate && writtenBytes - this.listedAtBytes >= MIN_UNPACKED_BYTES) {
+      this.list(listings);
+      this.listedAtBytes = writtenBytes;
+      candidate = this.firstRemaining();
+    }
+    if (!candidate) return { state: this.mayHaveUnpacked ? "gone" : "unpacking" };
+    return { state: "present", directory: candidate.entry.name, wroteOnlyZip: this.isOnlyZip(writtenBytes, candidate) };
+  }
+
+  /** Has the next `read` check every candidate again. */
+  forgetRuledOut(): void {
+    this.ruledOut = 0;
+  }
+
+  remaining(): Candidate[] {
+    return this.candidates.filter((candidate) => this.mayBeOwn(candidate));
+  }
+
+  private list(listings: Listings): void {
+    const { pid, stat } = this.module;
+    // The pipes carry the wall clock as it was when the module started, whatever the clock has done since.
+    const pipesMs = readPipeBirthMs(this.host, pid) ?? Number.NEGATIVE_INFINITY;
+    this.notBeforeMs = Math.min(
+      this.notBeforeMs,
+      Math.min(pipesMs, listings.bootWallMs + stat.startMs) - CLOCK_SLACK_MS,
+    );
+    const tempDirs = listings.tempDirs.find(pid, stat.ppid);
+    this.candidates = tempDirs.flatMap((parent) =>
+      listings.bornSince(parent, this.notBeforeMs).map((entry) => ({ parent, entry })),
+    );
+    this.ruledOut = 0;
+    this.tempDirs = tempDirs;
+    this.mayHaveUnpacked = mayHaveUnpacked(tempDirs, this.notBeforeMs);
+  }
+
+  private firstRemaining(): Candidate | undefined {
+    for (; this.ruledOut < this.candidates.length; this.ruledOut++) {
+      const candidate = this.candidates[this.ruledOut];
+      if (candidate && this.mayBeOwn(candidate)) return candidate;
+    }
+    return undefined;
+  }
+
+  private mayBeOwn(candidate: Candidate): boolean {
+    return (
+      payloadExists(this.host, candidate.parent, candidate.entry.name) && nameFits(this.host, this.module, candidate)
+    );
+  }
+
+  private isOnlyZip(writtenBytes: number, candidate: Candidate): boolean {
+    if (this.zipBytes?.of !== candidate) {
+      this.zipBytes = { of: candidate, bytes: readZipBytes(this.host, candidate.parent, candidate.entry.name) };
+    }
+    return writtenBytes - (this.zipBytes.bytes ?? 0) < STDOUT_BUFFER_BYTES;
+  }
+}
+
+/** False only if both the directory's name and its zip are those of another module. */
+export function nameFits(host: Host, { command }: Proc, { parent, entry }: Candidate): boolean {
+  // For other file names, Ansible lists the module in the zip under the name by which it was called.
+  if (command?.kind !== "module_file" || !/\/AnsiballZ_\w+\.py$/.test(command.script ?? "")) return true;
+  const { name } = command;
+  if (entry.name.startsWith(`ansible_${name}_payload_`) || entry.name.includes(`.${name}_payload_`)) return true;
+  entry.modules ??= readPayloadModules(host, parent, entry.name);
+  // A deprecated module's file has an underscore that its name in the zip may lack.
+  const bare = (text: string): string => text.replace(/^_+/, "");
+  return entry.modules?.map(bare).includes(bare(name)) ?? true;
+}

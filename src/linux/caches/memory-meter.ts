@@ -1,0 +1,56 @@
+import { attempt } from "../errors.ts";
+import type { Host } from "../host.ts";
+import { readUptimeMs } from "../proc/clock.ts";
+import { readFileBackedBytes, readPrivateBytes } from "../proc/memory.ts";
+import { startTimeSlices } from "../time-slices.ts";
+import { isAlive, type Process, type ProcessTable } from "./process-table.ts";
+
+/** By whether its resident size has changed since. */
+const MAX_AGE_MS = { changed: 60_000, same: 600_000 };
+const MEASURE_WITHIN_MS = 1000;
+
+/**
+ * The memory that is a process's own: not the files that it maps, nor what a fork shares with its parent.
+ * That is dear to measure, so between measurements it follows the resident size.
+ */
+export class MemoryMeter {
+  private readonly measured = new WeakMap<Process, { at: number; residentBytes: number; sharedBytes: number }>();
+
+  constructor(
+    private readonly host: Host,
+    private readonly table: Pick<ProcessTable<unknown>, "parent">,
+  ) {}
+
+  bytes(processes: readonly Process[]): number {
+    let sum = 0;
+    for (const process of processes) {
+      const { residentBytes, forked } = process.stat;
+      // A fork starts out with all its pages shared.
+      const sharedBytes =
+        this.measured.get(process)?.sharedBytes ?? (forked ? this.table.parent(process)?.stat.residentBytes : 0);
+      sum += Math.max(0, residentBytes - (sharedBytes ?? 0));
+    }
+    return sum;
+  }
+
+  /** Leaves out the processes that are younger than `minAgeMs`. */
+  async measure(processes: readonly Process[], minAgeMs: number): Promise<void> {
+    const { host } = this;
+    if (processes.length === 0) return;
+    const at = host.monotonicMs();
+    const startedByMs = (attempt(() => readUptimeMs(host)) ?? 0) - minAgeMs;
+    const reader = startTimeSlices(host);
+    for (const process of processes) {
+      const { residentBytes, forked, startMs } = process.stat;
+      const last = this.measured.get(process);
+      const isCurrent = last && at - last.at < MAX_AGE_MS[last.residentBytes === residentBytes ? "same" : "changed"];
+      if (isCurrent || startMs > startedByMs || !isAlive(process)) continue;
+      const sharedBytes = attempt(() =>
+        forked ? residentBytes - readPrivateBytes(host, process.pid) : readFileBackedBytes(host, process.pid),
+      );
+      if (sharedBytes !== undefined) this.measured.set(process, { at, residentBytes, sharedBytes });
+      if (reader.isDue()) await reader.giveWay();
+      if (host.monotonicMs() - at > MEASURE_WITHIN_MS) return;
+    }
+  }
+}

@@ -1,0 +1,48 @@
+import { attempt } from "./errors.ts";
+import type { Host, Watch, WatchEvent } from "./host.ts";
+
+const DEFAULT_QUEUE_LENGTH = 16_384;
+/** The length of a burst is measured once in so many events, which keeps the usual event cheap. */
+const MEASURE_EVERY = 100;
+
+/** The process's inotify watches. They share one queue, which Node empties in one burst. */
+export class Inotify {
+  /** How often the queue may have overflowed, and so lost events. */
+  overflows = 0;
+  private readonly queueLength: number;
+  private events = 0;
+  private isMeasuring = false;
+  private readonly retired = new Set<Watch>();
+
+  constructor(private readonly host: Host) {
+    const length = attempt(() => host.readShort("/proc/sys/fs/inotify/max_queued_events"));
+    this.queueLength = Number(length) || DEFAULT_QUEUE_LENGTH;
+  }
+
+  /** Throws if the watch is refused. */
+  add(path: string, listener: (event: WatchEvent) => void): Watch {
+    return this.host.watch(path, (event) => {
+      if (++this.events >= Math.min(MEASURE_EVERY, this.queueLength / 4) && !this.isMeasuring) void this.measureBurst();
+      listener(event);
+    });
+  }
+
+  /** For a listener that is done. The watch is closed later, since the events of a closed watch cannot be counted. */
+  retire(watch: Watch | undefined): void {
+    if (watch) this.retired.add(watch);
+  }
+
+  closeRetired(): void {
+    for (const watch of this.retired) watch.close();
+    this.retired.clear();
+  }
+
+  /** Node hides the kernel's overflow event. So a burst of half the queue's length counts as one. */
+  private async measureBurst(): Promise<void> {
+    Object.assign(this, { events: 0, isMeasuring: true });
+    await this.host.sleep(0);
+    if (this.events >= this.queueLength / 2) this.overflows++;
+    Object.assign(this, { events: 0, isMeasuring: false });
+    this.closeRetired();
+  }
+}

@@ -1,0 +1,37 @@
+import { setImmediate, setTimeout as sleep } from "node:timers/promises";
+import type { Host, Timer } from "../host.ts";
+import { linuxFiles } from "./files.ts";
+import { httpGet, httpsRequest } from "./http.ts";
+import { findProgram, runProgram } from "./programs.ts";
+import { measureUsage } from "./usage.ts";
+
+export const linuxHost: Host = {
+  ...linuxFiles,
+  self: { pid: process.pid, uid: process.getuid?.() ?? -1, gid: process.getgid?.() ?? -1 },
+  monotonicMs: () => performance.now(),
+  wallMs: () => Date.now(),
+  timer,
+  sleep: (ms) => (ms > 0 ? sleep(ms) : setImmediate()),
+  signal: (pid, signal) => void process.kill(pid, signal),
+  hasProgram: (name) => findProgram(name) !== undefined,
+  run: runProgram,
+  usage: measureUsage,
+  request: httpsRequest,
+  get: httpGet,
+};
+
+function timer(callback: () => void): Timer {
+  let timeout: NodeJS.Timeout | undefined;
+  let lastDelayMs = 0;
+  const clear = (): void => {
+    clearTimeout(timeout);
+    timeout = undefined;
+  };
+  const set = (delayMs: number): void => {
+    if (delayMs !== lastDelayMs) clear();
+    // Reusing the timer is a good part of the idle cost.
+    timeout = timeout?.refresh() ?? setTimeout(callback, delayMs);
+    lastDelayMs = delayMs;
+  };
+  return { set, clear };
+}

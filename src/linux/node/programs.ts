@@ -1,0 +1,54 @@
+import { accessSync, constants, statSync } from "node:fs";
+import { attempt } from "../errors.ts";
+import type { Limits, ProgramResult } from "../host.ts";
+
+/** Relative entries of PATH are left out: the working directory may be anyone's. */
+export function findProgram(name: string): string | undefined {
+  return (process.env.PATH ?? "")
+    .split(":")
+    .filter((directory) => directory.startsWith("/"))
+    .map((directory) => `${directory}/${name}`)
+    .find((path) =>
+      attempt(() => {
+        accessSync(path, constants.X_OK);
+        return statSync(path).isFile();
+      }),
+    );
+}
+
+export async function runProgram(name: string, args: readonly string[], limits: Limits): Promise<ProgramResult> {
+  const path = findProgram(name);
+  if (path === undefined) return { failure: "missing" };
+  const { spawn } = await import("node:child_process");
+  // A group of its own, so that whatever it starts ends with it.
+  const child = attempt(() => spawn(path, args, { stdio: ["ignore", "pipe", "ignore"], detached: true }));
+  child?.on("error", () => {});
+  const pid = child?.pid;
+  if (!child || pid === undefined) return { failure: "failed" };
+  return new Promise((resolve) => {
+    const chunks: Buffer[] = [];
+    let bytes = 0;
+    const end = (): void => {
+      // Once it is reaped, its pid may be another's.
+      if (child.exitCode === null && child.signalCode === null) attempt(() => process.kill(-pid, "SIGKILL"));
+    };
+    const finish = (result: ProgramResult): void => {
+      clearTimeout(timer);
+      process.off("exit", end);
+      end();
+      child.stdout.destroy();
+      resolve(result);
+    };
+    const timer = setTimeout(finish, limits.timeoutMs, { failure: "timeout" });
+    process.on("exit", end);
+    child.stdout.on("error", () => finish({ failure: "failed" }));
+    child.stdout.on("data", (chunk: Buffer) => {
+      bytes += chunk.length;
+      if (bytes > limits.maxBytes) finish({ failure: "too_long" });
+      else chunks.push(chunk);
+    });
+    child.on("close", (status) =>
+      finish(status === 0 ? { output: Buffer.concat(chunks).toString() } : { failure: "failed" }),
+    );
+  });
+}

@@ -1,0 +1,40 @@
+import { closeSync, readdirSync, readlinkSync } from "node:fs";
+import pidusage from "pidusage";
+import { isKept } from "../caches/open-files.ts";
+import { attempt } from "../errors.ts";
+import type { Usage } from "../host.ts";
+
+const MIN_SPAN_MS = 200;
+
+/** One call at a time, since each ends by closing all that pidusage has open. */
+let queue: Promise<unknown> = Promise.resolve();
+
+export function measureUsage(pid: number): Promise<Usage | undefined> {
+  const usage = queue.then(() => measure(pid));
+  queue = usage;
+  return usage;
+}
+
+async function measure(pid: number): Promise<Usage | undefined> {
+  // Without a shell, pidusage would print stack traces.
+  process.env.PIDUSAGE_SILENT = "1";
+  const result = await pidusage(pid, { maxage: 60_000 }).catch(() => undefined);
+  releasePidusage();
+  if (!result || !Number.isFinite(result.ctime + result.memory)) return undefined;
+  // pidusage's own `cpu` is 0 on a first sample.
+  const cores = result.ctime / Math.max(result.elapsed, MIN_SPAN_MS);
+  return { cpuCores: Math.round(cores * 1000) / 1000, memoryBytes: result.memory };
+}
+
+/**
+ * pidusage keeps /proc/PID/stat open for a minute, fails on a pid that is reused meanwhile, and leaks the descriptor
+ * when a process dies between open and read. So we make it forget them, and close them ourselves.
+ * Our own reads of such files are synchronous, so only the kept ones are open now.
+ */
+function releasePidusage(): void {
+  pidusage.clear();
+  for (const fd of attempt(() => readdirSync("/proc/self/fd").map(Number)) ?? []) {
+    if (isKept(fd)) continue;
+    attempt(() => /^\/proc\/\d+\/stat\b/.test(readlinkSync(`/proc/self/fd/${fd}`)) && closeSync(fd));
+  }
+}

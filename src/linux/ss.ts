@@ -1,0 +1,38 @@
+/** What has moved on one TCP connection. */
+export interface Traffic {
+  bytes: number;
+  silentMs: number;
+  /** Nothing was sent, or one segment was and data came after it. Any longer exchange may still lack its last answer. */
+  isAnswered: boolean;
+}
+
+export const TRAFFIC_ARGUMENTS = ["-tieHn"];
+
+/** Reads what `ss` prints, by socket inode. A connection that is left out was not measured. */
+export function parseTraffic(output: string): Map<string, Traffic> {
+  const traffic = new Map<string, Traffic>();
+  // A connection's counters are on a second, indented line, which leaves out those that are zero.
+  for (const [, inode, counters] of output.matchAll(/^\S+ .* ino:(\d+) .*\n\s+(.*\bmss:\d.*)$/gm)) {
+    const counter = (name: string): number => Number(new RegExp(`\\b${name}:(\\d+)`).exec(counters ?? "")?.[1] ?? 0);
+    const [sent, received] = [counter("data_segs_out"), counter("data_segs_in")];
+    traffic.set(String(Number(inode)), {
+      bytes: counter("bytes_sent") + counter("bytes_acked") + counter("bytes_received"),
+      silentMs: Math.min(counter("lastsnd"), counter("lastrcv")),
+      isAnswered: sent === 0 || (sent === 1 && received > 0 && counter("lastrcv") <= counter("lastsnd")),
+    });
+  }
+  return traffic;
+}
+
+/** Apart from the run for TCP, whose long lines `ss` would pad each of these to. */
+export const SOCKET_PEER_ARGUMENTS = ["-xHn"];
+
+/** Reads from `ss` the inode at the far end of each local socket, which /proc does not give. Unknown ones are left out. */
+export function parseSocketPeers(output: string): Map<string, string> {
+  const socketPeers = new Map<string, string>();
+  for (const [, near, far] of output.matchAll(/^u_\w+ +ESTAB .* (-?\d+) +\* (-?[1-9]\d*) *$/gm)) {
+    // ss prints them as signed numbers.
+    socketPeers.set(String(Number(near) >>> 0), String(Number(far) >>> 0));
+  }
+  return socketPeers;
+}

@@ -1,0 +1,22 @@
+import type { Host } from "./host.ts";
+
+const SLICE_MS = 5;
+
+/** One long read. Its steps share a time slice, and give way to scans and scrapes when that is used up. */
+export interface TimeSlices {
+  host: Host;
+  isDue(): boolean;
+  giveWay(): Promise<void>;
+}
+
+export function startTimeSlices(host: Host): TimeSlices {
+  let sliceEnd = host.monotonicMs() + SLICE_MS;
+  return {
+    host,
+    isDue: () => host.monotonicMs() > sliceEnd,
+    async giveWay() {
+      await host.sleep(0);
+      sliceEnd = host.monotonicMs() + SLICE_MS;
+    },
+  };
+}

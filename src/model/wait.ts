@@ -1,0 +1,63 @@
+import type { Program } from "../ansible/processes/process-index.ts";
+import type { Thread } from "../ansible/python/stack.ts";
+
+export type { Program };
+
+export const STALL_REASONS = [
+  "exit_hang",
+  "no_runner",
+  "retrying",
+  "pipe_held",
+  "module_child",
+  "module_busy",
+  "module_lock",
+  "module_network",
+  "worker_child",
+  "worker_busy",
+  "worker_network",
+  "worker_lock",
+  "no_worker",
+  "other",
+] as const;
+
+export type StallReason = (typeof STALL_REASONS)[number];
+
+/** What becomes of a finished module. */
+export type KillPlan =
+  | { plan: "at_work"; objection: string }
+  | { plan: "kill"; afterSeconds: number }
+  | { plan: "dry_run" | "excluded" | "failed" | "restless_off" };
+
+/** What a run waits for. */
+export interface Wait {
+  reason: StallReason;
+  /** The module, worker or playbook in question. */
+  pid?: number;
+  module?: string;
+  killPlan?: KillPlan;
+  /** Its child, or the process that holds the pipe. */
+  program?: Program;
+  peers?: string[];
+  /** `open` where traffic cannot be measured. */
+  connection?: "connecting" | "silent" | "moving" | "open";
+  silentSeconds?: number;
+  /** The peer that is the operator's own proxy to the API server. */
+  apiProxy?: string;
+  /** More about a wait for the reason `module_lock`, `no_worker` or `other`. */
+  detail?:
+    | "worker_lost"
+    | "playbook_busy"
+    | "playbook_network"
+    | "playbook_polls"
+    | "result_not_seen"
+    | "stopped"
+    | "unreadable";
+  /** The hosts that have not answered, and how many have. */
+  hosts?: string[];
+  answered?: number;
+  attempts?: number;
+  /** The share of scheduler periods in which the operator's container hit its CPU limit. */
+  cpuThrottled?: number;
+  where?: string;
+  stack?: Thread[];
+}

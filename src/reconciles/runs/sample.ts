@@ -1,0 +1,69 @@
+import type { Resource } from "../../ansible/resource.ts";
+import type { Activity } from "../../linux/proc/activity.ts";
+import type { Socket } from "../../linux/proc/sockets.ts";
+import type { Program } from "../../model/wait.ts";
+
+/** One reconcile, as one scan read it: an ansible-runner, or a playbook with none above it. */
+export interface RunSample {
+  id: string;
+  pid: number;
+  resource: Resource | undefined;
+  job: string | undefined;
+  operatorId: string | undefined;
+  /** `lost` for a playbook that has outlived its runner. */
+  runner: "alive" | "lost" | "none";
+  startedWallMs: number;
+  /** When its last event was written, if it has events. */
+  eventMs: number | undefined;
+  /** The start of its newest playbook or worker, since boot and by the wall clock. */
+  workerStartMs: number;
+  workerStartWallMs: number;
+  /** For a run with no events: changes with each new worker or module. */
+  signature: string;
+  /** Some process of it has come or gone, and one has gone, since the last scan. */
+  membersChanged: boolean;
+  lostProcess: boolean;
+  cpuMs: number;
+  memoryBytes: number;
+  /** Read only while it is quiet, or someone is looking. */
+  wait: WaitSample | undefined;
+}
+
+export interface WaitSample {
+  /** A read failed, so nothing here can be trusted. */
+  unreadable: boolean;
+  modules: WaitingProcess[];
+  /** The live workers with no module under them. */
+  workers: Worker[];
+  /** Set if it has no live worker at all. */
+  mainProcess: MainProcess | undefined;
+  pipeHolder: { waiter: Program; holder: Program } | undefined;
+  apiProxy: string | undefined;
+}
+
+export interface WaitingProcess {
+  id: string;
+  pid: number;
+  stopped: boolean;
+  child: Program | undefined;
+  /** Its own and its descendants'. */
+  connections: Socket[];
+}
+
+export interface Worker extends WaitingProcess {
+  activity: Activity;
+  /** Every one of its threads. */
+  allOnFutex: boolean;
+}
+
+/** The playbook with all under it, or the runner if there is no playbook. */
+export interface MainProcess {
+  id: string;
+  pid: number;
+  isPlaybook: boolean;
+  activity: Activity;
+  majorFaults: number;
+  connections: Socket[];
+  /** The playbook has been seen with a worker. */
+  hadWorker: boolean;
+}

@@ -1,0 +1,130 @@
+import type { Proc, Table } from "../../ansible/processes/command-line.ts";
+import { toProgram } from "../../ansible/processes/process-index.ts";
+import { hasKind, isWorker } from "../../ansible/processes/roles.ts";
+import type { RunTree } from "../../ansible/processes/run-trees.ts";
+import type { Connections } from "../../linux/caches/connections.ts";
+import { isAlive } from "../../linux/caches/process-table.ts";
+import { attempt } from "../../linux/errors.ts";
+import type { Files } from "../../linux/host.ts";
+import { readActivity } from "../../linux/proc/activity.ts";
+import { isFutex, readWchan } from "../../linux/proc/process.ts";
+import { isLocal, type Socket } from "../../linux/proc/sockets.ts";
+import type { MainProcess, WaitingProcess, WaitSample, Worker } from "../runs/sample.ts";
+import { PipeHolders } from "./pipe-holders.ts";
+
+const UNREADABLE: WaitSample = {
+  unreadable: true,
+  modules: [],
+  workers: [],
+  mainProcess: undefined,
+  pipeHolder: undefined,
+  apiProxy: undefined,
+};
+
+/** Undefined for a process that is no module. A module's id is not its process's after an exec. */
+type ModuleIdOf = (process: Proc) => string | undefined;
+
+/** Reads the facts from which `explainWait` tells what a run waits for. */
+export class WaitReader {
+  private readonly pipes: PipeHolders;
+
+  constructor(
+    private readonly host: Files,
+    private readonly table: Table,
+    private readonly connections: Connections,
+  ) {
+    this.pipes = new PipeHolders(host, table);
+  }
+
+  read(tree: RunTree, moduleIdOf: ModuleIdOf, operator: Proc | undefined): WaitSample {
+    if (tree.members.some((member) => member.stale)) return UNREADABLE;
+    return attempt(() => this.readOrThrow(tree, moduleIdOf, operator)) ?? UNREADABLE;
+  }
+
+  private readOrThrow(tree: RunTree, moduleIdOf: ModuleIdOf, operator: Proc | undefined): WaitSample {
+    const { table } = this;
+    const alive = tree.members.filter(isAlive);
+    const modulesOf = (process: Proc): Proc[] => table.subtree(process).filter(moduleIdOf);
+    const workers = alive.filter((member) => isWorker(table, member));
+    // A worker that polls an async job waits for that job. The run does not wait for one whose worker has moved on.
+    const awaited = workers.flatMap((worker) => {
+      const jobs = alive.filter(({ command }) => command?.kind === "async_wrapper" && command.workerPid === worker.pid);
+      return jobs.length > 0 ? jobs : worker;
+    });
+    const modules = [...new Set(awaited.flatMap(modulesOf))];
+    const bare = awaited.filter((process) => modulesOf(process).length === 0);
+    const sample = {
+      unreadable: false,
+      modules: modules.map((module) => ({ ...this.readWaiter(module), id: moduleIdOf(module) ?? module.id })),
+      workers: bare.filter((process) => workers.includes(process)).map((worker) => this.readWorker(worker)),
+      mainProcess: workers.length === 0 ? this.readMainProcess(tree) : undefined,
+      pipeHolder: this.findPipeHolder([...modules, ...bare]),
+    };
+    const waiters = [...sample.modules, ...sample.workers, ...(sample.mainProcess ? [sample.mainProcess] : [])];
+    const peers = waiters.flatMap(({ connections }) => connections.map(({ address }) => address));
+    const local = peers.filter((peer) => peer.startsWith("127.0.0.1:"));
+    const listeners = (operator && local.length > 0 && attempt(() => this.connections.listenersOf(operator))) || [];
+    return { ...sample, apiProxy: listeners.find(({ address }) => local.includes(address))?.address };
+  }
+
+  private readWaiter(process: Proc, forkedFrom?: Proc): WaitingProcess {
+    const family = this.familyOf(process);
+    const held = this.connections.of(family);
+    const inherited = forkedFrom && held.length > 0 ? this.connections.of([forkedFrom]).map(({ inode }) => inode) : [];
+    // "sh" tells nobody anything.
+    const child = family.slice(1).find((member) => !hasKind(member, "shell")) ?? family[1];
+    return {
+      id: process.id,
+      pid: process.pid,
+      stopped: "Tt".includes(process.stat.state),
+      child: child && toProgram(child),
+      connections: awaitable(held.filter(({ inode }) => !inherited.includes(inode))),
+    };
+  }
+
+  private readWorker(worker: Proc): Worker {
+    const waiter = this.readWaiter(worker, this.table.parent(worker));
+    const activity = readActivity(this.host, [worker.pid]);
+    return {
+      ...waiter,
+      activity,
+      allOnFutex: [...activity.threads.keys()].every((tid) => isFutex(readWchan(this.host, tid))),
+    };
+  }
+
+  private readMainProcess({ root, playbook, workerPids }: RunTree): MainProcess {
+    const mainProcess = playbook && isAlive(playbook) ? playbook : root;
+    const family = this.familyOf(mainProcess);
+    return {
+      id: mainProcess.id,
+      pid: mainProcess.pid,
+      isPlaybook: mainProcess === playbook,
+      activity: readActivity(
+        this.host,
+        family.map(({ pid }) => pid),
+      ),
+      majorFaults: family.reduce((sum, { stat }) => sum + stat.majorFaults, 0),
+      connections: awaitable(this.connections.of(family)),
+      hadWorker: workerPids.length > 0,
+    };
+  }
+
+  private findPipeHolder(waiters: Proc[]): WaitSample["pipeHolder"] {
+    for (const waiter of waiters) {
+      const holder = this.pipes.find(waiter);
+      if (holder) return { waiter: toProgram(waiter), holder: toProgram(holder) };
+    }
+    return undefined;
+  }
+
+  /** It and its live descendants, but for those that idle by design. */
+  private familyOf(process: Proc): Proc[] {
+    return this.table.subtree(process).filter((member) => isAlive(member) && !hasKind(member, "helper"));
+  }
+}
+
+/** Self-pipes have two ends, so only an odd number of local sockets is sure to hold a connection. The kill rule asks ss. */
+function awaitable(sockets: readonly Socket[]): Socket[] {
+  const allPaired = sockets.filter(isLocal).length % 2 === 0;
+  return sockets.filter((socket) => socket.state !== "sending" && !(allPaired && isLocal(socket)));
+}

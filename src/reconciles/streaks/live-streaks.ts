@@ -1,0 +1,111 @@
+import { kindKey, type Resource, resourceKey } from "../../ansible/resource.ts";
+import type { RunResult } from "../../model/events.ts";
+import { type Effects, type Scan, seconds } from "../../model/scan.ts";
+import type { ClosedRun } from "../operator/oom-kills-and-exits.ts";
+import { findFullKinds, type Operator } from "../operator/operator.ts";
+import { identify } from "../runs/run.ts";
+import { extendStreak, LOOPING_RUNS, overdueAfterMs, type Streak } from "./streak.ts";
+
+export const MAX_STREAKS = 200;
+const MIN_WAIT_MS = 1000;
+
+export interface LiveStreak extends Streak {
+  /** The last time at which it had a run, or could not have had one. */
+  busyAt: number;
+  /** The run whose artifacts lead to those of the others, while `changedTasks` is being looked up. */
+  lookup: string | undefined;
+}
+
+/** By `resourceKey`. */
+export type LiveStreaks = ReadonlyMap<string, LiveStreak>;
+
+export interface Runs {
+  closed: readonly ClosedRun[];
+  /** Those with a run that holds a slot, or whose outcome is still to be told. */
+  running: readonly Resource[];
+  operators: Iterable<Operator>;
+}
+
+export function stepStreaks(before: LiveStreaks, runs: Runs, scan: Scan, effects: Effects): LiveStreaks {
+  const after = new Map(before);
+  for (const closed of runs.closed) close(after, closed, scan, effects);
+  const running = new Set(runs.running.map(resourceKey));
+  const fullKinds = findFullKinds(runs.operators, runs.running);
+  for (const [key, last] of after) {
+    const tracked = emitLooping(last, scan, effects);
+    const waitsForSlot = tracked.failures > 0 && fullKinds.has(kindKey(tracked.resource));
+    const leftMs = tracked.busyAt + overdueAfterMs(tracked) - scan.now;
+    if (running.has(key) || waitsForSlot || tracked.lookup) after.set(key, { ...tracked, busyAt: scan.now });
+    else if (leftMs <= 0) after.delete(key);
+    else {
+      after.set(key, tracked);
+      // No sooner, or each streak of a busy operator would cost a scan of its own.
+      effects.scanWithin(Math.max(leftMs, MIN_WAIT_MS));
+    }
+  }
+  if (after.size <= MAX_STREAKS) return after;
+  // A crowd of single runs must not push out a real loop.
+  const length = ({ failures, backToBack }: LiveStreak): number => failures || backToBack - 1;
+  return new Map([...after].sort(([, a], [, b]) => length(b) - length(a) || b.busyAt - a.busyAt).slice(0, MAX_STREAKS));
+}
+
+function close(resources: Map<string, LiveStreak>, closed: ClosedRun, scan: Scan, effects: Effects): void {
+  const { sample, logged } = closed.run;
+  const { resource, startedWallMs } = sample;
+  const result = describeResult(closed);
+  if (logged.length > 0 && !closed.goesOn && !closed.cutOff) {
+    effects.events.push({ event: "stall_over", ...identify(closed.run), outcome: result.outcome });
+  }
+  const key = resourceKey(resource);
+  // A runner that is short of CPU takes seconds to exit after it has written its status.
+  const endedWallMs = Math.max(closed.answer?.ending.endedMs ?? closed.wallMs, closed.seenWallMs);
+  const streak = resource && extendStreak(resources.get(key), { resource, result, startedWallMs, endedWallMs });
+  if (streak) {
+    const startsLooping = streak.backToBack >= LOOPING_RUNS && !streak.changedTasks;
+    resources.set(key, { ...streak, busyAt: scan.now, lookup: startsLooping ? sample.id : undefined });
+  }
+  const failed = result.outcome !== "successful" && result.outcome !== "unknown";
+  effects.events.push(
+    failed
+      ? { event: "run_failed", ...result, consecutiveFailures: streak?.failures }
+      : { event: "run_ended", ...result },
+  );
+}
+
+function describeResult({ run, at, answer, cause }: ClosedRun): RunResult {
+  const { ending = { outcome: "unknown" }, facts } = answer ?? {};
+  const aborted = run.abort === "sent" && ending.outcome !== "successful";
+  const toSeconds = (ms: number | undefined): number | undefined => (ms === undefined ? undefined : seconds(ms));
+  const identity = identify(run);
+  return {
+    ...identity,
+    uid: run.uid ?? facts?.uid,
+    task: aborted ? (identity.task ?? ending.task) : ending.task,
+    outcome: aborted ? "aborted" : ending.outcome,
+    cause: aborted ? undefined : cause,
+    runSeconds: seconds(at - run.startedAt),
+    taskSeconds: toSeconds(aborted ? at - run.progress.eventAt : ending.taskQuietMs),
+    taskTotalSeconds: toSeconds(ending.taskTotalMs),
+    finalizer: facts?.finalizer,
+    peakMemoryBytes: run.usage.peakMemoryBytes,
+  };
+}
+
+function emitLooping(tracked: LiveStreak, scan: Scan, effects: Effects): LiveStreak {
+  const { lookup, resource, last, jobs } = tracked;
+  if (lookup === undefined) return tracked;
+  const changedTasks = scan.answers.changes.get(lookup);
+  if (!changedTasks) {
+    effects.requests.push({ kind: "changes", id: lookup, jobs });
+    return tracked;
+  }
+  effects.events.push({
+    event: "looping",
+    resource,
+    uid: last.uid,
+    job: last.job,
+    runs: tracked.backToBack,
+    changedTasks,
+  });
+  return { ...tracked, changedTasks, lookup: undefined };
+}

@@ -1,0 +1,98 @@
+import type { AddressInfo, Socket } from "node:net";
+import { type FastifyInstance, fastify } from "fastify";
+import { errorCode } from "../linux/errors.ts";
+
+const MAX_CONNECTIONS = 128;
+const REQUEST_TIMEOUT_MS = 10_000;
+/** Longer than a usual scrape interval, so that Prometheus keeps its connection. */
+const KEEP_ALIVE_MS = 65_000;
+
+export interface Routes {
+  metricsType: string;
+  metrics(): Promise<string>;
+  healthy(): boolean;
+  status(): Promise<object>;
+}
+
+export interface Address {
+  /** Undefined for every interface. */
+  host: string | undefined;
+  port: number;
+}
+
+export function createServer(routes: Routes): FastifyInstance {
+  // No route has a schema, and the real compilers take megabytes.
+  const noCompiler = () => (): never => {
+    throw new Error("schemas are not in use");
+  };
+  const app = fastify({
+    bodyLimit: 1024,
+    connectionTimeout: REQUEST_TIMEOUT_MS,
+    requestTimeout: REQUEST_TIMEOUT_MS,
+    keepAliveTimeout: KEEP_ALIVE_MS,
+    http: { headersTimeout: REQUEST_TIMEOUT_MS, requestTimeout: REQUEST_TIMEOUT_MS },
+    schemaController: { compilersFactory: { buildValidator: noCompiler, buildSerializer: noCompiler } },
+  });
+  limitConnections(app);
+  const metrics = shared(routes.metrics);
+  const status = shared(async () => `${JSON.stringify(await routes.status())}\n`);
+  app.get("/metrics", async (_, reply) => reply.type(routes.metricsType).send(await metrics()));
+  app.get("/healthz", (_, reply) =>
+    routes.healthy()
+      ? reply.send("ok")
+      : reply.code(503).send("the watchdog has stopped scanning; look for scan_error in its log"),
+  );
+  app.get("/status", async (request, reply) => {
+    if (!isLoopback(request.socket.remoteAddress)) {
+      return reply.code(403).send("/status names tasks, so it answers on loopback only; use kubectl port-forward\n");
+    }
+    return reply.type("application/json").send(await status());
+  });
+  app.setNotFoundHandler((_, reply) => reply.code(404).send("not found; try /metrics, /healthz or /status\n"));
+  app.setErrorHandler((error: { statusCode?: number }, _, reply) =>
+    reply.code(error.statusCode ?? 500).send(`${errorCode(error)}\n`),
+  );
+  return app;
+}
+
+/** Returns the address that it listens on. */
+export async function listen(app: FastifyInstance, { host, port }: Address): Promise<string> {
+  try {
+    await app.listen({ host: host ?? "::", port });
+  } catch (error) {
+    const noIpv6 = ["EAFNOSUPPORT", "EADDRNOTAVAIL"].includes(errorCode(error));
+    if (host !== undefined || !noIpv6) throw error;
+    await app.listen({ host: "0.0.0.0", port });
+  }
+  const bound = app.server.address() as AddressInfo;
+  return bound.family === "IPv6" ? `[${bound.address}]:${bound.port}` : `${bound.address}:${bound.port}`;
+}
+
+function isLoopback(address: string | undefined): boolean {
+  return /^(::1$|(::ffff:)?127\.)/.test(address ?? "");
+}
+
+/** Requests that arrive together get one answer, so a crowd costs no more than one client. */
+function shared(produce: () => Promise<string>): () => Promise<string> {
+  let pending: Promise<string> | undefined;
+  return () => {
+    pending ??= produce().finally(() => {
+      pending = undefined;
+    });
+    return pending;
+  };
+}
+
+/** Drops the oldest connection for a new one. Refusing the new one would let idle clients lock out the probe. */
+function limitConnections(app: FastifyInstance): void {
+  const open = new Set<Socket>();
+  app.server.on("connection", (socket: Socket) => {
+    open.add(socket);
+    socket.once("close", () => open.delete(socket));
+    const [oldest] = open;
+    if (oldest && open.size > MAX_CONNECTIONS) {
+      open.delete(oldest);
+      oldest.destroy();
+    }
+  });
+}

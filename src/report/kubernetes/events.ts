@@ -1,0 +1,57 @@
+import type { Resource } from "../../ansible/resource.ts";
+import type { RunIdentity, WatchdogEvent } from "../../model/events.ts";
+import { describeEvent } from "../messages/events.ts";
+
+/** As for the alert: one failure is the operator's to report. */
+const FAILURE_LOOP = 3;
+
+/** What is to be said on a custom resource. */
+export interface KubeEvent {
+  resource: Resource;
+  uid: string | undefined;
+  type: "Normal" | "Warning";
+  reason: string;
+  /** Notices of one resource, reason and topic are repeats of each other. */
+  topic: string;
+  message: string;
+}
+
+export function toKubeEvents(event: WatchdogEvent): KubeEvent[] {
+  const about = (run: RunIdentity, type: KubeEvent["type"], reason: string, topic = ""): KubeEvent[] => {
+    const { resource, uid } = run;
+    return resource ? [{ resource, uid, type, reason, topic, message: describe(event, run) }] : [];
+  };
+  switch (event.event) {
+    case "hang_outcome":
+      if (event.outcome === "gone") return [];
+      return event.outcome === "killed"
+        ? about(event, "Normal", "ModuleHangCured", event.module)
+        : about(event, "Warning", "ModuleHangNotCured", event.module);
+    case "stall":
+      return about(event, "Warning", "ReconcileStalled", event.reason);
+    case "stall_over":
+      return about(event, "Normal", "ReconcileStallOver");
+    case "abort":
+      return event.dryRun ? [] : about(event, "Warning", "ReconcileAborted");
+    case "run_failed":
+      if ((event.consecutiveFailures ?? 0) >= FAILURE_LOOP) return about(event, "Warning", "ReconcileFailing");
+      // As after the abort command. The operator puts no condition on such a resource.
+      return event.cause === "runner_killed" ? about(event, "Warning", "ReconcileInterrupted") : [];
+    case "looping":
+      return about({ ...event, task: event.changedTasks[0] }, "Warning", "ReconcileLooping");
+    case "oom_kill":
+      return event.runs.flatMap((run) => about(run, "Warning", "OutOfMemory"));
+    case "operator_died":
+      return event.runs.flatMap((run) => about(run, "Warning", event.cause ? "OutOfMemory" : "ReconcileInterrupted"));
+    default:
+      return [];
+  }
+}
+
+/** The task's line and never its name, which can hold a secret: more people may read Events than the log. */
+function describe(event: WatchdogEvent, { task, job }: RunIdentity): string {
+  const hang = event.event === "hang_outcome" ? event : undefined;
+  const facts = { Module: hang?.module, Python: hang?.where, Task: task?.path, Job: job };
+  const sentence = (describeEvent(event) ?? "").replace(/^./, (first) => first.toUpperCase());
+  return [sentence, ...Object.entries(facts).flatMap(([name, text]) => (text ? `${name}: ${text}` : []))].join(". ");
+}

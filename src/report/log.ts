@@ -1,0 +1,51 @@
+import type { Level, Logger } from "pino";
+import type { Clocks } from "../linux/host.ts";
+import type { Sink, WatchdogEvent } from "../model/events.ts";
+import { NEVER } from "../model/scan.ts";
+import { describeAccess } from "./messages/access.ts";
+import { describeEvent } from "./messages/events.ts";
+import { describeWait } from "./messages/stalls.ts";
+
+/** An error is logged again only after it has stayed away for this long. */
+const ERROR_QUIET_MS = 600_000;
+
+export function createLogSink(log: Logger, clocks: Clocks): Sink {
+  const lastErrorAt = new Map<string, number>();
+  const isRepeat = (error: string): boolean => {
+    const [lastAt, now] = [lastErrorAt.get(error) ?? NEVER, clocks.monotonicMs()];
+    lastErrorAt.set(error, now);
+    return now - lastAt < ERROR_QUIET_MS;
+  };
+  return (event) => {
+    const level = levelOf(event);
+    if (!log.isLevelEnabled(level) || (event.event === "scan_error" && isRepeat(event.error))) return;
+    const message = describeEvent(event);
+    if (message !== undefined) log[level](toRecord(event), message);
+  };
+}
+
+function toRecord(event: WatchdogEvent): object {
+  if (event.event === "blind")
+    return { event: "blind", problem: event.cause.problem, fix: describeAccess(event.cause).nextStep };
+  return event.event === "stall" ? { ...event, nextStep: describeWait(event, event).nextStep } : event;
+}
+
+function levelOf(event: WatchdogEvent): Level {
+  switch (event.event) {
+    case "run_started":
+    case "run_ended":
+      return "debug";
+    case "stall_over":
+    case "sighted":
+      return "info";
+    case "hang_outcome":
+    case "abort_outcome":
+      return event.outcome === "failed" ? "error" : "info";
+    case "dry_run":
+      return event.trouble ? "warn" : "info";
+    case "scan_error":
+      return "error";
+    default:
+      return "warn";
+  }
+}

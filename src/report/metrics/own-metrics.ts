@@ -1,0 +1,48 @@
+import { attempt } from "../../linux/errors.ts";
+import type { Files } from "../../linux/host.ts";
+import type { MetricRegistry } from "./registry.ts";
+
+const SCAN_BATCH = 100;
+
+export interface OwnMetrics {
+  scanned(durationMs: number): void;
+  droppedLine(): void;
+  /** Call before a scrape. */
+  update(lastScanWallMs: number): void;
+}
+
+/** The watchdog's figures about itself. prom-client's default metrics would cost more CPU than all the rest. */
+export function createOwnMetrics(registry: MetricRegistry, host: Files, version: string): OwnMetrics {
+  registry.gauge("build_info", "The running version; always 1.", ["version"]).set({ version }, 1);
+  registry.gauge("process_start_time_seconds", "When the watchdog started.").set(performance.timeOrigin / 1000);
+  const scans = registry.histogram(
+    "scan_duration_seconds",
+    "Time that one scan took.",
+    [0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 2.5],
+  );
+  const lastScan = registry.gauge("last_scan_timestamp_seconds", "When the last scan completed.");
+  const dropped = registry.counter("log_lines_dropped_total", "Log lines dropped because nobody read stdout.");
+  const cpu = registry.counter("process_cpu_seconds_total", "CPU time that the watchdog has used.");
+  const memory = registry.gauge("process_resident_memory_bytes", "The watchdog's resident memory.");
+  const fds = registry.gauge("process_open_fds", "The watchdog's open file descriptors.");
+  // Scans are observed in batches, as one observation costs more than an idle scan.
+  const scansMs: number[] = [];
+  const flush = (): void => {
+    for (const ms of scansMs.splice(0)) scans.observe(ms / 1000);
+  };
+  return {
+    scanned: (durationMs) => void (scansMs.push(durationMs) >= SCAN_BATCH && flush()),
+    droppedLine: () => dropped.inc(),
+    update(lastScanWallMs) {
+      flush();
+      lastScan.set(lastScanWallMs / 1000);
+      const { user, system } = process.cpuUsage();
+      cpu.reset();
+      cpu.inc((user + system) / 1e6);
+      attempt(() => {
+        memory.set(process.memoryUsage.rss());
+        fds.set(host.list("/proc/self/fd").length);
+      });
+    },
+  };
+}

@@ -1,0 +1,100 @@
+import { isModule, labelOf, type Module, phaseOf } from "../../hangs/module.ts";
+import { verdictOf } from "../../hangs/verdict.ts";
+import type { Host } from "../../linux/host.ts";
+import { seconds } from "../../model/scan.ts";
+import { cpuCoresOf, identify, type Run, taskTotalSeconds } from "../../reconciles/runs/run.ts";
+import type { Streak } from "../../reconciles/streaks/streak.ts";
+import type { Scanner } from "../../scanner/scanner.ts";
+import type { State } from "../../scanner/state.ts";
+import { describeAccess, describeWatchProblem } from "../messages/access.ts";
+import { describeWait } from "../messages/stalls.ts";
+import { listProcesses, measureMemory, type ProcessListing } from "./process-listing.ts";
+import type { ModuleView, RunView, Snapshot } from "./views.ts";
+
+export interface SnapshotOptions {
+  /** When false, the memory of young processes is only estimated. */
+  inDetail?: boolean;
+  /** For `ps`, which works the streaks out from the artifacts. The sidecar remembers them. */
+  streaks?: readonly Streak[];
+}
+
+/** Turns a scanner's state into what people and Prometheus see. */
+export async function snapshotOf(host: Host, scanner: Scanner, options: SnapshotOptions = {}): Promise<Snapshot> {
+  await measureMemory(scanner.sampler, options.inDetail ?? true);
+  const { state } = scanner;
+  const listing = listProcesses(host, scanner.sampler);
+  const streaks = options.streaks ?? [...state.resources.values()];
+  const { problem, watchProblem } = state.health;
+  const modulesByRun = new Map<string | undefined, ModuleView[]>();
+  for (const module of [...state.modules.values()].filter(isModule)) {
+    const runId = state.runs.has(module.sample.runId ?? "") ? module.sample.runId : undefined;
+    modulesByRun.set(runId, [...(modulesByRun.get(runId) ?? []), viewModule(module, state)]);
+  }
+  const runs = [...state.runs].map(([id, run]) => viewRun(run, state, listing, modulesByRun.get(id) ?? []));
+  const longest = streaks.toSorted((a, b) => b.failures + b.backToBack - (a.failures + a.backToBack));
+  const slots = new Map([...state.operators.values()].flatMap(({ sample }) => [...sample.slots]));
+  return {
+    canInspect: problem === undefined,
+    canReadStacks: scanner.tools.whyNoStacks() === undefined,
+    canSeeResults: watchProblem === undefined,
+    problem: problem && describeAccess(problem),
+    resultsProblem: watchProblem && describeWatchProblem(watchProblem),
+    dryRun: scanner.readDryRun().on,
+    processes: listing.counts,
+    runs: runs.sort((a, b) => Number(b.stalled) - Number(a.stalled) || b.quietSeconds - a.quietSeconds),
+    otherModules: modulesByRun.get(undefined) ?? [],
+    failing: longest
+      .filter(({ failures }) => failures > 0)
+      .map(({ last, resource, failures }) => ({ ...last, resource, consecutiveFailures: failures })),
+    looping: longest.flatMap(({ resource, backToBack, changedTasks }) =>
+      changedTasks ? { resource, runs: backToBack, changedTasks } : [],
+    ),
+    backToBack: longest.flatMap(({ resource, backToBack }) => (backToBack > 1 ? { resource, runs: backToBack } : [])),
+    helpers: listing.helpers,
+    slots: [...slots].map(([key, count]) => {
+      const [group = "", version = "", kind = ""] = key.split("/");
+      return { group, version, kind, slots: count };
+    }),
+  };
+}
+
+function viewRun(run: Run, { scan }: State, listing: ProcessListing, modules: ModuleView[]): RunView {
+  const { sample, progress, wait = { reason: "other" } } = run;
+  const { processes = [], memoryBytes = sample.memoryBytes } = listing.runs.get(sample.id) ?? {};
+  const identity = identify(run);
+  return {
+    ...identity,
+    pid: sample.pid,
+    ageSeconds: seconds(scan.now - run.startedAt),
+    quietSeconds: seconds(scan.now - progress.at),
+    taskTotalSeconds: taskTotalSeconds(run, scan),
+    startTimestampSeconds: seconds(sample.startedWallMs),
+    lastProgressTimestampSeconds: seconds(progress.wallMs),
+    stalled: run.stalled,
+    wait: { ...wait, ...describeWait(wait, identity) },
+    cpuCores: cpuCoresOf(run, scan.now),
+    memoryBytes,
+    processes: processes.map((process) =>
+      modules.some(({ pid }) => pid === process.pid) ? { ...process, role: "module" } : process,
+    ),
+    modules,
+  };
+}
+
+function viewModule(module: Module, { cures, scan }: State): ModuleView {
+  const { sample, evidence, reading, idle } = module;
+  const verdict = verdictOf(module);
+  const view = { pid: sample.pid, module: labelOf(module), ...verdict, stdout: evidence.stdout };
+  // One that was signalled stays hung until it is gone, whatever it looks like while it dies.
+  const state = cures.get(sample.id)?.signalledAt === undefined ? verdict.state : "hung";
+  if (state === "working") return view;
+  const stack = reading?.stack?.shows === "work" ? undefined : reading?.stack;
+  return {
+    ...view,
+    state,
+    phase: phaseOf(module),
+    idleSeconds: seconds(Math.max(0, scan.now - (idle?.idleSince ?? scan.now))),
+    where: stack?.where,
+    stack: stack?.threads,
+  };
+}

@@ -1,0 +1,111 @@
+import type { Proc } from "../ansible/processes/command-line.ts";
+import { isPause, type ProcessIndex, toProgram } from "../ansible/processes/process-index.ts";
+import { hasKind, isRunnerOrPlaybook } from "../ansible/processes/roles.ts";
+import { isAlive } from "../linux/caches/process-table.ts";
+import { attempt } from "../linux/errors.ts";
+import type { Host } from "../linux/host.ts";
+import { canRead, canSignal, kernelReportsWchan, mountNamespace, procIsOurs } from "../linux/proc/access.ts";
+import { readOwner } from "../linux/proc/process.ts";
+import type { AccessProblem } from "../model/events.ts";
+import { NEVER } from "../model/scan.ts";
+
+const MAX_TRIED = 50;
+const RECHECK_MS = 60_000;
+
+/** Whether we can see, read and signal. That takes the whole table, so it is repeated only when the answer may differ. */
+export class AccessCheck {
+  private problem: AccessProblem | undefined;
+  private checkedAt = NEVER;
+  private changes = 0;
+  private kernelWorks = false;
+  private readonly checked = new WeakSet<Proc>();
+
+  /** With `trySignal` off it makes no kill(2) call at all. */
+  constructor(
+    private readonly host: Host,
+    private readonly processIndex: ProcessIndex,
+    private readonly trySignal: boolean,
+  ) {}
+
+  /** `hasSeenOperator` proves that the namespace is shared, so being alone then means that the operator is down. */
+  check(hasSeenOperator: boolean): AccessProblem | undefined {
+    const changed = this.processIndex.changes !== this.changes;
+    this.changes = this.processIndex.changes;
+    if (this.host.monotonicMs() - this.checkedAt >= RECHECK_MS || (changed && this.mayDiffer())) {
+      // Until the check succeeds, it is due.
+      this.checkedAt = NEVER;
+      this.problem = this.findKernelProblem() ?? this.findProblem();
+      this.checkedAt = this.host.monotonicMs();
+    }
+    return hasSeenOperator && this.problem?.problem === "alone" ? undefined : this.problem;
+  }
+
+  private mayDiffer(): boolean {
+    const { runnersAndPlaybooks, table } = this.processIndex;
+    const newcomers = [...runnersAndPlaybooks].filter((process) => !this.checked.has(process));
+    return this.problem !== undefined || table.size < MAX_TRIED || this.tryEach(newcomers).some(Boolean);
+  }
+
+  private findKernelProblem(): AccessProblem | undefined {
+    if (this.kernelWorks) return undefined;
+    if (!procIsOurs(this.host)) return { problem: "foreign_proc" };
+    this.kernelWorks = kernelReportsWchan(this.host);
+    return this.kernelWorks ? undefined : { problem: "no_wchan" };
+  }
+
+  private findProblem(): AccessProblem | undefined {
+    const subjects = findSubjects(this.host, this.processIndex);
+    const { rootPid, table } = this.processIndex;
+    if (subjects.length === 0)
+      return rootPid === undefined ? { problem: "alone", shared: isPause(table.get(1)) } : undefined;
+    // Ansible and the operator must all be within reach. Until they show, any other container will do:
+    // a pod may also have a proxy that runs as another user.
+    const needed = this.tryEach(
+      subjects.filter((subject) => isRunnerOrPlaybook(subject) || hasKind(subject, "operator")),
+    );
+    if (needed.length > 0) return needed.find(Boolean);
+    // The newest: on a host, the oldest are the kernel's.
+    const problems: (AccessProblem | undefined)[] = [];
+    for (const subject of subjects.slice(-MAX_TRIED)) {
+      problems.push(...this.tryEach([subject]));
+      if (problems.includes(undefined)) return undefined;
+    }
+    return problems[0];
+  }
+
+  private tryEach(subjects: Proc[]): (AccessProblem | undefined)[] {
+    const { host } = this;
+    return subjects.flatMap((subject) => {
+      this.checked.add(subject);
+      const readable = canRead(host, subject.pid);
+      // One that has just gone shows neither access nor the lack of it.
+      if (readable === undefined) return [];
+      const access = { canRead: readable, canSignal: !this.trySignal || canSignal(host, subject.pid) };
+      if (access.canRead && access.canSignal) return [undefined];
+      const owner = attempt(() => readOwner(host, subject.pid));
+      return [{ problem: "denied", subject: toProgram(subject), owner, self: host.self, ...access }];
+    });
+  }
+}
+
+/** The processes that could be, or start, Ansible: not we, our own container or the pod's PID 1. */
+function findSubjects(host: Host, processIndex: ProcessIndex): Proc[] {
+  const { table, root } = processIndex;
+  if (processIndex.rootPid !== undefined) {
+    const candidates = [...(root ? table.subtree(root) : []), ...processIndex.ansible];
+    return candidates.filter((other) => other.pid !== host.self.pid && isAlive(other) && processIndex.inScope(other));
+  }
+  const [self, init] = [table.get(host.self.pid), table.get(1)];
+  const ours = new Set(
+    self && [...table.subtree(self), ...processIndex.ancestors(self).filter(({ pid }) => pid === 1)],
+  );
+  // In a container, whatever shares our mounts is a shell or a probe of our own.
+  const ownContainer = isPause(init) || hasKind(init, "watchdog") ? mountNamespace(host, host.self.pid) : undefined;
+  return [...table.all()].filter((other) => {
+    if (processIndex.ansible.has(other)) return true;
+    if (ours.has(other) || !isAlive(other) || isPause(other) || hasKind(other, "watchdog")) return false;
+    // runc, still as root, on its way to a probe or a kubectl exec.
+    if (other.stat.comm.startsWith("runc:[")) return false;
+    return ownContainer === undefined || mountNamespace(host, other.pid) !== ownContainer;
+  });
+}

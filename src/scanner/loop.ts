@@ -1,0 +1,122 @@
+import { attempt } from "../linux/errors.ts";
+import type { Host, Timer } from "../linux/host.ts";
+import type { Sink } from "../model/events.ts";
+import { Scanner, type ScanSettings } from "./scanner.ts";
+
+const MIN_DELAY_MS = 10;
+/** Answers that come together get one scan. */
+const AFTER_ANSWER_MS = 25;
+const SLOW_START_MS = 50;
+const MIN_UNHEALTHY_AFTER_MS = 10_000;
+
+/** When the sidecar scans: at each interval, as a period ends, and when a slow look has been answered. */
+export class Loop {
+  readonly scanner: Scanner;
+  private readonly timer: Timer;
+  private readonly firstLooks: (() => void)[];
+  private lastScanAt: number;
+  private dueAt = 0;
+  private spentMs = 0;
+  /** The sleep that was planned since the last full scan. */
+  private plannedMs = 0;
+  private stopped = false;
+
+  constructor(
+    private readonly host: Host,
+    private readonly settings: ScanSettings & { intervalMs: number },
+    emit: Sink,
+    private readonly onScan: (durationMs: number) => void = () => {},
+  ) {
+    this.scanner = new Scanner(host, settings, { emit, onAnswer: () => this.hurry() });
+    this.firstLooks = this.scanner.sampler.firstLooks();
+    this.timer = host.timer(() => this.tick());
+    this.lastScanAt = host.monotonicMs();
+  }
+
+  get lastScanWallMs(): number {
+    return Math.round(this.host.wallMs() - (this.host.monotonicMs() - this.lastScanAt));
+  }
+
+  get healthy(): boolean {
+    return this.host.monotonicMs() - this.lastScanAt < Math.max(MIN_UNHEALTHY_AFTER_MS, 3 * this.settings.intervalMs);
+  }
+
+  /** Beside a crowd, each first look takes about as long as a scan, so probes get a turn between them. */
+  start(): void {
+    const startedAt = this.host.monotonicMs();
+    for (let look = this.firstLooks.shift(); look; look = this.firstLooks.shift()) {
+      // The scan meets the same failure, and tells of it.
+      attempt(look);
+      if (this.host.monotonicMs() - startedAt < SLOW_START_MS) continue;
+      this.completed(startedAt);
+      this.sleep(MIN_DELAY_MS);
+      return;
+    }
+    this.scan(false);
+  }
+
+  stop(): void {
+    this.stopped = true;
+    this.timer.clear();
+  }
+
+  /** Brings every run's task and wait up to date for someone who is looking, as far as `withinMs` allows. */
+  async lookClosely(withinMs: number): Promise<void> {
+    const { backgroundReads, sampler } = this.scanner;
+    if (sampler.trees.all().length === 0) return;
+    this.scan(true);
+    if (!backgroundReads.busy) return;
+    await Promise.race([backgroundReads.idle(), this.host.sleep(withinMs)]);
+    this.scan(true);
+  }
+
+  /** An idle operator's whole cost is this path, and after a sleep all code is cold: it touches as little as it can. */
+  private tick(): void {
+    const startedAt = this.host.monotonicMs();
+    if (this.scanner.needsScan()) {
+      if (this.firstLooks.length > 0) this.start();
+      else this.scan(false);
+      return;
+    }
+    this.completed(startedAt);
+    this.sleep(this.settings.intervalMs);
+  }
+
+  private scan(inDetail: boolean): void {
+    if (this.stopped) return;
+    const startedAt = this.host.monotonicMs();
+    const { plannedMs } = this;
+    let wantedMs = this.settings.intervalMs;
+    this.plannedMs = 0;
+    try {
+      wantedMs = Math.min(wantedMs, this.scanner.scan(plannedMs, inDetail));
+      this.completed(startedAt);
+    } catch (error) {
+      this.scanner.reportError(error);
+    }
+    this.spentMs = this.host.monotonicMs() - startedAt;
+    // A slow scan still leaves the CPU alone for as long again.
+    this.sleep(
+      Math.ceil(Math.max(wantedMs - this.spentMs, Math.min(this.spentMs, this.settings.intervalMs), MIN_DELAY_MS)),
+    );
+  }
+
+  private completed(startedAt: number): void {
+    this.lastScanAt = this.host.monotonicMs();
+    this.onScan(this.lastScanAt - startedAt);
+  }
+
+  private sleep(delayMs: number): void {
+    this.plannedMs += delayMs;
+    this.dueAt = this.host.monotonicMs() + delayMs;
+    this.timer.set(delayMs);
+  }
+
+  private hurry(): void {
+    const delayMs = Math.ceil(Math.max(AFTER_ANSWER_MS, this.spentMs));
+    const dueAt = this.host.monotonicMs() + delayMs;
+    if (this.stopped || dueAt >= this.dueAt) return;
+    this.dueAt = dueAt;
+    this.timer.set(delayMs);
+  }
+}

@@ -1,0 +1,134 @@
+import { readArtifactsVariable } from "../ansible/artifacts/directory.ts";
+import type { Proc } from "../ansible/processes/command-line.ts";
+import { ProcessIndex } from "../ansible/processes/process-index.ts";
+import { RunTrees } from "../ansible/processes/run-trees.ts";
+import { ModuleReader } from "../hangs/read/module-reader.ts";
+import { ResultWatcher } from "../hangs/read/result-watcher.ts";
+import { Connections } from "../linux/caches/connections.ts";
+import { MemoryMeter } from "../linux/caches/memory-meter.ts";
+import type { Host } from "../linux/host.ts";
+import { readBootWallMs } from "../linux/proc/clock.ts";
+import type { Policy } from "../model/policy.ts";
+import { OperatorReader } from "../reconciles/operator/operator-reader.ts";
+import { needsWaitSample } from "../reconciles/runs/run.ts";
+import { RunReader } from "../reconciles/runs/run-reader.ts";
+import { WaitReader } from "../reconciles/stalls/wait-reader.ts";
+import { AccessCheck } from "./access-check.ts";
+import { planRefresh } from "./refresh-plan.ts";
+import { isRunInUse, type Sample, type State } from "./state.ts";
+
+const MAX_YOUNG_MS = 10_000;
+
+export interface SamplerOptions {
+  policy: Policy;
+  rootPid: number | undefined;
+  readOnly: boolean;
+  trySignal: boolean;
+  onError(error: unknown): void;
+}
+
+export interface Occasion {
+  now: number;
+  wallMs: number;
+  /** Real time since the last scan. */
+  elapsedMs: number;
+  inDetail: boolean;
+  hasStacks: boolean;
+}
+
+/** Reads the host into plain data. The state tells it where to look closely; it decides nothing, and sends no signal. */
+export class Sampler {
+  readonly processIndex: ProcessIndex;
+  readonly trees: RunTrees;
+  readonly memory: MemoryMeter;
+  readonly modules: ModuleReader;
+  readonly results: ResultWatcher;
+  private readonly connections: Connections;
+  private readonly operators: OperatorReader;
+  private readonly runs: RunReader;
+  private readonly waits: WaitReader;
+  private readonly access: AccessCheck;
+  /** For so long after its start, nothing that the watchdog decides depends on a module that has written nothing. */
+  private readonly youngMs: number;
+
+  constructor(
+    private readonly host: Host,
+    private readonly options: SamplerOptions,
+  ) {
+    this.processIndex = new ProcessIndex(host, options.rootPid, options.onError);
+    const { table } = this.processIndex;
+    this.trees = new RunTrees(host, this.processIndex);
+    this.memory = new MemoryMeter(host, table);
+    this.connections = new Connections(host);
+    this.results = new ResultWatcher(host, this.processIndex, !options.readOnly);
+    const sources = { trees: this.trees, connections: this.connections, results: this.results };
+    this.modules = new ModuleReader(host, this.processIndex, sources, options.onError);
+    this.operators = new OperatorReader(host, table);
+    this.runs = new RunReader(host, this.memory);
+    this.waits = new WaitReader(host, table, this.connections);
+    this.access = new AccessCheck(host, this.processIndex, options.trySignal);
+    const { grace, stallAfter, abortAfter } = options.policy;
+    const periods = [grace, stallAfter, abortAfter].flatMap(({ defaultMs, names }) => [defaultMs, ...names.values()]);
+    this.youngMs = Math.min(MAX_YOUNG_MS, Math.min(...periods) / 3);
+  }
+
+  /** False when a scan is sure to find nothing new. It takes one system call. */
+  mayHaveNews(elapsedMs: number): boolean {
+    return this.processIndex.ansible.size > 0 || !this.processIndex.table.isCurrent(elapsedMs);
+  }
+
+  /** In scope, or detached before we saw it from a run that is. */
+  isOurs(process: Proc): boolean {
+    if (this.processIndex.inScope(process)) return true;
+    const marker = readArtifactsVariable(this.host, process.pid);
+    const isOurs = marker !== undefined && this.trees.all().some((tree) => tree.marker === marker);
+    if (isOurs) this.processIndex.adopt(process);
+    return isOurs;
+  }
+
+  /** The parts of the first sample that can be taken ahead of it, in order. */
+  firstLooks(): (() => void)[] {
+    return [
+      () => this.processIndex.refresh({ again: [], closely: [] }, 0),
+      () => this.trees.update(),
+      () => this.access.check(false),
+    ];
+  }
+
+  /** Finds new processes and runs, brings one run's processes up to date, and reads nothing else. */
+  follow(runId: string): void {
+    this.processIndex.refresh({ again: [], closely: this.trees.get(runId)?.members ?? [] }, 0);
+    this.trees.update();
+  }
+
+  take(state: State, { now, wallMs, elapsedMs, inDetail, hasStacks }: Occasion): Omit<Sample, "scan" | "dryRun"> {
+    this.trees.keepOnly((id) => isRunInUse(state, id));
+    const isSilent = (module: Proc): boolean => this.results.stdout.stateOf(module, undefined) === "empty";
+    const focus = planRefresh(this.processIndex, this.trees, state, { elapsedMs, inDetail, isSilent });
+    this.processIndex.refresh({ ...focus, again: [...this.operators.processes(), ...focus.again] }, elapsedMs);
+    this.trees.update();
+    this.connections.startScan();
+    const bootWallMs = this.processIndex.ansible.size > 0 ? readBootWallMs(this.host) : 0;
+    const youngSinceMs = inDetail ? Number.POSITIVE_INFINITY : wallMs - bootWallMs - this.youngMs;
+    const modules = this.modules.read(state.modules, { bootWallMs, youngSinceMs, hasStacks });
+    const moduleIds = new Set(
+      modules
+        .filter((one) => one.looksLikeModule || one.isWrapper || state.modules.get(one.id)?.reading?.sawModule)
+        .map(({ id }) => id),
+    );
+    const moduleIdOf = (process: Proc): string | undefined => {
+      const id = this.modules.idOf(process);
+      return id !== undefined && moduleIds.has(id) ? id : undefined;
+    };
+    const runs = this.trees.live().map((tree) => {
+      const before = state.runs.get(tree.root.id);
+      const operator = this.operators.of(tree);
+      const run = this.runs.read(tree, before?.sample, operator?.id, { wallMs, bootWallMs });
+      if (!inDetail && !(before && needsWaitSample(before, now, run.membersChanged, this.options.policy))) return run;
+      return { ...run, wait: this.waits.read(tree, moduleIdOf, operator) };
+    });
+    const operators = this.operators.read(state.operators);
+    const problem = this.access.check(this.operators.hasSeenAny);
+    return { modules, runs, operators, problem, watchProblem: this.results.stdout.findProblem() };
+  }
+}

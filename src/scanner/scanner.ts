@@ -1,0 +1,149 @@
+import { killIfStillHung } from "../hangs/kill.ts";
+import { type Module, stepModule } from "../hangs/module.ts";
+import { errorCode } from "../linux/errors.ts";
+import type { Host } from "../linux/host.ts";
+import type { Sink } from "../model/events.ts";
+import type { Policy } from "../model/policy.ts";
+import { type Action, type Answers, noAnswers } from "../model/scan.ts";
+import { Aborter } from "../reconciles/aborts/aborter.ts";
+import { BackgroundReads } from "./background-reads.ts";
+import { readDryRun } from "./dry-run.ts";
+import type { DryRunReading } from "./health.ts";
+import { ObservedClock } from "./observed-clock.ts";
+import { Sampler } from "./sampler.ts";
+import { INITIAL_STATE, isAtRest, resetTimers, type State, step } from "./state.ts";
+import { Tools } from "./tools.ts";
+
+export interface ScanSettings extends Policy {
+  rootPid: number | undefined;
+  stacks: boolean;
+  dryRun: boolean;
+  dryRunFile: string | undefined;
+}
+
+export interface ScanOptions {
+  emit?: Sink;
+  /** A slow look has been answered, so a scan would learn something. */
+  onAnswer?(): void;
+  /** Off, it makes no kill(2) call to check its access. */
+  trySignal?: boolean;
+  /** The scanner sets no inotify watch, and carries out no kill and no abort. */
+  readOnly?: boolean;
+}
+
+/** One scan from end to end: sample, step, tell, act, ask. It holds the state between scans. */
+export class Scanner {
+  state: State = INITIAL_STATE;
+  readonly sampler: Sampler;
+  readonly tools: Tools;
+  readonly backgroundReads: BackgroundReads;
+  readonly aborter: Aborter;
+  private readonly clock: ObservedClock;
+  private readonly emit: Sink;
+  private readonly readOnly: boolean;
+  private wantedInMs = 0;
+
+  constructor(
+    private readonly host: Host,
+    private readonly settings: ScanSettings,
+    { emit = () => {}, onAnswer = () => {}, trySignal = true, readOnly = false }: ScanOptions = {},
+  ) {
+    const onError = (error: unknown): void => this.reportError(error);
+    this.emit = emit;
+    this.readOnly = readOnly;
+    this.clock = new ObservedClock(host);
+    this.sampler = new Sampler(host, { policy: settings, rootPid: settings.rootPid, trySignal, readOnly, onError });
+    this.tools = new Tools(host, settings.stacks);
+    this.backgroundReads = new BackgroundReads(host, this.tools, this.sampler.trees, { onAnswer, onError });
+    this.aborter = new Aborter(host, this.sampler);
+  }
+
+  /** False when a scan is sure to change nothing, which is how an operator spends most of its life. */
+  needsScan(): boolean {
+    const { elapsedMs } = this.clock;
+    return elapsedMs >= this.wantedInMs || !isAtRest(this.state) || this.sampler.mayHaveNews(elapsedMs);
+  }
+
+  readDryRun(): DryRunReading {
+    return readDryRun(this.host, this.settings.dryRun, this.settings.dryRunFile);
+  }
+
+  /**
+   * `plannedMs` is how long the caller meant to sleep since the last scan. Returns how soon the next is wanted.
+   * Nothing is awaited in here, so no time passes between the last reading of a process and its signal.
+   */
+  scan(plannedMs: number, inDetail = false): number {
+    const { clock, tools, backgroundReads } = this;
+    const { elapsedMs, sinceLastMs } = clock.advance(plannedMs, !isAtRest(this.state));
+    const { now } = clock;
+    const wallMs = this.host.wallMs();
+    try {
+      const read = this.sampler.take(this.state, { now, wallMs, elapsedMs, inDetail, hasStacks: tools.hasStacks() });
+      const dryRun = this.readDryRun();
+      const scan = {
+        number: this.state.scan.number + 1,
+        now,
+        readBy: now + clock.elapsedMs,
+        sinceLastMs,
+        wallMs,
+        dryRun: dryRun.on,
+        inDetail,
+        canReadStacks: tools.canUse("py-spy"),
+        canMeasureTraffic: tools.canUse("ss"),
+        answers: backgroundReads.take(),
+      };
+      const { state, effects } = step(this.state, { ...read, scan, dryRun }, this.settings);
+      this.state = state;
+      // A record is out before the signal that it announces.
+      for (const event of effects.events) this.emit(event);
+      for (const action of effects.actions) this.act(action);
+      this.aborter.keepOnly(state.aborts);
+      backgroundReads.replace(effects.requests);
+      this.wantedInMs = effects.nextScanInMs;
+      return effects.nextScanInMs;
+    } catch (error) {
+      this.wantedInMs = 0;
+      this.state = resetTimers(this.state);
+      throw error;
+    } finally {
+      this.host.closeUnread();
+    }
+  }
+
+  /** Reads a module again with no cache, and puts it to the kill rule again. No time counts as having passed. */
+  judgeAgain(module: Module, stacks: Answers["stacks"] = new Map()): Module | undefined {
+    const sample = this.sampler.modules.readAgain(module.sample);
+    if (!sample) return undefined;
+    const scan = {
+      ...this.state.scan,
+      sinceLastMs: 0,
+      dryRun: this.readDryRun().on,
+      answers: { ...noAnswers(), stacks },
+    };
+    return stepModule(module, sample, scan, this.settings);
+  }
+
+  /** Tells the frames, but never the message, which can quote a path or a file's content. */
+  reportError(error: unknown): void {
+    const frames = error instanceof Error ? error.stack?.slice(String(error).length).match(/(?<=^ +at )\S+/gm) : [];
+    this.emit({ event: "scan_error", error: errorCode(error), at: frames?.slice(0, 5) ?? [] });
+  }
+
+  private act(action: Action): void {
+    const { signals, survivors } = this.backgroundReads.answers;
+    if (this.readOnly) {
+      signals.set(action.id, { result: "withheld" });
+      return;
+    }
+    if (action.kind === "abort") {
+      survivors.set(
+        action.id,
+        this.aborter.end(action.id, this.state).survivors.map(({ pid }) => pid),
+      );
+      return;
+    }
+    const module = this.state.modules.get(action.id);
+    const fresh = module && this.judgeAgain(module);
+    signals.set(action.id, killIfStillHung(this.host, fresh, action.record, this.emit));
+  }
+}

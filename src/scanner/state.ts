@@ -1,0 +1,148 @@
+import { awaitsRecord, type Cures, type FindRun, stepCures } from "../hangs/cures.ts";
+import { type Modules, stepModules } from "../hangs/module.ts";
+import type { ModuleSample } from "../hangs/sample.ts";
+import { killPlanOf } from "../hangs/verdict.ts";
+import type { AccessProblem, WatchProblem } from "../model/events.ts";
+import type { Policy } from "../model/policy.ts";
+import { Effects, type Scan } from "../model/scan.ts";
+import { type Aborts, stepAborts } from "../reconciles/aborts/pending-aborts.ts";
+import { noteSuspects, type OperatorState, settle } from "../reconciles/operator/oom-kills-and-exits.ts";
+import { cpuThrottled, type OperatorSample, stepOperator } from "../reconciles/operator/operator.ts";
+import { type RunContext, stepRun } from "../reconciles/runs/advance.ts";
+import { findEnded, stepEnded } from "../reconciles/runs/ended-runs.ts";
+import { identify, type Run } from "../reconciles/runs/run.ts";
+import type { RunSample } from "../reconciles/runs/sample.ts";
+import { type LiveStreaks, stepStreaks } from "../reconciles/streaks/live-streaks.ts";
+import { type DryRunReading, HEALTHY, type Health, stepHealth } from "./health.ts";
+
+/** All that one scan read, as plain data. */
+export interface Sample {
+  scan: Scan;
+  dryRun: DryRunReading;
+  problem: AccessProblem | undefined;
+  watchProblem: WatchProblem | undefined;
+  modules: ModuleSample[];
+  operators: OperatorSample[];
+  runs: RunSample[];
+}
+
+/** All that the watchdog knows. A step makes a new one and leaves the old as it was. */
+export interface State extends OperatorState {
+  scan: Omit<Scan, "answers">;
+  health: Health;
+  modules: Modules;
+  cures: Cures;
+  runs: ReadonlyMap<string, Run>;
+  aborts: Aborts;
+  resources: LiveStreaks;
+}
+
+export const INITIAL_STATE: State = {
+  scan: {
+    number: 0,
+    now: 0,
+    readBy: 0,
+    sinceLastMs: 0,
+    wallMs: 0,
+    dryRun: false,
+    inDetail: false,
+    canReadStacks: false,
+    canMeasureTraffic: false,
+  },
+  health: HEALTHY,
+  modules: new Map(),
+  cures: new Map(),
+  runs: new Map(),
+  aborts: new Map(),
+  resources: new Map(),
+  operators: new Map(),
+  ended: [],
+  suspects: new Map(),
+};
+
+/** Every decision, with no I/O. Each line sees only what the lines above it have made. */
+export function step(before: State, sample: Sample, policy: Policy): { state: State; effects: Effects } {
+  const { scan } = sample;
+  const effects = new Effects();
+  const health = stepHealth(before.health, sample, effects);
+  const operators = new Map(
+    sample.operators.map((one) => [one.id, stepOperator(before.operators.get(one.id), one, scan)]),
+  );
+  const modules = stepModules(before.modules, sample.modules, scan, policy, effects);
+  const runs = stepRuns(before, sample, { operators, modules }, policy, effects);
+  const cures = stepCures(before.cures, modules, { scan, effects, findRun: runFinder(runs) });
+  const aborted = [...runs.values()].filter(
+    (run) => run.abort === "sent" && before.runs.get(run.sample.id)?.abort !== "sent",
+  );
+  const aborts = stepAborts(before.aborts, aborted, scan, effects);
+  const ended = stepEnded(findEnded(before, runs, scan, effects), aborts, scan, policy, effects);
+  const suspects = noteSuspects({ operators, ended, suspects: before.suspects }, before.runs, runs, scan);
+  const { closed, ...casualties } = settle({ operators, ended, suspects }, scan, effects);
+  const holdingSlots = [...runs.values(), ...casualties.ended.map(({ run }) => run)].filter(
+    (run) => run.sample.runner === "alive",
+  );
+  const running = holdingSlots.flatMap((run) => run.sample.resource ?? []);
+  const resources = stepStreaks(before.resources, { closed, running, operators: operators.values() }, scan, effects);
+  const { answers: _, ...lastScan } = scan;
+  return {
+    state: { scan: lastScan, health, modules, cures, runs, aborts, resources, ...casualties },
+    effects,
+  };
+}
+
+function stepRuns(
+  before: State,
+  { scan, runs, problem }: Sample,
+  { operators, modules }: Pick<State, "operators" | "modules">,
+  policy: Policy,
+  effects: Effects,
+): State["runs"] {
+  const hung = [...modules.values()].filter(({ decision }) => decision.gate === "passed");
+  const context: RunContext = {
+    scan,
+    policy,
+    effects,
+    canInspect: problem === undefined,
+    modules,
+    curing: new Set(
+      hung.filter(({ sample }) => awaitsRecord(before.cures.get(sample.id))).map(({ sample }) => sample.runId),
+    ),
+    killPlanOf: (module) => killPlanOf(module, before.cures.get(module.sample.id), scan, policy),
+    cpuThrottled(id) {
+      const operator = id === undefined ? undefined : operators.get(id);
+      return operator && cpuThrottled(operator);
+    },
+  };
+  return new Map(runs.map((one) => [one.id, stepRun(before.runs.get(one.id), one, context)]));
+}
+
+function runFinder(runs: State["runs"]): FindRun {
+  return ({ sample }) => {
+    const run = sample.runId === undefined ? undefined : runs.get(sample.runId);
+    return run && { identity: identify(run), pending: run.progress.asked !== undefined };
+  };
+}
+
+/** After a scan that failed: no evidence was seen, so grace and the time towards an abort start again. */
+export function resetTimers(state: State): State {
+  const modules = new Map([...state.modules].map(([id, module]) => [id, { ...module, idle: undefined }]));
+  const runs = new Map(
+    [...state.runs].map(([id, run]) => [
+      id,
+      { ...run, overdue: false, waiting: run.waiting && { ...run.waiting, since: Number.POSITIVE_INFINITY } },
+    ]),
+  );
+  return { ...state, modules, runs };
+}
+
+/** Nothing is under way that a scan of an unchanged process table could move on. */
+export function isAtRest({ operators, modules, runs, aborts, ended }: State): boolean {
+  for (const { unreported, diedAt } of operators.values()) if (unreported || diedAt !== undefined) return false;
+  return modules.size + runs.size + aborts.size + ended.length === 0;
+}
+
+/** Whether a run's artifacts or processes may still be asked for. */
+export function isRunInUse({ runs, aborts, ended, resources }: State, id: string): boolean {
+  if (runs.has(id) || aborts.has(id) || ended.some(({ run }) => run.sample.id === id)) return true;
+  return [...resources.values()].some(({ lookup }) => lookup === id);
+}

@@ -1,0 +1,664 @@
+import { execFileSync } from "node:child_process";
+import { randomUUID } from "node:crypto";
+import * as fs from "node:fs";
+import { tmpdir } from "node:os";
+import { describe, expect, it, onTestFinished } from "vitest";
+import { readChangedInAll } from "../../../src/ansible/artifacts/changed-tasks.ts";
+import { readEnding } from "../../../src/ansible/artifacts/ending.ts";
+import { readResourceFacts } from "../../../src/ansible/artifacts/extravars.ts";
+import { readTaskState } from "../../../src/ansible/artifacts/task-state.ts";
+import { matchesSelector, resourceSelector } from "../../../src/ansible/resource.ts";
+import { readHistory } from "../../../src/cli/commands/history.ts";
+import { linuxHost as host } from "../../../src/linux/node/host.ts";
+import { replayStreak } from "../../../src/reconciles/streaks/past-streaks.ts";
+import { writeMany } from "../../support/files.ts";
+
+const CANARY = "c4n4ry-s3cr3t";
+const T0 = Date.UTC(2026, 0, 1);
+const AWX = { group: "awx.ansible.com", version: "v1beta1", kind: "AWX", namespace: "prod", name: "demo" };
+
+function tempDir() {
+  const dir = fs.mkdtempSync(`${tmpdir()}/watchdog-artifacts-`);
+  onTestFinished(() => fs.rmSync(dir, { recursive: true, force: true }), 120_000);
+  return dir;
+}
+
+/** Writes artifacts as ansible-runner does, one event a second. test/integration/history.test.ts has the real ones. */
+class Run {
+  counter = 0;
+  runnerLives = true;
+  #ids = new Map();
+  #task = {};
+
+  constructor(dir = tempDir(), startMs = T0) {
+    Object.assign(this, { dir, nowMs: startMs, events: `${dir}/job_events` });
+    fs.mkdirSync(this.events, { recursive: true });
+    this.write("command", "{}");
+  }
+
+  write(name, content) {
+    fs.writeFileSync(`${this.dir}/${name}`, content);
+    fs.utimesSync(`${this.dir}/${name}`, this.nowMs / 1000, this.nowMs / 1000);
+    return this;
+  }
+
+  wait(seconds) {
+    this.nowMs += seconds * 1000;
+    return this;
+  }
+
+  event(event, data = {}, { stdout = "", uuid = randomUUID() } = {}) {
+    const created = new Date(this.wait(1).nowMs).toISOString().replace("Z", "");
+    const name = this.runnerLives ? `${++this.counter}-${uuid}.json` : `${uuid}-partial.json`;
+    this.last = `${this.events}/${name}`;
+    const event_data = { ...this.#task, ...data, uuid };
+    return this.write(`job_events/${name}`, JSON.stringify({ uuid, stdout, event, created, event_data }));
+  }
+
+  /** Makes it the task of the events that follow. */
+  in(task, task_action = "command") {
+    if (!this.#ids.has(task)) this.#ids.set(task, { line: this.#ids.size + 1, starts: 0 });
+    const { line } = this.#ids.get(task);
+    const task_uuid = `02fc0000-0001-f2df-09d1-${String(line).padStart(12, "0")}`;
+    this.#task = { task, task_uuid, task_action, task_path: `/play.yml:${line}` };
+    return this;
+  }
+
+  task(name, { hosts = ["localhost"], action = "command" } = {}) {
+    this.in(name, action);
+    const starts = ++this.#ids.get(name).starts;
+    const uuid = this.#task.task_uuid + (starts > 1 ? `_${starts}` : "");
+    this.event("playbook_on_task_start", {}, { stdout: `TASK [${name}]`, uuid });
+    for (const host of hosts) this.event("runner_on_start", { host });
+    return this;
+  }
+
+  ok(res = {}, host = "localhost") {
+    return this.event("runner_on_ok", { host, res });
+  }
+
+  failed(res = {}, { ignore_errors = null, stdout = "" } = {}) {
+    return this.event("runner_on_failed", { host: "localhost", res, ignore_errors, event_loop: null }, { stdout });
+  }
+
+  retries(count, { host = "localhost" } = {}) {
+    for (let attempts = 1; attempts <= count; attempts++) {
+      this.event("runner_retry", { host, res: { attempts } });
+    }
+    return this;
+  }
+
+  async noise(count) {
+    const first = this.counter + 1;
+    this.counter += count;
+    await writeMany(count, (index) => `${this.events}/${first + index}-verbose.json`, '{"event": "verbose"}');
+    return this;
+  }
+
+  recap(counts = {}) {
+    this.#task = {};
+    const headings = ["failures", "rescued", "dark"].map((key) => [key, counts[key] ? { localhost: counts[key] } : {}]);
+    this.event("playbook_on_stats", Object.fromEntries(headings));
+    const line = `localhost : ok=1 failed=${counts.failures ?? 0} skipped=0 rescued=${counts.rescued ?? 0}`;
+    return this.write("stdout", `\r\nPLAY RECAP ***\r\n${line}\r\n`);
+  }
+
+  end(status, rc = status === "successful" ? "0" : "2") {
+    return this.write("status", status).write("rc", rc);
+  }
+
+  succeed() {
+    return this.recap().end("successful");
+  }
+}
+
+/** The real host, counting what is opened, read and listed. */
+function metered() {
+  const used = { opens: 0, bytes: 0, listings: 0 };
+  const meter = {
+    ...host,
+    withFile(path, use) {
+      used.opens++;
+      return host.withFile(path, (file) => {
+        const read = (position, length) => {
+          const bytes = file.read(position, length);
+          used.bytes += bytes.length;
+          return bytes;
+        };
+        return use({ ...file, read });
+      });
+    },
+    entries(path) {
+      used.listings++;
+      return host.entries(path);
+    },
+  };
+  return { meter, used };
+}
+
+/** A host that does something just before its nth open. */
+function interfering(nth, act) {
+  let opens = 0;
+  const withFile = (path, use) => {
+    if (++opens === nth) act();
+    return host.withFile(path, use);
+  };
+  return { ...host, withFile };
+}
+
+describe("the taskState", () => {
+  it("is undefined for a run that keeps no events", async () => {
+    const streamed = Object.assign(new Run(), { runnerLives: false });
+    expect(await readTaskState(host, streamed.dir)).toBeUndefined();
+    expect(await readTaskState(host, streamed.task("Passing by").dir)).toBeUndefined();
+    expect(await readTaskState(host, `${tempDir()}/gone`)).toBeUndefined();
+  });
+
+  it("takes a loop item for progress, but no retry, async poll or verbose line", async () => {
+    const run = new Run().task("First").ok().task("Wait").retries(2);
+    run.event("runner_item_on_ok", { host: "localhost" }).retries(3);
+    run.event("runner_on_async_poll", { host: "localhost" }).event("verbose");
+    expect(await readTaskState(host, run.dir)).toMatchObject({
+      task: { name: "Wait", action: "command", path: "/play.yml:2" },
+      taskStartedMs: T0 + 4000,
+      progress: { counter: 8, writtenMs: T0 + 8000 },
+      attempts: 3,
+      hosts: ["localhost"],
+      answered: 0,
+    });
+  });
+
+  it("opens only new events, and leaves the previous taskState as it was", async () => {
+    const run = new Run().task("Wait").retries(5);
+    const first = await readTaskState(host, run.dir);
+    const copy = structuredClone(first);
+    const { meter, used } = metered();
+    const second = await readTaskState(meter, run.retries(2).dir, first);
+    expect([second.attempts, used.opens, used.listings]).toEqual([7, 2, 1]);
+    expect(second.progress).toEqual(first.progress);
+    expect(first).toEqual(copy);
+    expect(await readTaskState(host, run.ok().task("Next").dir, second)).toEqual(await readTaskState(host, run.dir));
+  });
+
+  it("opens nothing before the newest task", async () => {
+    const run = new Run();
+    for (let task = 0; task < 30; task++) run.task(`Task ${task}`).ok();
+    const { meter, used } = metered();
+    expect((await readTaskState(meter, run.task("Last").dir)).task.name).toBe("Last");
+    expect(used.opens).toBe(2);
+  });
+
+  it("names a few of the hosts that have not answered", async () => {
+    const run = new Run().task("Ping", { hosts: [..."abcdefgh"] }).ok({}, "a");
+    run.event("runner_on_unreachable", { host: "c" }).retries(2, { host: "b" }).retries(3, { host: "d" });
+    expect(await readTaskState(host, run.dir)).toMatchObject({ hosts: [..."bdefg"], answered: 2, attempts: 3 });
+  });
+
+  it("gives the task of the host that is left behind under the free strategy", async () => {
+    const run = new Run().task("Stuck", { hosts: ["a"] }).task("Stuck", { hosts: ["b"] });
+    run.ok({}, "b").task("Later", { hosts: ["b"] });
+    const before = await readTaskState(host, run.dir);
+    const expected = { task: { name: "Stuck" }, hosts: ["a"], answered: 1, taskStartedMs: T0 + 1000 };
+    expect(await readTaskState(host, run.ok({}, "b").dir, before)).toMatchObject(expected);
+    expect(await readTaskState(host, run.dir)).toMatchObject(expected);
+  });
+
+  it("clips a long name and escapes control characters, whether the event is parsed or skimmed", async () => {
+    for (const length of [20_000, 300_000]) {
+      const run = new Run().task("Previous").ok();
+      run.task(`\u001b"${"é".repeat(length)}`, { hosts: ["a\u0007"] });
+      const { task, hosts } = await readTaskState(host, run.dir);
+      expect(task).toEqual({ name: `\\x1b"${"é".repeat(198)}…`, action: "command", path: "/play.yml:2" });
+      expect(hosts).toEqual(["a\\x07"]);
+    }
+  });
+
+  it("does not fall back to the previous task when a start cannot be read", async () => {
+    const run = new Run().task("Previous").ok();
+    const before = await readTaskState(host, run.dir);
+    fs.writeFileSync(run.task("Next", { hosts: [] }).last, '{"uuid": "');
+    const after = await readTaskState(host, run.dir, before);
+    expect(after.task).toBeUndefined();
+    run.event("runner_on_start", { host: "localhost" });
+    expect((await readTaskState(host, run.dir, after)).task.name).toBe("Next");
+  });
+
+  it("finds the task under 3,000 other events with 1,200 opens, and claims no silence that it has not seen", async () => {
+    const run = await new Run().task("Buried").noise(3000);
+    const { meter, used } = metered();
+    const taskState = await readTaskState(meter, run.dir);
+    expect([taskState.task.name, taskState.progress.counter]).toEqual(["Buried", 2003]);
+    expect(used).toMatchObject({ opens: 1200, listings: 2 });
+  });
+
+  it("knows the age and the attempts of a long until loop that it sees for the first time", async () => {
+    const run = new Run().task("Wait").retries(1500);
+    expect(await readTaskState(host, run.dir)).toMatchObject({ attempts: 1500, progress: { counter: 2 } });
+  });
+
+  it("does not overlook a loop item among the events that it skips", async () => {
+    const run = new Run().task("Wait").retries(300).event("runner_item_on_ok", { host: "localhost" });
+    const taskState = await readTaskState(host, run.retries(1100).dir);
+    expect(taskState.attempts).toBe(1100);
+    expect(taskState.progress.counter).toBeGreaterThanOrEqual(303);
+  });
+
+  it("names no host whose answer may be among the events that it skips", async () => {
+    const run = await new Run().task("Wait", { hosts: ["a", "b"] }).noise(300);
+    await run.ok({}, "a").noise(1000);
+    expect((await readTaskState(host, run.retries(1, { host: "b" }).dir)).hosts).toEqual(["b"]);
+  });
+
+  it("lists again when a file that was being written is missed", async () => {
+    const run = new Run().task("Ping", { hosts: ["a", "b"] }).ok({}, "a");
+    const missed = run.last.split("/").at(-1);
+    run.retries(1, { host: "b" });
+    fs.utimesSync(run.events, 1, 1);
+    let passes = 0;
+    function* entries(path) {
+      const first = ++passes === 1;
+      for (const name of host.entries(path)) if (!first || name !== missed) yield name;
+      fs.utimesSync(path, 2, 2);
+    }
+    expect((await readTaskState({ ...host, entries }, run.dir)).hosts).toEqual(["b"]);
+  });
+
+  it("follows a playbook whose runner has gone, and counts no event twice", async () => {
+    const run = new Run();
+    run.runnerLives = false;
+    run.task("Left by a dead worker");
+    run.runnerLives = true;
+    const before = await readTaskState(host, run.task("Numbered").dir);
+    expect(before.task.name).toBe("Numbered");
+    run.runnerLives = false;
+    const after = await readTaskState(host, run.ok().task("Partial").retries(2).dir, before);
+    expect(after).toMatchObject({ task: { name: "Partial" }, attempts: 2, progress: { writtenMs: T0 + 7000 } });
+    expect(await readTaskState(host, run.dir, after)).toEqual(after);
+  });
+
+  it("passes over a FIFO, a directory, a link and JSON of any shape", async () => {
+    const run = new Run().task("Real");
+    execFileSync("mkfifo", [`${run.events}/10-fifo.json`]);
+    fs.mkdirSync(`${run.events}/11-directory.json`);
+    fs.symlinkSync("12-loop.json", `${run.events}/12-loop.json`);
+    const shapes = ["", "null", "[]", "7", '{"event": {}}', '{"event": "verbose", "event_data": 1, "stdout": 2}'];
+    for (const [index, shape] of shapes.entries()) run.write(`job_events/${20 + index}-odd.json`, shape);
+    expect(await readTaskState(host, run.dir)).toMatchObject({ task: { name: "Real" }, progress: { counter: 2 } });
+  });
+
+  it("gives way whenever 5 ms have passed", async () => {
+    const run = await new Run().task("Buried").noise(300);
+    let now = 0;
+    const rests = [0];
+    const slow = { ...host, monotonicMs: () => now, sleep: async () => void rests.push(now) };
+    slow.withFile = (path, use) => {
+      now++;
+      return host.withFile(path, use);
+    };
+    await readTaskState(slow, run.dir);
+    expect(now).toBe(302);
+    expect(Math.max(...[...rests.slice(1), now].map((at, index) => at - rests[index]))).toBe(6);
+  });
+});
+
+describe("the ending", () => {
+  const both = async (run) => [await readEnding(host, run.dir, true), await readEnding(host, run.dir, false)];
+  const outcomes = async (run) => (await both(run)).map((ending) => ending.outcome);
+
+  it("opens no event of a successful run", async () => {
+    const run = new Run().task("Fine").failed({}, { ignore_errors: true }).succeed();
+    const { meter, used } = metered();
+    expect(await readEnding(meter, run.dir, true)).toEqual({ outcome: "successful", endedMs: run.nowMs });
+    expect(used).toMatchObject({ opens: 2, listings: 0 });
+    fs.rmSync(`${run.dir}/stdout`);
+    expect(await outcomes(run)).toEqual(["successful", "successful"]);
+  });
+
+  it("names the task that failed, not what followed it, with its silence and its whole time", async () => {
+    const run = new Run().task("Wait").retries(10).wait(29).failed({ msg: CANARY, rc: 1 });
+    run.task("Always").failed({}, { ignore_errors: true }).recap({ failures: 1 }).end("failed");
+    const task = { name: "Wait", action: "command", path: "/play.yml:1" };
+    const expected = { outcome: "failed", endedMs: run.nowMs, task, taskQuietMs: 30_000, taskTotalMs: 41_000 };
+    expect(await both(run)).toEqual([expected, expected]);
+  });
+
+  it("finds the start of a task that failed after many attempts, and a failure under many events", async () => {
+    const run = await new Run().task("Wait").retries(300).failed().noise(10_100);
+    const ending = await readEnding(host, run.recap({ failures: 1 }).end("failed").dir, true);
+    expect(ending).toMatchObject({ task: { name: "Wait" }, taskQuietMs: 1000, taskTotalMs: 302_000 });
+  });
+
+  it("fails a rescued run only for the operator", async () => {
+    const run = new Run().task("Try").failed().task("Rescue").ok().recap({ rescued: 1 }).end("successful");
+    expect(await both(run)).toMatchObject([
+      { outcome: "failed", cause: "rescued", task: { name: "Try" } },
+      { outcome: "successful" },
+    ]);
+  });
+
+  it("sees a rescue on one host of several, and one whose recap is lost", async () => {
+    const run = new Run().task("Try").failed().recap({ rescued: 1 }).end("successful");
+    run.write("stdout", "\r\nPLAY RECAP ***\r\na : failed=0 rescued=0\r\nlocalhost : failed=0 rescued=1\r\n");
+    const rescued = { outcome: "failed", cause: "rescued", task: { name: "Try" } };
+    expect(await readEnding(host, run.dir, true)).toMatchObject(rescued);
+    fs.rmSync(run.last);
+    expect(await readEnding(host, run.dir, true)).toMatchObject(rescued);
+  });
+
+  it("measures the silence of the host that failed", async () => {
+    const run = new Run().task("Wait", { hosts: ["localhost", "b"] }).retries(8, { host: "b" });
+    expect((await readEnding(host, run.failed().recap({ failures: 1 }).end("failed").dir, true)).taskQuietMs).toBe(
+      10_000,
+    );
+  });
+
+  it("does not blame rescue for a run that failed anyway", async () => {
+    const run = new Run().task("Try").failed().task("Give up").failed().recap({ rescued: 1, failures: 1 });
+    const { cause, task } = await readEnding(host, run.end("failed").dir, true);
+    expect([cause, task.name]).toEqual([undefined, "Give up"]);
+  });
+
+  it("passes an unreachable host only for the operator", async () => {
+    const run = new Run().task("Ping").event("runner_on_unreachable", { host: "localhost" });
+    expect(await both(run.recap({ dark: 1 }).end("failed"))).toMatchObject([
+      { outcome: "successful" },
+      { outcome: "failed", task: { name: "Ping" } },
+    ]);
+  });
+
+  it("follows the operator in forgiving all once requeue_after has answered", async () => {
+    const requeue = (run, action) => run.task("Before").failed().task("Requeue", { action });
+    const fail = (run) => run.task("After").failed().recap({ failures: 1 }).end("failed");
+    for (const action of ["requeue_after", "operator_sdk.util.requeue_after"]) {
+      expect(await outcomes(fail(requeue(new Run(), action).ok()))).toEqual(["successful", "failed"]);
+    }
+    const skipped = requeue(new Run(), "requeue_after").event("runner_on_skipped", { host: "localhost" });
+    expect(await outcomes(fail(skipped))).toEqual(["failed", "failed"]);
+    expect(await outcomes(fail(requeue(new Run(), "requeue_after").failed()))).toEqual(["failed", "failed"]);
+  });
+
+  it("tells a killed runner from artifacts that are gone or cannot be read", async () => {
+    const run = new Run().task("In flight");
+    const killed = { outcome: "interrupted", cause: "runner_killed", task: { name: "In flight" } };
+    expect(await both(run)).toMatchObject([killed, killed]);
+    expect(await outcomes(run.write("status", ""))).toEqual(["unknown", "unknown"]);
+    // Rotation has come this far.
+    fs.rmSync(`${run.end("successful").dir}/status`);
+    expect(await outcomes(run)).toEqual(["unknown", "unknown"]);
+    fs.rmSync(`${run.dir}/rc`);
+    execFileSync("mkfifo", [`${run.dir}/status`]);
+    expect(await outcomes(run)).toEqual(["unknown", "unknown"]);
+    const held = host.hold(run.dir);
+    onTestFinished(held.release);
+    fs.rmSync(run.dir, { recursive: true });
+    expect([await outcomes(run), await outcomes({ dir: held.path })].flat()).toEqual(Array(4).fill("unknown"));
+  });
+
+  it("takes the runner's word when there are no events", async () => {
+    expect(await readEnding(host, new Run().end("failed").dir, true)).toEqual({ outcome: "failed", endedMs: T0 });
+    expect(await outcomes(new Run().end("successful"))).toEqual(["successful", "successful"]);
+  });
+
+  it("blames a dead worker or a killed playbook on the task in flight, not on one that was rescued", async () => {
+    const inFlight = () => new Run().task("Rescued").failed().task("In flight").wait(9);
+    const worker = inFlight().event("error", {}, { stdout: "ERROR! A worker was found in a dead state" });
+    const other = inFlight().event("error", {}, { stdout: "ERROR! The requested handler was not found" });
+    const runs = [worker.end("failed", "1"), inFlight().wait(1).end("failed", "None"), other.end("failed", "1")];
+    const endings = await Promise.all(runs.map((run) => readEnding(host, run.dir, true)));
+    expect(endings.map(({ cause, task, taskQuietMs }) => [cause, task.name, taskQuietMs])).toEqual([
+      ["worker_killed", "In flight", 10_000],
+      ["playbook_killed", "In flight", 10_000],
+      [undefined, "In flight", 10_000],
+    ]);
+  });
+
+  it.for([
+    [{ rc: -9 }, "process_killed"],
+    [{ rc: 137, stdout: "x".repeat(200_000) }, "process_killed"],
+    [{ results: [{ rc: 137, failed: true }] }, "process_killed"],
+    [{ results: [{ rc: 137, failed: false }] }, undefined],
+    [{ rc: 1, result: { rc: 137 }, msg: "A worker was found in a dead state" }, undefined],
+  ])("says SIGKILL only on the exit code of what failed, case %#", async ([result, cause]) => {
+    const run = new Run().task("Dump").failed(result).recap({ failures: 1 }).end("failed");
+    expect((await readEnding(host, run.dir, true)).cause).toBe(cause);
+  });
+
+  it("reads a failure of 400 MB in a few, and takes nothing from its result", async () => {
+    const run = new Run().task("Huge").failed({ task: CANARY, host: CANARY, ignore_errors: true }, { stdout: "HERE" });
+    const [head, tail] = fs.readFileSync(run.last, "utf8").split("HERE");
+    fs.writeFileSync(run.last, head);
+    fs.truncateSync(run.last, 400e6);
+    fs.appendFileSync(run.last, tail);
+    run.task("Ignored").failed({ big: "x".repeat(100_000) }, { ignore_errors: true });
+    const { meter, used } = metered();
+    const ending = await readEnding(meter, run.recap({ failures: 1 }).end("failed").dir, true);
+    expect(ending.task.name).toBe("Huge");
+    expect(JSON.stringify(ending)).not.toContain(CANARY);
+    expect(used.bytes).toBeLessThan(10e6);
+  });
+
+  it("keeps the outcome when the artifacts are rotated away during the read", async () => {
+    const run = new Run().task("Bad").failed().recap({ failures: 1 }).end("failed");
+    const rotating = interfering(3, () => fs.rmSync(run.dir, { recursive: true }));
+    expect(await readEnding(rotating, run.dir, true)).toEqual({ outcome: "failed", endedMs: run.nowMs });
+  });
+});
+
+describe("the tasks that change every time", () => {
+  const run = (sometimes) =>
+    new Run()
+      .task("Sometimes")
+      .ok({ changed: sometimes })
+      .task(`Always, at ${randomUUID()}`)
+      .ok({ changed: true })
+      .task("Nested")
+      .ok({ changed: false, result: { changed: true } })
+      .task("Hidden")
+      .event("runner_on_ok", { res: { censored: "" } }, { stdout: "\u001b[0;33mchanged: [localhost]" })
+      .succeed();
+  const lines = async (using, runs) => {
+    const dirs = runs.map(({ dir }) => dir);
+    return (await readChangedInAll(using, dirs)).map(({ path }) => Number(path.split(":")[1]));
+  };
+
+  it("are known by file and line, in the runs that can be read", async () => {
+    expect(await lines(host, [run(true), { dir: `${tempDir()}/gone` }, run(false), run(true)])).toEqual([2, 4]);
+    expect(await lines(host, [])).toEqual([]);
+  });
+
+  it("are not lost with a run that is rotated away half read", async () => {
+    const runs = [run(true), run(true)];
+    const rotating = interfering(4, () => fs.rmSync(runs[0].dir, { recursive: true }));
+    expect(await lines(rotating, runs)).toEqual([1, 2, 4]);
+  });
+
+  it("are at most twenty", async () => {
+    const busy = new Run();
+    for (let task = 0; task < 25; task++) busy.task(`Task ${task}`).ok({ changed: true });
+    expect(await lines(host, [busy])).toHaveLength(20);
+  });
+});
+
+describe("the resource's facts", () => {
+  const uid = randomUUID();
+  const read = (content, resource = AWX) => {
+    const dir = tempDir();
+    fs.mkdirSync(`${dir}/env`);
+    fs.writeFileSync(`${dir}/env/extravars`, typeof content === "string" ? content : JSON.stringify(content));
+    return readResourceFacts(host, dir, resource);
+  };
+
+  it("are its uid and whether it is being deleted, and nothing of its spec", async () => {
+    const spec = { password: CANARY, metadata: { uid: "other", deletionTimestamp: "now" } };
+    expect(await read({ ...spec, _awx_ansible_com_awx: { metadata: { uid }, spec } })).toEqual({
+      uid,
+      finalizer: false,
+    });
+  });
+
+  it("are read under markUnsafe, and for a group with a hyphen or none", async () => {
+    const object = { metadata: { uid: { __ansible_unsafe: uid }, deletionTimestamp: { __ansible_unsafe: "2026" } } };
+    const facts = { uid, finalizer: true };
+    expect(await read({ _my_app_io_awx: object }, { ...AWX, group: "my-app.io" })).toEqual(facts);
+    expect(await read({ __secret: object }, { ...AWX, group: "", kind: "Secret" })).toEqual(facts);
+  });
+
+  it("are unknown for a file that is missing, half written, too large or about something else", async () => {
+    const variables = { _awx_ansible_com_awx: { metadata: { uid } } };
+    for (const content of [
+      JSON.stringify(variables).slice(0, -3),
+      { ...variables, big: "x".repeat(2e6) },
+      {},
+      "null",
+    ]) {
+      expect(await read(content)).toBeUndefined();
+    }
+    expect(await readResourceFacts(host, tempDir(), AWX)).toBeUndefined();
+  });
+});
+
+describe("RESOURCE", () => {
+  const node = { ...AWX, kind: "Node", namespace: "" };
+
+  it("is a Kind in any letter case with the whole name, or a job id", () => {
+    expect([resourceSelector(AWX), resourceSelector(node)]).toEqual(["AWX/prod/demo", "Node/demo"]);
+    const matches = (selector) => matchesSelector(selector, { resource: AWX, job: "42" });
+    expect(["AWX/prod/demo", "awx/prod/demo", "AWX prod/demo", "42"].every(matches)).toBe(true);
+    expect(["AWX/demo", "AWX/prod/Demo", "AWX/prod", "AWX", "demo", "4", "", "Node/prod/demo"].some(matches)).toBe(
+      false,
+    );
+    expect(matchesSelector("node/demo", { resource: node })).toBe(true);
+    expect(matchesSelector("", { job: "" })).toBe(false);
+  });
+});
+
+describe("history", () => {
+  function operator() {
+    const root = `${tempDir()}/ansible-operator/runner`;
+    const runnerDirs = [{ pid: process.pid, directory: `${root}/v1/Secret/any` }];
+    const ask = (selector, { json = false, running = [] } = {}) =>
+      readHistory(host, { pids: [], runnerDirs, runningJobs: new Set(running) }, selector, json);
+    const start = (job, minute, path = "awx.ansible.com/v1beta1/AWX/prod/demo") =>
+      new Run(`${root}/${path}/artifacts/${job}`, T0 + minute * 60_000);
+    return { root, ask, start };
+  }
+
+  it("prints a resource's runs, its slowest tasks and what always changes", async () => {
+    const { ask, start } = operator();
+    start("7", 0).task("Apply").ok({ changed: true }).task("Migrate").wait(18).ok({ changed: true }).succeed();
+    start("5", 1).task("Apply").ok({ changed: true }).task("Migrate").wait(28).ok().succeed();
+    start("6", 2).task("Apply").ok().task("Migrate").wait(69).end("failed", "None");
+    start("4", 9).task("Apply");
+    expect(await ask("awx/prod/demo", { running: ["4"] })).toEqual({
+      status: 0,
+      text: `AWX prod/demo: 2 successful, 1 failed
+  STARTED (UTC)        JOB   TOOK  OUTCOME
+  2026-01-01 00:00:00  7    25.0s  successful
+  2026-01-01 00:01:00  5    35.0s  successful
+  2026-01-01 00:02:00  6    1m14s  failed      at Migrate (/play.yml:2): the playbook was killed
+
+Slowest tasks
+   MEAN                          MAX  RUNS  TASK
+  40.0s  ████████████████████  1m10s     3  Migrate (/play.yml:2)
+   2.0s  █                      2.0s     3  Apply (/play.yml:1)
+
+Changed in all 2 successful runs
+  Apply (/play.yml:1)
+`,
+    });
+    const [one] = JSON.parse((await ask("5", { json: true })).text).resources;
+    expect([one.runs.map(({ job }) => job), one.slowestTasks[0].meanSeconds]).toEqual([["5"], 30]);
+  });
+
+  it("finds each shape of resource once, follows no link, and lists them for an unknown one", async () => {
+    const { root, ask, start } = operator();
+    const paths = ["g.io/v1/Big/one", "g.io/v1/Small/ns/artifacts", "g.io/v1/Small/ns/two", "v1/Node/n", "v1/Pod/ns/p"];
+    for (const path of paths) fs.symlinkSync(start("1", 0, path).succeed().dir, `${root}/${path}/artifacts/latest`);
+    fs.symlinkSync(`${root}/v1`, `${root}/v2`);
+    const { resources } = JSON.parse((await ask(undefined, { json: true })).text);
+    expect(resources.map(({ runs }) => runs.length)).toEqual([1, 1, 1, 1, 1]);
+    expect(await ask("Pod/\u001b")).toEqual({
+      status: 1,
+      error: `no resource or job matches "Pod/\\x1b". These exist:
+  Node/n
+  Pod/ns/p
+  Big/one
+  Small/ns/artifacts
+  Small/ns/two`,
+    });
+  });
+
+  it("does not take a run that has started since the look at the processes for a killed one", async () => {
+    const { ask, start } = operator();
+    start("1", 0).task("Killed");
+    start("2", (Date.now() - T0) / 60_000 + 10).task("Just started");
+    const [{ runs }] = JSON.parse((await ask(undefined, { json: true })).text).resources;
+    expect(runs).toMatchObject([{ job: "1", outcome: "interrupted", task: { name: "Killed" } }]);
+  });
+
+  it("counts a slow runner's start-up as part of its run, but lets no runs overlap", async () => {
+    const { ask, start } = operator();
+    start("1", 1).wait(57).succeed();
+    const { dir } = start("2", 2).succeed();
+    const extravars = `${dir}/../../env/extravars`;
+    fs.mkdirSync(`${dir}/../../env`);
+    const starts = async (spawnedSeconds) => {
+      fs.writeFileSync(extravars, "{}");
+      fs.utimesSync(extravars, 0, T0 / 1000 + spawnedSeconds);
+      const [{ runs }] = JSON.parse((await ask(undefined, { json: true })).text).resources;
+      return runs.map(({ startedAt }) => (Date.parse(startedAt) - T0) / 1000);
+    };
+    expect(await starts(117)).toEqual([57, 118]);
+    // It was written for a run that has no artifacts yet, or long before any.
+    expect([await starts(125), await starts(0)].flat()).toEqual([60, 120, 60, 120]);
+  });
+
+  /** Successful runs of one resource, each after a rest. `nowMs` is when the last ended. */
+  function successes(count, restSeconds, slowSeconds) {
+    const { root, start } = operator();
+    let nowMs = T0;
+    for (let job = 1; job <= count; job++) {
+      const run = start(String(job), (nowMs + 1000 * restSeconds - T0) / 60_000).wait(slowSeconds);
+      nowMs = run.task("Step").succeed().nowMs;
+    }
+    return { found: { resource: AWX, path: `${root}/awx.ansible.com/v1beta1/AWX/prod/demo` }, nowMs };
+  }
+
+  it.for([
+    ["at once", 0, 0.3, 3],
+    ["at once, each slow to start", 0, 4, 3],
+    ["after a rest that their slow start explains", 6, 4, 3],
+    ["after a period", 6, 0.3, 1],
+  ])("counts for ps the runs back to back that follow %s", async ([, restSeconds, slowSeconds, expected]) => {
+    const { found, nowMs } = successes(3, restSeconds, slowSeconds);
+    const state = { runs: new Map(), operators: new Map(), scan: { wallMs: nowMs } };
+    expect(await replayStreak(host, found, state)).toMatchObject({ backToBack: expected });
+  });
+
+  it.for([
+    ["keeps a streak whose running run was held up for a moment", 6, 4],
+    ["ends a streak whose running run came after a real rest", 30, undefined],
+  ])("%s", async ([, restSeconds, expected]) => {
+    const { found, nowMs } = successes(4, 0, 0.3);
+    const sample = { resource: AWX, job: "5", runner: "alive", startedWallMs: nowMs + 1000 * restSeconds };
+    const state = { runs: new Map([["5", { sample }]]), operators: new Map(), scan: { wallMs: nowMs + 60_000 } };
+    expect((await replayStreak(host, found, state))?.backToBack).toBe(expected);
+  });
+
+  it("gives ps a failing resource while a retry may come, and opens nothing of one that is long gone", async () => {
+    const { root, start } = operator();
+    const run = start("1", 0).task("Bad").failed().recap({ failures: 1 }).end("failed");
+    fs.utimesSync(run.events, 0, run.nowMs / 1000);
+    const found = { resource: AWX, path: `${root}/awx.ansible.com/v1beta1/AWX/prod/demo` };
+    const after = (minutes) => ({ runs: new Map(), operators: new Map(), scan: { wallMs: T0 + minutes * 60_000 } });
+    expect(await replayStreak(host, found, after(25))).toMatchObject({ failures: 1, last: { task: { name: "Bad" } } });
+    const { meter, used } = metered();
+    expect([await replayStreak(meter, found, after(31)), used.opens]).toEqual([undefined, 0]);
+  });
+
+  it("says why there may be nothing to show", async () => {
+    const { ask } = operator();
+    expect(await ask(undefined)).toEqual({ status: 0, text: expect.stringContaining("Found no artifacts") });
+    expect(await ask("AWX/a/b")).toEqual({ status: 1, error: expect.stringContaining("Found no artifacts") });
+  });
+});

@@ -1,0 +1,329 @@
+import { describe, expect, it } from "vitest";
+import { sleepIn } from "../../sim/ansible.ts";
+import { MINUTE, SECOND, SimPod } from "../../sim/pod.ts";
+
+// Stalls and aborts on the simulated host.
+
+const STALL = { "stall-after": "20s" };
+const ABORT = { "stall-after": "20s", "abort-after": "40s" };
+const names = (pod) => pod.events.map(({ event }) => event).filter((event) => event !== "run_started");
+
+function started(flags, prepare = undefined) {
+  const pod = new SimPod();
+  return { pod, run: pod.operator.reconcile(), watch: () => pod.watch(flags, prepare) };
+}
+
+const connect = (pod, process, more = {}) =>
+  process.sockets.push({ inode: pod.machine.nextInode(), protocol: "tcp", bytes: 1, movedAt: pod.clock.now, ...more });
+
+describe("a stall", () => {
+  it("is told once with its task and line, and then its end", async () => {
+    const { pod, run, watch } = started(STALL);
+    const worker = run.deadlock();
+    await watch().pass(19 * SECOND);
+    expect(names(pod)).toEqual([]);
+    await pod.pass(5 * MINUTE);
+    const where = "run (/plugins/lookup/vault.py:7)";
+    expect(pod.told("stall")).toMatchObject([
+      { reason: "worker_lock", pid: worker.pid, where, task: { name: "Look it up" } },
+    ]);
+    expect(pod.host.helperRuns).toHaveLength(1);
+    pod.machine.exit(worker);
+    run.startTask();
+    await pod.pass(5 * SECOND);
+    expect(names(pod)).toEqual(["stall", "stall_over"]);
+  });
+
+  it.each([0, 1, 2, 3, 4, 5, 6])(
+    "is never over before it was told, if it ends %i s after it began",
+    async (seconds) => {
+      const { pod, run, watch } = started(STALL, (host) => Object.assign(host.programs, { "py-spy": "hangs" }));
+      run.deadlock();
+      await watch().pass((20.5 + seconds) * SECOND);
+      run.end();
+      await pod.pass(10 * SECOND);
+      expect(names(pod)).toEqual(seconds < 5 ? ["run_ended"] : ["stall", "stall_over", "run_ended"]);
+    },
+  );
+
+  it("keeps its reason while a module starts a child now and then", async () => {
+    const { pod, run, watch } = started(STALL);
+    const module = run.startModule().unpack();
+    watch();
+    for (let round = 0; round < 20; round++) {
+      await pod.pass(6 * SECOND, () => module.write(1));
+      const child = pod.machine.spawn(module.process, ["helm"]);
+      await pod.pass(2 * SECOND);
+      pod.machine.exit(child);
+    }
+    expect(pod.told("stall")).toMatchObject([{ reason: "module_busy" }]);
+  });
+
+  it("is what retries are, also for a watchdog that starts late, and loop items are not", async () => {
+    const { pod, run: retrying, watch } = started(STALL);
+    const looping = pod.operator.reconcile("looping");
+    for (const run of [retrying, looping]) run.startTask();
+    let attempts = 0;
+    const next = () => {
+      retrying.event("runner_retry", { host: "localhost", res: { attempts: ++attempts } });
+      looping.event("runner_item_on_ok", { host: "localhost", res: {} });
+    };
+    await pod.pass(MINUTE, next);
+    await watch().pass(MINUTE, next);
+    expect(pod.told("stall")).toMatchObject([{ job: retrying.job, reason: "retrying" }]);
+    expect(pod.told("stall")[0].attempts).toBeGreaterThanOrEqual(60);
+    expect(pod.told("stall")[0].quietSeconds).toBeLessThan(65);
+  });
+
+  it("goes on while its worker forks, and while each attempt runs a playbook of its own", async () => {
+    const { pod, run, watch } = started(STALL);
+    const worker = run.startTask();
+    let [attempts, child] = [0, undefined];
+    await watch().pass(MINUTE, () => {
+      run.event("runner_retry", { host: "localhost", res: { attempts: ++attempts } });
+      if (child) pod.machine.exit(child);
+      child = pod.machine.spawn(worker, worker.argv, { forked: attempts % 2 === 0 });
+    });
+    expect(pod.events.slice(1)).toMatchObject([{ event: "stall", reason: "retrying" }]);
+  });
+
+  it.each([
+    ["never made", { state: "02" }, { connection: "connecting" }],
+    ["silent", {}, { connection: "silent", silentSeconds: expect.closeTo(20.5, 0) }],
+    ["in use", { bytes: 500, movedAt: Number.POSITIVE_INFINITY }, { connection: "moving" }],
+    ["just made, and not yet used", { movedAt: Number.POSITIVE_INFINITY }, { connection: "silent" }],
+  ])("says that a connection is %s", async (_, socket, expected) => {
+    const { pod, run, watch } = started(STALL);
+    const { process } = run.startModule().unpack().wait("do_poll");
+    connect(pod, process, socket);
+    connect(pod, pod.operator.process, { state: "0A" });
+    await watch().pass(
+      30 * SECOND,
+      () => socket.movedAt && Object.assign(process.sockets[0], { movedAt: pod.clock.now }),
+    );
+    expect(pod.told("stall")).toMatchObject([{ reason: "module_network", apiProxy: "127.0.0.1:8888", ...expected }]);
+  });
+
+  it.each([
+    ["a self-pipe", [9000, 9001], "other"],
+    ["a self-pipe whose ends are numbered apart", [9215, 10_241], "other"],
+    ["a local connection", [9000], "module_network"],
+    ["a local connection numbered next to a self-pipe", [9000, 9001, 9002], "module_network"],
+  ])("tells whether %s is what a module waits for", async (_, inodes, reason) => {
+    const { pod, run, watch } = started(STALL);
+    const { process } = run.startModule().unpack().wait("do_poll");
+    for (const inode of inodes) connect(pod, process, { protocol: "unix", inode });
+    await watch().pass(30 * SECOND);
+    expect(pod.told("stall")).toMatchObject([{ reason }]);
+  });
+
+  it("keeps the resource of a run that has lost its runner, which is counted once", async () => {
+    const { pod, run, watch } = started(STALL);
+    run.startModule().unpack();
+    await watch().pass(3 * SECOND);
+    pod.machine.exit(run.runner);
+    await pod.pass(MINUTE);
+    run.die();
+    await pod.pass(5 * SECOND);
+    expect(pod.events.slice(1)).toMatchObject([
+      { event: "run_failed", outcome: "interrupted", cause: "runner_killed" },
+      { event: "stall", reason: "no_runner", resource: { name: "demo" }, job: run.job, task: { name: "Apply it" } },
+      { event: "stall_over" },
+    ]);
+  });
+});
+
+describe("--abort-after", () => {
+  it("ends a deadlocked run, parents first, with its directory and nothing else", async () => {
+    const { pod, run, watch } = started(ABORT);
+    const worker = run.deadlock();
+    const [own, other] = [run.playbook.pid, `${run.playbook.pid}1`].map(
+      (pid) => `/home/.ansible/tmp/ansible-local-${pid}abcd_123`,
+    );
+    for (const path of [own, other]) pod.machine.mkdir(path);
+    pod.operator.reconcile("other").startModule().unpack();
+    const startedAt = pod.clock.now;
+    await watch().pass(MINUTE);
+    expect(pod.kills.map(({ process }) => process)).toEqual([run.runner, run.playbook, worker]);
+    expect(pod.kills[0].at - startedAt).toBeGreaterThanOrEqual(40 * SECOND);
+    expect(pod.events.filter(({ job }) => job === run.job).slice(1)).toMatchObject([
+      { event: "stall" },
+      { event: "abort", reason: "worker_lock", task: { name: "Look it up" }, where: expect.any(String) },
+      { event: "abort_outcome", outcome: "aborted" },
+      { event: "stall_over" },
+      { event: "run_failed", outcome: "aborted", consecutiveFailures: 1 },
+    ]);
+    expect([own, other].map((path) => pod.machine.files.has(path))).toEqual([false, true]);
+  });
+
+  it("ends a run whose worker has gone with no result", async () => {
+    const { pod, run, watch } = started(ABORT);
+    pod.machine.exit(run.startTask());
+    await watch().pass(MINUTE, () => {
+      run.playbook.threads[0].sleeps += 900;
+      run.playbook.cpuMs += 80;
+    });
+    expect(pod.told("abort")).toMatchObject([{ reason: "no_worker", detail: "worker_lost" }]);
+  });
+
+  it("ends such a run beside a silent connection that a plugin has left behind", async () => {
+    const { pod, run, watch } = started(ABORT);
+    pod.machine.exit(run.startTask());
+    connect(pod, run.playbook);
+    await watch().pass(2 * MINUTE);
+    expect(pod.told("abort")).toMatchObject([{ reason: "no_worker", detail: "worker_lost" }]);
+  });
+
+  const thread = (pod, run, wchan) => pod.machine.addThread(run.deadlock(), wchan);
+  const HEALTHY = {
+    "worker_child: ssh": (pod, run) => void pod.machine.spawn(run.deadlock(), ["ssh"]),
+    "worker_busy: a pool that computes": (pod, run) => thread(pod, run) && (() => (run.worker.cpuMs += 300)),
+    "worker_busy: a pool that downloads": (pod, run) => thread(pod, run) && (() => (run.worker.written += 300)),
+    "worker_network: a thread that waits for an answer": (pod, run) =>
+      void (thread(pod, run, "sk_wait") && connect(pod, run.worker)),
+    "other: a thread that sleeps": (pod, run) => void thread(pod, run, "hrtimer_nanosleep"),
+    "other: a timed wait that polls": (_, run) => run.deadlock() && (() => sleepIn(run.worker, "futex_wait")),
+    "other: a pause beside a lingering worker": (_, run) => void (run.deadlock() && run.fork("hrtimer_nanosleep")),
+    "other: a sleeping module beside a lingering worker": (_, run) =>
+      void (run.deadlock() && run.startModule().unpack().wait("hrtimer_nanosleep")),
+    "other: a stopped worker": (_, run) => void Object.assign(run.deadlock().threads[0], { state: "T" }),
+    "other: a worker that cannot be read": (_, run) => void Object.assign(run.deadlock(), { uid: 0 }),
+    "other: a playbook that computes": (_, run) => () => (run.playbook.cpuMs += 900),
+    "other: a playbook that reads its inventory": (_, run) => () => (run.playbook.read += 900),
+    "other: a playbook that runs one program after another": (pod, run) => {
+      let child = pod.machine.spawn(run.playbook, ["dig"]);
+      return () => {
+        pod.machine.exit(child);
+        child = pod.machine.spawn(run.playbook, ["dig"]);
+      };
+    },
+    "other: a playbook that waits for a CPU": (_, run) => void Object.assign(run.playbook.threads[0], { state: "R" }),
+    "other: a playbook that waits for memory": (_, run) => () => run.playbook.majorFaults++,
+    "other: a playbook that waits for a disk": (_, run) => void Object.assign(run.playbook.threads[0], { state: "D" }),
+    "other: a playbook with a connection": (pod, run) => void connect(pod, run.playbook),
+    "other: a playbook that polls": (_, run) => () => run.playbook.threads[0].sleeps++,
+    "other: a playbook whose callback sends after its worker has gone": (pod, run) => {
+      pod.machine.exit(run.startTask());
+      connect(pod, run.playbook);
+      return () => Object.assign(run.playbook.sockets[0], { movedAt: pod.clock.now });
+    },
+    "other: a stopped playbook": (_, run) => void Object.assign(run.playbook.threads[0], { state: "T" }),
+    "no_worker: a throttled container": (pod) => () => pod.operator.setPeriods(pod.clock.now, pod.clock.now),
+    "module_lock: a module on a lock": (_, run) => void run.startModule().unpack(),
+  };
+
+  it.each(Object.keys(HEALTHY))("leaves a run that is stalled as %s", async (name) => {
+    const { pod, run, watch } = started(ABORT);
+    const each = HEALTHY[name](pod, run);
+    await watch().pass(2 * MINUTE, each);
+    expect(pod.told("stall")).toMatchObject([{ reason: name.split(":")[0] }]);
+    expect(pod.told("stall")[0].detail === "unreadable").toBe(name.includes("cannot be read"));
+    expect(pod.kills).toEqual([]);
+  });
+
+  it("ends a deadlock that has an idle connection, if no thread could be using it", async () => {
+    const { pod, run, watch } = started(ABORT);
+    connect(pod, run.deadlock());
+    await watch().pass(MINUTE);
+    expect(pod.told("abort")).toMatchObject([{ reason: "worker_lock" }]);
+  });
+
+  it.each(["40s", "41s"])("of %s looks once more for a child that the pid cursor did not show", async (after) => {
+    const [first, second] = [0, 1].map(() => started({ ...ABORT, "abort-after": after }));
+    const startedAt = first.pod.clock.now;
+    for (const { run } of [first, second]) run.deadlock();
+    await first.watch().pass(MINUTE);
+    await second.watch().pass(first.pod.kills[0].at - startedAt - 500);
+    second.pod.machine.spawn(second.run.worker, ["ssh"], { pid: 50 });
+    await second.pod.pass(20 * SECOND);
+    expect(second.pod.kills).toEqual([]);
+  });
+
+  it.each([
+    ["worker_lock", 500, () => {}],
+    ["retrying", 1500, (run) => run.event("runner_retry", { host: "localhost", res: {} })],
+  ])("spares a run in %s that makes progress %i ms before it was due", async (reason, earlyMs, each) => {
+    const [first, second] = [0, 1].map(() => started({ ...ABORT, "abort-after": "43s", "abort-reason": reason }));
+    const startedAt = first.pod.clock.now;
+    for (const { run } of [first, second]) run.deadlock();
+    await first.watch().pass(2 * MINUTE, () => each(first.run));
+    await second.watch().pass(first.pod.kills[0].at - startedAt - earlyMs, () => each(second.run));
+    second.run.event("runner_item_on_ok", { host: "localhost", res: {} });
+    await second.pod.pass(20 * SECOND, () => each(second.run));
+    expect(second.pod.kills).toEqual([]);
+  });
+
+  it("counts from when the reason began, and not while the pod is frozen", async () => {
+    const { pod, run, watch } = started(ABORT);
+    const worker = run.startTask();
+    await watch().pass(MINUTE);
+    sleepIn(worker, "futex_wait");
+    await pod.pass(20 * SECOND);
+    await pod.freeze(10 * MINUTE);
+    await pod.pass(19 * SECOND);
+    expect(pod.kills).toEqual([]);
+    await pod.pass(20 * SECOND);
+    expect(pod.told("abort")).toHaveLength(1);
+  });
+
+  it("counts from when a slow scan saw the reason, not from when that scan began", async () => {
+    const { pod, run, watch } = started({ ...ABORT, "abort-reason": "worker_child" });
+    const worker = run.startTask();
+    await watch().pass(10 * SECOND);
+    const sinceMs = await pod.delayScan(10 * SECOND, () => pod.machine.spawn(worker, ["ssh"]));
+    await pod.pass(MINUTE);
+    expect(pod.kills[0].at - sinceMs).toBeGreaterThanOrEqual(40 * SECOND);
+  });
+
+  it("ends nothing in dry run, and counts the abort once when that is switched off", async () => {
+    const { pod, run, watch } = started({ ...ABORT, "dry-run-file": "/switch" });
+    run.deadlock();
+    pod.machine.write("/switch", "true");
+    await watch().pass(2 * MINUTE);
+    expect(pod.kills).toEqual([]);
+    pod.machine.remove("/switch");
+    await pod.pass(5 * SECOND);
+    expect(pod.told("abort")).toMatchObject([
+      { dryRun: true, repeated: false },
+      { dryRun: false, repeated: true },
+    ]);
+  });
+
+  it("ends nothing while some process of Ansible's is out of reach", async () => {
+    const { pod, run, watch } = started(ABORT);
+    run.deadlock();
+    pod.operator.reconcile("foreign").runner.uid = 0;
+    await watch().pass(2 * MINUTE);
+    expect([pod.told("blind").length, pod.kills]).toEqual([1, []]);
+  });
+
+  it("names the survivors", async () => {
+    const { pod, run, watch } = started(ABORT);
+    const worker = run.deadlock();
+    watch().host.beforeKill = (process) => (process === worker ? "ignored" : undefined);
+    await pod.pass(MINUTE);
+    expect(pod.told("abort_outcome")).toMatchObject([{ outcome: "failed", survivors: [worker.pid] }]);
+  });
+});
+
+it("says that it is blind each time that it becomes so", async () => {
+  const pod = new SimPod().watch();
+  for (const uid of [0, undefined, 0]) {
+    pod.operator.process.uid = uid;
+    await pod.pass(61 * SECOND);
+  }
+  expect(names(pod)).toEqual(["blind", "sighted", "blind"]);
+});
+
+it.each([
+  [5, []],
+  [30, ["blind", "sighted"]],
+])("takes %i s alone in a shared namespace, as before a pod's other container starts, as %j", async (seconds, told) => {
+  const pod = new SimPod();
+  pod.machine.exit(pod.operator.process);
+  await pod.watch().pass(seconds * SECOND);
+  expect((await pod.snapshot()).canInspect).toBe(false);
+  pod.machine.spawn(undefined, ["sleep"]);
+  await pod.pass(5 * SECOND);
+  expect(names(pod)).toEqual(told);
+});

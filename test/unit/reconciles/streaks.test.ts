@@ -1,0 +1,188 @@
+import { describe, expect, it } from "vitest";
+import { findCgroupPath } from "../../../src/linux/proc/cgroup.ts";
+import { estimateSlacks } from "../../../src/reconciles/streaks/past-streaks.ts";
+import { MINUTE, SECOND, SimPod } from "../../sim/pod.ts";
+
+// What is told of a resource across its runs, and of the operator, on the simulated host.
+
+async function reconcile(pod, result, restMs = 200) {
+  const run = pod.operator.reconcile();
+  run.startTask("Restart it");
+  await pod.pass(2500);
+  run.end(result);
+  await pod.pass(restMs);
+}
+
+const failures = async (pod) => (await pod.snapshot()).failing.map((one) => one.consecutiveFailures);
+
+describe("a resource that fails", () => {
+  it("is counted as the operator counts it, until a run succeeds", async () => {
+    const pod = new SimPod().watch();
+    for (const result of ["failed", "rescued", "changed", "failed"]) await reconcile(pod, result, 2 * SECOND);
+    expect(pod.told("run_failed")).toMatchObject([
+      { consecutiveFailures: 1, task: { name: "Restart it" } },
+      { consecutiveFailures: 2, cause: "rescued", task: { name: "Restart it" } },
+      { consecutiveFailures: 1 },
+    ]);
+  });
+
+  it("is forgotten once its retry is clearly overdue", async () => {
+    const pod = new SimPod().watch();
+    for (let run = 0; run < 3; run++) await reconcile(pod, "failed");
+    await pod.pass(50 * SECOND);
+    expect(await failures(pod)).toEqual([3]);
+    await pod.pass(20 * SECOND);
+    expect(await failures(pod)).toEqual([]);
+    // Those of its cgroup and of the operator's.
+    expect(pod.host.held.size).toBe(2);
+  });
+
+  it("is kept while every slot is taken", async () => {
+    const pod = new SimPod({ env: { MAX_CONCURRENT_RECONCILES_AWX_G_IO: "1" } }).watch();
+    for (let run = 0; run < 3; run++) await reconcile(pod, "failed");
+    pod.operator.reconcile("other").deadlock();
+    await pod.pass(4 * MINUTE);
+    expect(await failures(pod)).toEqual([3]);
+    expect((await pod.snapshot()).slots).toEqual([{ group: "g.io", version: "v1", kind: "AWX", slots: 1 }]);
+  });
+
+  it("is kept through the longest backoff by a watchdog that started late", async () => {
+    const pod = new SimPod().watch();
+    for (let run = 0; run < 3; run++) await reconcile(pod, "failed", 1000 * SECOND);
+    expect(await failures(pod)).toEqual([3]);
+  });
+});
+
+describe("a resource that succeeds", () => {
+  it("is looping at ten runs back to back, which is told once, until it rests", async () => {
+    const pod = new SimPod().watch();
+    for (let run = 0; run < 14; run++) await reconcile(pod, "changed");
+    expect(pod.told("looping")).toMatchObject([{ runs: 10, changedTasks: [{ name: "Restart it" }] }]);
+    expect((await pod.snapshot()).looping).toHaveLength(1);
+    await pod.pass(15 * SECOND);
+    expect(await pod.snapshot()).toMatchObject({ looping: [], backToBack: [] });
+  });
+
+  it("is not looping with a reconcilePeriod", async () => {
+    const pod = new SimPod().watch();
+    for (let run = 0; run < 14; run++) await reconcile(pod, "changed", 3 * SECOND);
+    expect([pod.told("run_ended").length, pod.told("looping")]).toEqual([14, []]);
+  });
+});
+
+describe("when the operator dies", () => {
+  async function dying(operator = {}) {
+    const pod = new SimPod(operator).watch({ "stall-after": "5s" });
+    const runs = ["a", "b"].map((name) => pod.operator.reconcile(name));
+    for (const run of runs) run.deadlock();
+    await pod.pass(10 * SECOND);
+    pod.events.length = 0;
+    const die = () => [pod.machine.exit(pod.operator.process), ...runs.map((run) => run.die())];
+    return { pod, runs, die };
+  }
+
+  it.each([
+    ["an OOM kill", true, "oom_kill"],
+    ["no evidence", false, undefined],
+  ])("after %s, that is told once, and not as blindness or a stall's end", async (_, oom, cause) => {
+    const { pod, die } = await dying();
+    if (oom) pod.operator.countOomKill();
+    die();
+    await pod.pass(2 * MINUTE);
+    const runs = ["a", "b"].map((name) => ({
+      resource: { name },
+      task: { name: "Look it up" },
+      memoryBytes: 80 * 2 ** 20,
+    }));
+    const interrupted = { event: "run_failed", outcome: "interrupted", cause: cause ?? "operator_died" };
+    expect(pod.events).toMatchObject([
+      ...(oom ? [{ event: "oom_kill", kills: 1, runs }] : []),
+      { event: "operator_died", cause, runs, limitBytes: 2 ** 30 },
+      interrupted,
+      interrupted,
+    ]);
+    expect(pod.host.held.size).toBe(0);
+  });
+
+  it("no stall is told as over though the playbooks outlive their runners for a scan", async () => {
+    const { pod, runs, die } = await dying();
+    for (const { runner } of runs) pod.machine.exit(runner);
+    pod.machine.exit(pod.operator.process);
+    await pod.pass(SECOND);
+    die();
+    await pod.pass(MINUTE);
+    expect(pod.events.map(({ event }) => event)).toEqual(["operator_died", "run_failed", "run_failed"]);
+  });
+
+  it("a run has the memory that it had before its processes began to die", async () => {
+    const { pod, runs, die } = await dying();
+    for (const { runner, playbook, worker } of runs)
+      for (const one of [runner, playbook, worker]) one.residentBytes = 0;
+    await pod.pass(5 * SECOND);
+    die();
+    await pod.pass(MINUTE);
+    expect(pod.told("operator_died")[0].runs.map(({ memoryBytes }) => memoryBytes / 2 ** 20)).toEqual([80, 80]);
+  });
+
+  it("as the pod shuts down, nothing is told", async () => {
+    const { pod, die } = await dying();
+    die();
+    await pod.pass(2 * SECOND);
+    pod.stop();
+    await pod.pass(MINUTE);
+    expect(pod.events).toEqual([]);
+  });
+
+  it("a script that ends with its runs was no operator", async () => {
+    const { pod, runs } = await dying({ argv: ["sh", "run-all"] });
+    for (const run of runs) run.end();
+    pod.machine.exit(pod.operator.process);
+    await pod.pass(MINUTE);
+    expect([pod.told("run_ended").length, pod.told("operator_died")]).toEqual([2, []]);
+  });
+
+  it("an OOM kill of no run's process is blamed on none", async () => {
+    const { pod, runs } = await dying();
+    pod.operator.countOomKill();
+    runs[0].end("failed");
+    await pod.pass(MINUTE);
+    expect(pod.told("oom_kill")).toMatchObject([{ kills: 1, runs: [] }]);
+    expect(pod.told("run_failed")).toMatchObject([{ cause: undefined }]);
+  });
+});
+
+it.each([
+  [
+    "v2, in a namespace of its own",
+    "0::/../op",
+    "1 0 0:1 /../op /sys/fs/cgroup rw - cgroup2 cgroup2 rw",
+    "/sys/fs/cgroup",
+  ],
+  [
+    "v2, on a host",
+    "0::/pods/op",
+    "1 0 0:1 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw",
+    "/sys/fs/cgroup/pods/op",
+  ],
+  [
+    "v1",
+    "4:memory:/pods/op\n0::/",
+    "1 0 0:1 /pods/op /cg/memory ro - cgroup cgroup rw,memory\n2 0 0:2 / /cg/unified rw - cgroup2 cgroup2 rw",
+    "/cg/memory",
+  ],
+  ["another's mount", "0::/../op", "1 0 0:1 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw", undefined],
+])("finds the memory cgroup on %s", (_, cgroups, mountinfo, expected) => {
+  expect(findCgroupPath(cgroups, mountinfo, "memory")).toBe(expected);
+});
+
+it.each([
+  ["a loop with one slow start", [0.1, 0.2, 4.5, 0.1], 12],
+  ["a period with one run for a change", [5, 5, 0.1, 5], 2],
+])("allows for %s when it judges past runs", (_, restsSeconds, slackSeconds) => {
+  const past = [{ startedMs: 0, endedMs: 0 }];
+  for (const rest of restsSeconds) {
+    const startedMs = past.at(-1).endedMs + rest * SECOND;
+    past.push({ startedMs, endedMs: startedMs + SECOND });
+  }
+  expect(estimateSlacks(past, Array(5).fill(SECOND)).at(-1)).toBe(slackSeconds * SECOND);
+});
