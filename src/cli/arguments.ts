@@ -65,7 +65,7 @@ export interface Invocation {
 export function parseArguments(args: readonly string[], env: NodeJS.ProcessEnv, host: Files): Invocation | undefined {
   const flags = new Map<string, string[]>();
   let chosen: Omit<Invocation, "settings"> | undefined;
-  const program = new Command("ansible-watchdog")
+  const program: Command = new Command("ansible-watchdog")
     .description(ABOUT)
     .version(VERSION)
     .addHelpText(

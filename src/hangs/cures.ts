@@ -152,7 +152,6 @@ function toRecord(identity: HangIdentity, cure: Cure, { sample, evidence, readin
     wchan: sample.counters?.wchan ?? "",
     idleSeconds: seconds(evidence.idleMs),
     threads: sample.threads,
-    forks: sample.family?.forks.length ?? 0,
     ...cure.usage,
     action: hung.plan,
     stack: reading?.stack?.threads,

@@ -1,4 +1,6 @@
+import { attempt } from "../linux/errors.ts";
 import type { Host } from "../linux/host.ts";
+import { holdsPipe, readDescriptors } from "../linux/proc/descriptors.ts";
 import { kill } from "../linux/signal.ts";
 import type { Hang, Sink } from "../model/events.ts";
 import type { KillResult } from "../model/scan.ts";
@@ -10,10 +12,16 @@ import type { Module } from "./module.ts";
  */
 export function killIfStillHung(host: Host, fresh: Module | undefined, record: Hang, emit: Sink): KillResult {
   if (fresh?.decision.gate !== "passed" || fresh.decision.plan !== "kill") return { result: "withheld" };
-  const { pid, startMs, family } = fresh.sample;
-  emit(record);
+  const { pid, startMs, family, readerPid = 0 } = fresh.sample;
+  // A fork that has closed the module's output is a daemon, and would have outlived a normal exit too.
+  const forks = family?.forks.filter((fork) => attempt(() => sharesPipe(host, fork.pid, readerPid)) !== false) ?? [];
+  emit({ ...record, forks: forks.length });
   const sent = kill(host, pid, startMs);
-  // The forks hold the module's stdout too. They go second, so that the module cannot react to their end.
-  if (sent.result === "sent") for (const fork of family?.forks ?? []) kill(host, fork.pid, fork.startMs);
+  // The forks go second, so that the module cannot react to their end.
+  if (sent.result === "sent") for (const fork of forks) kill(host, fork.pid, fork.startMs);
   return sent;
+}
+
+function sharesPipe(host: Host, pid: number, otherPid: number): boolean {
+  return readDescriptors(host, pid, "pipe").some(({ inode }) => holdsPipe(host, otherPid, inode));
 }

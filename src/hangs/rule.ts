@@ -5,7 +5,7 @@ import { durationFor, type Policy } from "../model/policy.ts";
 import type { LateWork } from "./idle.ts";
 import type { Payload, Stdout } from "./sample.ts";
 
-// The kill rule, which docs/kill-rule.md explains. The sidecar ends a module only if `decide` plans a kill, both at a
+// The kill rule, which docs/design/kill-rule.md explains. The sidecar ends a module only if `decide` plans a kill, both at a
 // scan and again, on a fresh reading, just before the signal. Whatever is not known closes its gate.
 
 /** What is known of a module at one moment. */

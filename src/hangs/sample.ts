@@ -13,6 +13,8 @@ export interface ModuleSample {
   inScope: boolean;
   runId: string | undefined;
   launch: Launch | undefined;
+  /** The worker or async wrapper that reads the module's output. */
+  readerPid: number | undefined;
   /** By its file, or for a bare Python by how it was started and fed. Undefined while that is not known. */
   isWrapper: boolean | undefined;
   /** The argv of the process, or of its shell, is that of a module. */

@@ -35,10 +35,6 @@ export interface Timer {
 export interface Files {
   /** Reads a file of /proc or /sys that the kernel hands over in one piece, as text and not as bytes. */
   readShort(path: string): string;
-  /** `readShort` for a file that is read at every scan: it stays open. */
-  readKept(path: string): string;
-  /** Closes the kept files that were not read since the last call. */
-  closeUnread(): void;
   /** Reads a file of /proc of any length, stopping once it has `maxBytes`. */
   readLong(path: string, maxBytes: number): string;
   /** Opens a file that someone else controls. Never blocks on a FIFO, and refuses all but regular files. */

@@ -18,7 +18,7 @@ export function parseTraffic(output: string): Map<string, Traffic> {
     traffic.set(String(Number(inode)), {
       bytes: counter("bytes_sent") + counter("bytes_acked") + counter("bytes_received"),
       silentMs: Math.min(counter("lastsnd"), counter("lastrcv")),
-      isAnswered: sent === 0 || (sent === 1 && received > 0 && counter("lastrcv") <= counter("lastsnd")),
+      isAnswered: sent === 0 || (sent === 1 && received > 0 && counter("lastrcv") < counter("lastsnd")),
     });
   }
   return traffic;

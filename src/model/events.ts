@@ -46,7 +46,8 @@ export interface Hang extends HangIdentity, Partial<Usage> {
   wchan: string;
   idleSeconds: number;
   threads: number;
-  forks: number;
+  /** How many forks were ended with the module. */
+  forks?: number;
   stack?: Thread[];
   action: HangPlan;
 }

@@ -19,7 +19,7 @@ export function planRefresh(
   { elapsedMs, inDetail, isSilent }: { elapsedMs: number; inDetail: boolean; isSilent(module: Proc): boolean },
 ): RefreshPlan<Proc> {
   const { table } = processIndex;
-  const [again, closely, lasting]: [Proc[], Proc[], Proc[]] = [[], [], []];
+  const [again, closely]: [Proc[], Proc[]] = [[], []];
   const afterOomKill = [...state.operators.values()].some(({ lastOomAt }) => lastOomAt === state.scan.now);
   const everything = inDetail || afterOomKill || elapsedMs >= SLOW_SCAN_MS;
   // Nothing else is read of a young module until it writes, and the write is seen with no scan.
@@ -33,7 +33,7 @@ export function planRefresh(
     if (everything || run?.overdue || state.aborts.has(root.id)) closely.push(...members);
     else {
       for (const one of members) {
-        if (table.children(one).size === 0 && !isUnread(one)) (run?.stalled ? lasting : again).push(one);
+        if (table.children(one).size === 0 && !isUnread(one)) again.push(one);
         else if (one.readAt <= readSince) again.push(one);
       }
     }
@@ -44,11 +44,11 @@ export function planRefresh(
     const process = table.get(sample.pid);
     const run = state.runs.get(sample.runId ?? "");
     if (!process || (run && isUnread(process))) continue;
-    (run?.stalled ? lasting : again).push(process);
+    again.push(process);
     const isLoose = sample.inScope && !run;
     if (finishedAt === undefined && !isLoose) continue;
     if (isLoose) closely.push(...processIndex.ancestors(process));
     closely.push(...table.subtree(process));
   }
-  return { again, closely, lasting };
+  return { again, closely };
 }

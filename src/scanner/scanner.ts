@@ -105,8 +105,6 @@ export class Scanner {
       this.wantedInMs = 0;
       this.state = resetTimers(this.state);
       throw error;
-    } finally {
-      this.host.closeUnread();
     }
   }
 

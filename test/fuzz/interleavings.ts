@@ -14,7 +14,7 @@ const LATE_WORK_MS = 6 * SECOND;
 /** The quickest module needs this long from unpacking to its result. */
 const IMPORTS_MS = 60;
 
-/** The two limits in docs/kill-rule.md. */
+/** The two limits in docs/design/kill-rule.md. */
 const NO_SIGN = "work after the result that shows no sign";
 const FALSE_SIGNS = "with no stack, it printed other text and lost its directory";
 

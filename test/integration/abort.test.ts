@@ -152,6 +152,17 @@ describe.concurrent("a healthy run that looks dead", () => {
     await expectKept(watchdog, run);
   });
 
+  it("is not aborted: a playbook with no runner that polls after its first task", async ({ box, watch }) => {
+    const tasks = [{ command: "sleep 1" }, { name: lookup("fetch_pages", Number(await box.peer()), false), debug: {} }];
+    const watchdog = await watch(SOON);
+    const run = await box.playbook(tasks, { env: LOOKUPS });
+    await watchdog.until(
+      "the poll",
+      async () => run.exit !== undefined || (await watchdog.status()).runs[0]?.wait.detail === "playbook_polls",
+    );
+    await expectKept(watchdog, run);
+  });
+
   it("is not aborted: a playbook whose inventory plugin fetches pages", async ({ box, watch }) => {
     const env = {
       ANSIBLE_INVENTORY: box.write("pages.yml", "plugin: paged\n"),

@@ -161,7 +161,6 @@ describe.concurrent("when reads fail", () => {
       spawnSync("find", [`/proc/${watchdog.child.pid}/fd`, "-printf", "%l\n"], { encoding: "utf8" }).stdout;
     expect(open()).toContain("socket:");
     await until("the run's files to be closed", () => !/\/stat\b|ansible-operator/.test(open()), { context: open });
-    // It keeps some files of live modules open, those of other tests too.
     const holdsTheDead = () => [...open().matchAll(/^\/proc\/(\d+)\//gm)].some(([, pid]) => !isRunning(pid));
     await until("no file of an ended process to be open", () => !holdsTheDead(), { context: open });
     expect(await watchdog.value("scan_errors_total")).toBe(0);

@@ -44,17 +44,22 @@ async function expectCured({ box, watch, servers }, stacks, { mode, kind, where,
   await run.succeeds();
   expect(watchdog.events("hang")).toMatchObject([{ pid: Number(readIfThere(`${mark}.pid`)), module: "clients", kind }]);
   const [hang] = watchdog.events("hang");
-  expect(hang.time - statSync(`${mark}.pid`).mtimeMs).toBeGreaterThanOrEqual(kind === "still" ? GRACE_MS : RESTLESS_MS);
+  expect(hang.time - statSync(`${mark}.pid`).mtimeMs).toBeGreaterThanOrEqual(
+    hang.kind === "still" ? GRACE_MS : RESTLESS_MS,
+  );
   if (stacks === "on") expect(hang).toMatchObject({ proof: "stack", where: expect.stringMatching(where) });
   else expect([hang.proof, hang.where]).toEqual(["directory", undefined]);
 }
+
+/** The headers of the answer may come in the same clock tick as the request left, and then do not count as an answer. */
+const EITHER = expect.stringMatching(/^(still|restless)$/);
 
 const HANGS = {
   "a thread that reads a silent gRPC stream": { mode: "grpc_stream", kind: "restless", where: /grpc\/\w+\.py:\d+/ },
   "a thread that waits for a paramiko command": { mode: "paramiko_command", kind: "restless", where: /paramiko\// },
   "a boto3 upload whose source never ends": { mode: "boto3_upload", kind: "still", where: /s3transfer\/upload\.py/ },
-  "a silent Kubernetes watch": { mode: "kubernetes_watch", kind: "still", where: /urllib3\/response\.py/ },
-  "the Kubernetes client's pool, joined at exit": { mode: "kubernetes_request", kind: "still", where: /api_client/ },
+  "a silent Kubernetes watch": { mode: "kubernetes_watch", kind: EITHER, where: /urllib3\/response\.py/ },
+  "the Kubernetes client's pool, joined at exit": { mode: "kubernetes_request", kind: EITHER, where: /api_client/ },
 };
 
 describe.concurrent.for(STACKS)("with stacks %s, a module is cured that hangs on", (stacks) => {

@@ -57,6 +57,14 @@ describe.concurrent.for(STACKS)("with stacks %s, a finished module with somethin
     expect(forks.filter(isRunning)).toEqual([]);
   });
 
+  it("is ended without a fork that has made itself a daemon", async ({ box, watchWith }) => {
+    const watchdog = await watchWith(stacks, ["--restless-grace-period", `${2 * GRACE_MS}ms`]);
+    const { run, module, pid } = await start(box, "hang_beside_daemon");
+    const forks = childrenOf(pid);
+    await expectCured(watchdog, run, { module, record: { forks: 0 } });
+    expect(forks.map(isRunning)).toEqual([true]);
+  });
+
   it("never has less than its own grace period", async ({ box, watchWith }) => {
     const graceMs = 6 * GRACE_MS;
     const periods = ["--grace-period", `scenario=${graceMs}ms`, "--restless-grace-period", `${GRACE_MS}ms`];

@@ -87,7 +87,7 @@ describe.concurrent("Prometheus", () => {
     const served = [...text.matchAll(/^# TYPE (?:ansible_watchdog_)?(\w+) (\w+)$/gm)].map(
       ([, name, type]) => `${name} ${type}`,
     );
-    const rows = readFileSync(`${REPO}docs/metrics.md`, "utf8").matchAll(
+    const rows = readFileSync(`${REPO}docs/reference/metrics-and-logs.md`, "utf8").matchAll(
       /^\| `(\w+)` +\| (gauge|counter|histogram) /gm,
     );
     expect(served.sort()).toEqual([...rows].map(([, name, type]) => `${name} ${type}`).sort());

@@ -111,8 +111,6 @@ export class SimHost {
     return text;
   }
 
-  readKept = (path) => this.readShort(path);
-  closeUnread = () => {};
   readLong = (path) => this.readShort(path);
 
   withFile(path, use) {

@@ -90,9 +90,9 @@ export function ss(machine, options) {
   }
   return sockets
     .filter(({ protocol, state = "01" }) => protocol === "tcp" && state in SS_STATES)
-    .map(({ inode, state = "01", bytes, movedAt, segmentsOut = 0, segmentsIn = 0 }) => {
+    .map(({ inode, state = "01", bytes, movedAt, segmentsOut = 0, segmentsIn = 0, answeredAfterMs = 0 }) => {
       const silentMs = Math.round(machine.clock.now - movedAt);
-      return `${SS_STATES[state]} 0 0 a:1 b:2 uid:1001 ino:${inode} sk:1\n\t cubic mss:1 bytes_sent:${bytes} data_segs_out:${segmentsOut} data_segs_in:${segmentsIn} lastsnd:${silentMs} lastrcv:${silentMs}\n`;
+      return `${SS_STATES[state]} 0 0 a:1 b:2 uid:1001 ino:${inode} sk:1\n\t cubic mss:1 bytes_sent:${bytes} data_segs_out:${segmentsOut} data_segs_in:${segmentsIn} lastsnd:${silentMs + answeredAfterMs} lastrcv:${silentMs}\n`;
     })
     .join("");
 }

@@ -5,7 +5,7 @@ admissionregistration.k8s.io/v1
 {{- else if $apis.Has "admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy" -}}
 admissionregistration.k8s.io/v1beta1
 {{- else -}}
-{{- fail "injection.enabled needs the MutatingAdmissionPolicy API, which this cluster does not serve. It is on from Kubernetes 1.36. On 1.34 and 1.35, start kube-apiserver with --feature-gates=MutatingAdmissionPolicy=true and --runtime-config=admissionregistration.k8s.io/v1beta1=true, or take another route from docs/install.md. With helm template, add --api-versions admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy" -}}
+{{- fail "injection.enabled needs the MutatingAdmissionPolicy API, which this cluster does not serve. It is on from Kubernetes 1.36. On 1.34 and 1.35, start kube-apiserver with --feature-gates=MutatingAdmissionPolicy=true and --runtime-config=admissionregistration.k8s.io/v1beta1=true, or take another route from docs/guides/install.md. With helm template, add --api-versions admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy" -}}
 {{- end -}}
 {{- end -}}
 

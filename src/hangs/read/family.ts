@@ -12,7 +12,7 @@ export function readFamily(host: Files, members: readonly Proc[], connections: S
   if (members.some(({ stale }) => stale)) throw failure("ESTALE", "a descendant could not be read");
   const descendants = members.slice(1).filter((member) => isAlive(member) && !isResourceTracker(member));
   const activity = readActivity(
-    { list: (path) => host.list(path), readShort: host.readKept },
+    host,
     members.map(({ pid }) => pid),
   );
   const isOnLock = (tid: number): boolean => isFutex(attempt(() => readWchan(host, tid)) ?? "");

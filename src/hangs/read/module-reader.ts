@@ -68,13 +68,13 @@ export class ModuleReader {
       .sort((one, other) => one.stat.startMs - other.stat.startMs)
       .map((process) => this.readProcess(process, before.get(this.knownOf(process).id)?.sample, youngSinceMs));
     const listings = new Listings(this.host, bootWallMs);
+    this.sources.results.update(listings.tempDirs, hasStacks);
     for (const reading of readings) {
       const { sample } = reading;
       this.readResult(reading, listings);
       const mayHaveFinished = sample.stdout !== "empty" && sample.payload.state === "gone";
       if (mayHaveFinished || before.get(sample.id)?.finishedAt !== undefined) this.readFamily(reading);
     }
-    this.sources.results.update(listings.tempDirs, hasStacks);
     return readings.map(({ sample }) => sample);
   }
 
@@ -122,6 +122,7 @@ export class ModuleReader {
       inScope: processIndex.inScope(process),
       runId: this.sources.trees.of(process)?.root.id,
       launch: undefined,
+      readerPid: launched?.reader.pid,
       isWrapper: known.isWrapper,
       looksLikeModule: file !== undefined || isMarkedLaunch(processIndex.table, process),
       threads: stat.threads,
@@ -141,12 +142,7 @@ export class ModuleReader {
         stdout.follow(process, launched.reader.pid);
       }
       if (stat.startMs > youngSinceMs && !last?.counters && stdout.stateOf(process, undefined) === "empty") return;
-      const files = { readShort: host.readKept };
-      sample.counters = {
-        main: readThreadStatus(files, pid, pid),
-        io: readIo(files, pid),
-        wchan: readWchan(files, pid),
-      };
+      sample.counters = { main: readThreadStatus(host, pid, pid), io: readIo(host, pid), wchan: readWchan(host, pid) };
       if (file) known.isWrapper ??= file.script !== undefined && isWrapperScript(host, pid, file.script);
     });
     return { process, launched, known, sample };

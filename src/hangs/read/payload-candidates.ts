@@ -10,6 +10,7 @@ import { mayHaveUnpacked, type TempDir, TempDirFinder } from "../../ansible/modu
 import type { Proc } from "../../ansible/processes/command-line.ts";
 import type { Host } from "../../linux/host.ts";
 import { readPipeBirthMs } from "../../linux/proc/descriptors.ts";
+import { readVariables } from "../../linux/proc/process.ts";
 import type { Payload } from "../sample.ts";
 
 // A payload directory's name holds no pid, so all that can be done is to rule out those that a module cannot own.
@@ -61,7 +62,8 @@ export class PayloadCandidates {
   private ruledOut = 0;
   private listedAtBytes = 0;
   private notBeforeMs = Number.POSITIVE_INFINITY;
-  private zipBytes: { of: Candidate; bytes: number | undefined } | undefined;
+  /** While the module has written fewer bytes than this, any result is still in its buffer. */
+  private bufferedUpTo: { of: Candidate; bytes: number } | undefined;
 
   constructor(
     private readonly host: Host,
@@ -122,10 +124,12 @@ export class PayloadCandidates {
   }
 
   private isOnlyZip(writtenBytes: number, candidate: Candidate): boolean {
-    if (this.zipBytes?.of !== candidate) {
-      this.zipBytes = { of: candidate, bytes: readZipBytes(this.host, candidate.parent, candidate.entry.name) };
+    if (this.bufferedUpTo?.of !== candidate) {
+      const zipBytes = readZipBytes(this.host, candidate.parent, candidate.entry.name) ?? 0;
+      const isBuffered = readVariables(this.host, this.module.pid, ["PYTHONUNBUFFERED"]).length === 0;
+      this.bufferedUpTo = { of: candidate, bytes: isBuffered ? zipBytes + STDOUT_BUFFER_BYTES : 0 };
     }
-    return writtenBytes - (this.zipBytes.bytes ?? 0) < STDOUT_BUFFER_BYTES;
+    return writtenBytes < this.bufferedUpTo.bytes;
   }
 }
 

@@ -46,9 +46,10 @@ export class ResultWatcher {
       processIndex.inScope(process),
     );
     starts.follow(processIndex.root ? [processIndex.root, ...parents] : parents, finder);
-    // A task can name a temporary directory that is not watched yet. Where nothing else would show a quick module's
-    // write afterwards, new processes are looked for between the scans too.
-    const mustPoll = !canReadStacks && !this.stdout.ownPipes.kernelStampsWrites() && parents.some(isRunLeader);
+    // A task can name a temporary directory that is not watched yet. Where nothing else is likely to show a quick
+    // module's write afterwards, new processes are looked for between the scans too.
+    const mayMissWrites = (!canReadStacks || starts.tasksChooseTheirOwn) && !this.stdout.ownPipes.kernelStampsWrites();
+    const mustPoll = mayMissWrites && parents.some(isRunLeader);
     if (mustPoll && !this.isPolling) this.pollTimer.set(POLL_MS);
     if (!mustPoll) this.pollTimer.clear();
     this.isPolling = mustPoll;

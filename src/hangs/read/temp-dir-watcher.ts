@@ -28,6 +28,8 @@ interface WatchedDir {
 
 /** Tells when a module begins to run, by watching the temporary directories into which modules unpack. */
 export class TempDirWatcher {
+  /** A module has used a temporary directory that it did not inherit from the operator or the playbook. */
+  tasksChooseTheirOwn = false;
   /** By id, the least recently used first. */
   private readonly watched = new Map<string, WatchedDir>();
   private followed = new WeakSet<Proc>();
@@ -56,7 +58,9 @@ export class TempDirWatcher {
 
   /** For a directory that a module uses, which its task may have chosen. */
   add(dir: TempDir): void {
-    if (!this.watched.has(dir.id)) this.renew(dir);
+    if (this.watched.has(dir.id)) return;
+    this.tasksChooseTheirOwn = true;
+    this.renew(dir);
   }
 
   /** False if the watch was refused. Modules are then found by the scans alone. */

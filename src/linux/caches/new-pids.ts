@@ -17,7 +17,7 @@ export interface Discovered {
 /** The last pid that the kernel has handed out. Undefined on a kernel that does not tell. */
 export function readLastPid(host: Files): number | undefined {
   try {
-    return Number(host.readKept("/proc/sys/kernel/ns_last_pid")) || undefined;
+    return Number(host.readShort("/proc/sys/kernel/ns_last_pid")) || undefined;
   } catch {
     return undefined;
   }

@@ -1,7 +1,7 @@
 import { attempt, isGone } from "../errors.ts";
 import type { Files } from "../host.ts";
 import { readArgv, readChildren } from "../proc/process.ts";
-import { isZombie, parseStat, type Stat } from "../proc/stat.ts";
+import { isZombie, readStat, type Stat } from "../proc/stat.ts";
 import { NewPids } from "./new-pids.ts";
 import { Sweep } from "./sweep.ts";
 
@@ -37,8 +37,6 @@ export interface RefreshPlan<P> {
   again: readonly P[];
   /** For these it also asks the kernel for children. */
   closely: readonly P[];
-  /** These are likely to be read at many refreshes to come, so their files stay open. */
-  lasting?: readonly P[];
 }
 
 /** The visible processes, kept up to date at a cost that follows what changes and what the caller has in focus. */
@@ -98,7 +96,7 @@ export class ProcessTable<Command> {
     return !this.sweep.isDue(elapsedMs) && this.retry.size === 0 && this.discovery.isStill();
   }
 
-  refresh({ again, closely, lasting = [] }: RefreshPlan<Process<Command>>, elapsedMs: number): void {
+  refresh({ again, closely }: RefreshPlan<Process<Command>>, elapsedMs: number): void {
     this.round++;
     const { fresh, young, gone } = this.discovery.next(this.entries, elapsedMs);
     const pids = [...this.retry, ...fresh];
@@ -107,7 +105,6 @@ export class ProcessTable<Command> {
     for (const pid of pids) this.read(pid);
     // It may have been seen before its exec. One with a child was read as that appeared.
     for (const pid of young) if (!this.byParent.has(pid)) this.read(pid);
-    for (const process of lasting) this.read(process.pid, true);
     for (const process of again) this.read(process.pid);
     const leaves = [...new Set(closely)].filter(
       (process) => this.read(process.pid) && this.children(process).size === 0,
@@ -118,12 +115,11 @@ export class ProcessTable<Command> {
   }
 
   /** Reads a pid, at most once per refresh. True if it is there. */
-  private read(pid: number, keep = false): boolean {
+  private read(pid: number): boolean {
     let entry = this.entries.get(pid);
     if (entry?.readAt === this.round) return true;
     try {
-      const path = `/proc/${pid}/stat`;
-      const stat = parseStat(keep ? this.host.readKept(path) : this.host.readShort(path));
+      const stat = readStat(this.host, pid);
       // It may be waiting for a CPU on its way to an exec.
       if (stat.forked && stat.state === "R" && !stat.isThread && !this.byParent.has(pid)) this.retry.add(pid);
       if (entry && (stat.isThread || entry.stat.startMs !== stat.startMs)) {

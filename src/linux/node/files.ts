@@ -17,7 +17,6 @@ import {
   statSync,
   watch,
 } from "node:fs";
-import { closeUnread, readKept } from "../caches/open-files.ts";
 import { failure } from "../errors.ts";
 import type { FileInfo, Files } from "../host.ts";
 
@@ -26,8 +25,6 @@ const MAY_BE_MISSING = { throwIfNoEntry: false };
 
 export const linuxFiles: Files = {
   readShort: (path) => readFileSync(path, "utf8"),
-  readKept,
-  closeUnread,
 
   readLong(path, maxBytes) {
     return withDescriptor(path, constants.O_RDONLY, (fd) => {

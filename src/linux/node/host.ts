@@ -22,16 +22,11 @@ export const linuxHost: Host = {
 
 function timer(callback: () => void): Timer {
   let timeout: NodeJS.Timeout | undefined;
-  let lastDelayMs = 0;
-  const clear = (): void => {
-    clearTimeout(timeout);
-    timeout = undefined;
+  return {
+    set(delayMs) {
+      clearTimeout(timeout);
+      timeout = setTimeout(callback, delayMs);
+    },
+    clear: () => clearTimeout(timeout),
   };
-  const set = (delayMs: number): void => {
-    if (delayMs !== lastDelayMs) clear();
-    // Reusing the timer is a good part of the idle cost.
-    timeout = timeout?.refresh() ?? setTimeout(callback, delayMs);
-    lastDelayMs = delayMs;
-  };
-  return { set, clear };
 }

@@ -1,6 +1,5 @@
 import { closeSync, readdirSync, readlinkSync } from "node:fs";
 import pidusage from "pidusage";
-import { isKept } from "../caches/open-files.ts";
 import { attempt } from "../errors.ts";
 import type { Usage } from "../host.ts";
 
@@ -29,12 +28,11 @@ async function measure(pid: number): Promise<Usage | undefined> {
 /**
  * pidusage keeps /proc/PID/stat open for a minute, fails on a pid that is reused meanwhile, and leaks the descriptor
  * when a process dies between open and read. So we make it forget them, and close them ourselves.
- * Our own reads of such files are synchronous, so only the kept ones are open now.
+ * Our own reads of such files are synchronous, so none of those is open now.
  */
 function releasePidusage(): void {
   pidusage.clear();
   for (const fd of attempt(() => readdirSync("/proc/self/fd").map(Number)) ?? []) {
-    if (isKept(fd)) continue;
     attempt(() => /^\/proc\/\d+\/stat\b/.test(readlinkSync(`/proc/self/fd/${fd}`)) && closeSync(fd));
   }
 }

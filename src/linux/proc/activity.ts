@@ -18,7 +18,7 @@ export interface Activity {
 
 export type Work = "io" | "cpu" | "stopped" | "processes";
 
-export function readActivity(host: Pick<Files, "list" | "readShort">, pids: readonly number[]): Activity {
+export function readActivity(host: Files, pids: readonly number[]): Activity {
   const threads = new Map<number, ThreadStatus>();
   const activity: Activity = { members: "", io: 0, cpuMs: 0, threads };
   for (const pid of pids) {

@@ -7,11 +7,11 @@ export function readBootWallMs(host: Host): number {
 }
 
 export function readUptimeMs(host: Files): number {
-  return Number.parseFloat(host.readKept("/proc/uptime")) * 1000;
+  return Number.parseFloat(host.readShort("/proc/uptime")) * 1000;
 }
 
 /** How long our main thread has run or wanted to, so far. A sleeping or frozen thread does neither. */
 export function readRunnableMs(host: Files): number {
-  const [runNs = 0, waitNs = 0] = host.readKept("/proc/self/schedstat").split(" ").map(Number);
+  const [runNs = 0, waitNs = 0] = host.readShort("/proc/self/schedstat").split(" ").map(Number);
   return (runNs + waitNs) / 1e6;
 }

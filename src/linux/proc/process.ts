@@ -3,13 +3,11 @@ import { own } from "../printable.ts";
 
 // Small readers, one per file of /proc/PID. They throw when the read fails.
 
-type ShortReader = Pick<Files, "readShort">;
-
 /** More than the kernel lets argv and the environment hold together. */
 const MAX_EXEC_BYTES = 8 * 1024 * 1024;
 const MAX_ARGV_BYTES = 256 * 1024;
 
-export function listPids(host: Pick<Files, "list">, directory = "/proc"): number[] {
+export function listPids(host: Files, directory = "/proc"): number[] {
   return host.list(directory).map(Number).filter(Boolean);
 }
 
@@ -38,7 +36,7 @@ export function pickVariables(environ: string, names: readonly string[]): string
 }
 
 /** The kernel function that a thread sleeps in; "0" when it runs, or when we may not know. */
-export function readWchan(host: ShortReader, tid: number): string {
+export function readWchan(host: Files, tid: number): string {
   return host.readShort(`/proc/${tid}/wchan`).trim();
 }
 
@@ -66,12 +64,12 @@ export function parseIo(text: string): Io {
   return { total: readBytes + writtenBytes + Number(match[3]) + Number(match[4]), readBytes, writtenBytes };
 }
 
-export function readIo(host: ShortReader, pid: number): Io {
+export function readIo(host: Files, pid: number): Io {
   return parseIo(host.readShort(`/proc/${pid}/io`));
 }
 
 /** Without its other threads and the children that it has reaped. */
-export function readMainThreadIo(host: ShortReader, pid: number): Io {
+export function readMainThreadIo(host: Files, pid: number): Io {
   return parseIo(host.readShort(`/proc/${pid}/task/${pid}/io`));
 }
 
@@ -90,7 +88,7 @@ export function parseThreadStatus(text: string): ThreadStatus {
   return { state, sleeps, preemptions: Number(field("nonvoluntary_ctxt_switches") ?? 0) };
 }
 
-export function readThreadStatus(host: ShortReader, pid: number, tid: number): ThreadStatus {
+export function readThreadStatus(host: Files, pid: number, tid: number): ThreadStatus {
   return parseThreadStatus(host.readShort(`/proc/${pid}/task/${tid}/status`));
 }
 

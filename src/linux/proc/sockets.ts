@@ -4,8 +4,8 @@ import { failure, isGone } from "../errors.ts";
 import type { Files } from "../host.ts";
 
 const MAX_TABLE_BYTES = 2 * 1024 * 1024;
-/** No address, and a port from 32768 on. */
-const ANY_EPHEMERAL = /^0+:[89A-F]/;
+/** A port from 32768 on, as the kernel picks for a sender. */
+const EPHEMERAL_PORT = /:[89A-F]/;
 /** The kernel's TCP states. Data can still move on a connection that one side has closed, so that counts as established. */
 const STATES: Record<string, Socket["state"]> = {
   "01": "established",
@@ -67,7 +67,7 @@ export class SocketTables {
         const connected = fields[4] !== "0002" && fields[5] === "03";
         return connected ? { inode, protocol: "unix", state: "established", address: "a local socket" } : undefined;
       }
-      if (fields[3] === "07" && table.startsWith("udp") && ANY_EPHEMERAL.test(fields[1] ?? "")) {
+      if (fields[3] === "07" && table.startsWith("udp") && EPHEMERAL_PORT.test(fields[1] ?? "")) {
         return { inode, protocol: "udp", state: "sending", address: "anyone" };
       }
       const state = STATES[fields[3] ?? ""];

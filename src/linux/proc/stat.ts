@@ -65,7 +65,7 @@ export function parseStat(text: string): Stat {
   return stat;
 }
 
-export function readStat(host: Pick<Files, "readShort">, pid: number): Stat {
+export function readStat(host: Files, pid: number): Stat {
   return parseStat(host.readShort(`/proc/${pid}/stat`));
 }
 

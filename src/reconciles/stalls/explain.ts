@@ -130,7 +130,7 @@ function explainMainProcess({
     return about({ reason: "other", detail: "playbook_network" });
   }
   // A playbook wakes all the time while it waits for a worker. Otherwise a plugin polls, perhaps over connections too brief to see.
-  const awaitsWorker = taskState ? hasLostWorker : mainProcess.hadWorker;
+  const awaitsWorker = taskState ? hasLostWorker : mainProcess.hadWorker && history.wakesOften;
   if (mainProcess.isPlaybook && !awaitsWorker && history.wokeAt >= busySince) {
     return about({ reason: "other", detail: "playbook_polls" });
   }

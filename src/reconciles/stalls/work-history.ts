@@ -6,12 +6,15 @@ import type { MainProcess, WaitSample } from "../runs/sample.ts";
 
 /** A waiting playbook wakes every millisecond and so uses CPU, but only about 0.15 ms each time. */
 const WAITING_MS_PER_SLEEP = 0.6;
+const MAX_WAITING_SLEEP_MS = 50;
 const MIN_COMPUTING_MS = 20;
 
 export interface WorkHistory {
   workedAt: number;
   wokeAt: number;
   cpuExcessMs: number;
+  /** Between the last two samples, a playbook woke as often as it does while it waits for a worker. */
+  wakesOften?: boolean;
 }
 
 /** By process id. One that was sampled only once is missing: it is not known to be idle. */
@@ -48,15 +51,18 @@ export function stepWorkHistories(
       workedAt: works ? now : history.workedAt,
       wokeAt: anyThreadWoke(last.mainProcess.activity, mainProcess.activity) ? now : history.wokeAt,
       cpuExcessMs: works ? 0 : cpuExcessMs,
+      wakesOften: sleepsOf(mainProcess) - sleepsOf(last.mainProcess) >= elapsedMs / MAX_WAITING_SLEEP_MS,
     });
   }
   return after;
 }
 
-function cpuBeyondWaiting({ activity: then }: MainProcess, { activity: now }: MainProcess): number {
-  const sleeps = ({ threads }: MainProcess["activity"]): number =>
-    [...threads.values()].reduce((sum, thread) => sum + thread.sleeps, 0);
-  return now.cpuMs - then.cpuMs - WAITING_MS_PER_SLEEP * (sleeps(now) - sleeps(then));
+function cpuBeyondWaiting(then: MainProcess, now: MainProcess): number {
+  return now.activity.cpuMs - then.activity.cpuMs - WAITING_MS_PER_SLEEP * (sleepsOf(now) - sleepsOf(then));
+}
+
+function sleepsOf({ activity }: MainProcess): number {
+  return [...activity.threads.values()].reduce((sum, thread) => sum + thread.sleeps, 0);
 }
 
 /** It does I/O, runs programs, or is starved of CPU or memory. */

@@ -34,7 +34,7 @@ export function explainFailure(answer: Answer, namespace: string): Problem {
   if (status !== 403 || /admission ?(webhook|policy)|exceeded quota/i.test(body)) {
     return { cause: "rejected", error, namespace, fix: FIXES.rejected };
   }
-  const fix = `Give the pod's service account "create" and "patch" on "events" in namespace ${namespace}. The chart's eventsRole does that: see docs/install.md#kubernetes-events.`;
+  const fix = `Give the pod's service account "create" and "patch" on "events" in namespace ${namespace}. The chart's eventsRole does that: see docs/guides/install.md#kubernetes-events.`;
   return { cause: "forbidden", error, namespace, fix };
 }
 

@@ -2,8 +2,6 @@ import { attempt } from "../../linux/errors.ts";
 import type { Files } from "../../linux/host.ts";
 import type { MetricRegistry } from "./registry.ts";
 
-const SCAN_BATCH = 100;
-
 export interface OwnMetrics {
   scanned(durationMs: number): void;
   droppedLine(): void;
@@ -25,16 +23,10 @@ export function createOwnMetrics(registry: MetricRegistry, host: Files, version:
   const cpu = registry.counter("process_cpu_seconds_total", "CPU time that the watchdog has used.");
   const memory = registry.gauge("process_resident_memory_bytes", "The watchdog's resident memory.");
   const fds = registry.gauge("process_open_fds", "The watchdog's open file descriptors.");
-  // Scans are observed in batches, as one observation costs more than an idle scan.
-  const scansMs: number[] = [];
-  const flush = (): void => {
-    for (const ms of scansMs.splice(0)) scans.observe(ms / 1000);
-  };
   return {
-    scanned: (durationMs) => void (scansMs.push(durationMs) >= SCAN_BATCH && flush()),
+    scanned: (durationMs) => scans.observe(durationMs / 1000),
     droppedLine: () => dropped.inc(),
     update(lastScanWallMs) {
-      flush();
       lastScan.set(lastScanWallMs / 1000);
       const { user, system } = process.cpuUsage();
       cpu.reset();

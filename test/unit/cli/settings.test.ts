@@ -65,7 +65,7 @@ describe("the settings", () => {
         logLevel: "info",
       },
     });
-    const page = readFileSync(new URL("../../../docs/settings.md", import.meta.url), "utf8");
+    const page = readFileSync(new URL("../../../docs/reference/commands.md", import.meta.url), "utf8");
     for (const { flag, default: value } of Object.values(SETTINGS)) {
       expect(page.replace(/ +/g, " ")).toContain(`| \`--${flag}\` | ${value ? `\`${value}\`` : ""}`);
     }

@@ -271,6 +271,12 @@ describe("a still module with something pending", () => {
       awaiting({ segmentsOut: 3, segmentsIn: 4 }),
       "answer",
     ],
+    [
+      "a request sent in the same tick as the server's greeting",
+      "on",
+      awaiting({ segmentsOut: 1, segmentsIn: 1 }),
+      "answer",
+    ],
     ["a connection that is being made", "on", awaiting({ state: "02" }), "answer"],
     ["a thread that reads a local socket", "on", awaiting({ protocol: "unix" }), "answer"],
     ["a timer", "on", ({ module }) => module.setTimer(), "timer"],
@@ -284,7 +290,7 @@ describe("a still module with something pending", () => {
   });
 
   it.each([
-    ["an answered request", "on", "thread", awaiting({ segmentsOut: 1, segmentsIn: 1 })],
+    ["an answered request", "on", "thread", awaiting({ segmentsOut: 1, segmentsIn: 1, answeredAfterMs: 4 })],
     ["a connection that no thread reads", "on", "thread", (hang) => connect(hang, { segmentsOut: 5 })],
     [
       "an ended child, where the stack shows the exit",
@@ -366,6 +372,8 @@ describe("a finished module that is still at work", () => {
     ),
     "cannot be measured, being sent to anyone": (hang) =>
       connect(hang, { protocol: "udp", state: "07", local: "00000000:9C40" }) && waker(hang),
+    "cannot be measured, being sent from one address": (hang) =>
+      connect(hang, { protocol: "udp", state: "07", local: "0100007F:9C40" }) && waker(hang),
     "cannot be measured, being local": (hang) => connect(hang, { protocol: "unix" }) && waker(hang),
     "cannot be measured, being local and numbered in a row": (hang) =>
       [9000, 9001].map((inode) => connect(hang, { protocol: "unix", inode, peerInode: inode + 500 })) && waker(hang),

@@ -58,6 +58,16 @@ describe("a quick module's write", () => {
     expect(killed(pod)).toEqual([module.process]);
   });
 
+  it("is seen in a new temporary directory with stacks on too, once a task has chosen its own", async () => {
+    const pod = await watching({ "grace-period": "4s" });
+    for (const name of ["/first", "/second"]) pod.machine.mkdir(name);
+    start(pod, { env: { TMPDIR: "/first" } }).unpack();
+    await pod.pass(3 * SECOND);
+    await hangQuickly(pod, { env: { TMPDIR: "/second" } });
+    await pod.pass(10 * SECOND);
+    expect(pod.told("hang")).toMatchObject([{ resultWritten: true }]);
+  });
+
   it("is not ruled out because the watch began as another module unpacked elsewhere", async () => {
     const pod = await watching({ "grace-period": "4s" });
     pod.machine.mkdir("/own");
@@ -109,9 +119,12 @@ describe("a write from before the watchdog", () => {
     );
   });
 
-  it("is not ruled out by a stack that shows a slow finally, if the result is large", async () => {
+  it.each([
+    ["large", {}, 50_000],
+    ["unbuffered", { PYTHONUNBUFFERED: "1" }, 20],
+  ])("is not ruled out by a stack that shows a slow finally, if the result is %s", async (_, env, bytes) => {
     const pod = new SimPod();
-    const module = start(pod).unpack().print(50_000);
+    const module = start(pod, { env }).unpack().print(bytes);
     await pod.watch({ "grace-period": "4s" }).pass(10 * SECOND);
     module.removeDirectory().leaveWrapper("thread");
     await pod.pass(10 * SECOND);

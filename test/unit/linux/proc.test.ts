@@ -1,5 +1,3 @@
-import { spawn } from "node:child_process";
-import { once } from "node:events";
 import { mkdirSync, mkdtempSync, readdirSync, readlinkSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import fc from "fast-check";
@@ -112,34 +110,12 @@ it("makes any text printable and short, and leaves ordinary text as it is", () =
   expect(printable('Déployer "café" 日本')).toBe('Déployer "café" 日本');
 });
 
-it("keeps a file open only while it is read and its process lives", async () => {
-  const child = spawn("sleep", ["60"]);
-  const path = `/proc/${child.pid}/io`;
-  const isOpen = () =>
-    readdirSync("/proc/self/fd").some((fd) => attempt(() => readlinkSync(`/proc/self/fd/${fd}`))?.startsWith(path));
-  expect(linuxHost.readKept(path)).toContain("rchar");
-  linuxHost.closeUnread();
-  expect(isOpen()).toBe(true);
-  linuxHost.closeUnread();
-  expect(isOpen()).toBe(false);
-
-  linuxHost.readKept(path);
-  child.kill();
-  await once(child, "exit");
-  expect(() => linuxHost.readKept(path)).toThrow(/ENOENT/);
-  expect(isOpen()).toBe(false);
-});
-
-it("closes what measuring a process's usage opened, and no file that is kept", async () => {
+it("closes what measuring a process's usage opened", async () => {
   const path = `/proc/${process.pid}/stat`;
   const descriptors = () =>
     readdirSync("/proc/self/fd").filter((fd) => attempt(() => readlinkSync(`/proc/self/fd/${fd}`)) === path);
-  linuxHost.readKept(path);
-  const kept = descriptors();
-  expect(kept).toHaveLength(1);
   expect((await linuxHost.usage(process.pid)).memoryBytes).toBeGreaterThan(0);
-  expect(descriptors()).toEqual(kept);
-  expect(parseStat(linuxHost.readKept(path)).ppid).toBe(process.ppid);
+  expect(descriptors()).toEqual([]);
 });
 
 describe("a path in another root", () => {

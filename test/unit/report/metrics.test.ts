@@ -69,7 +69,7 @@ describe("with 10,000 resources, Kinds and module names", () => {
   });
 
   it("the series stay under the documented cap", () => {
-    const page = readFileSync(new URL("../../../docs/metrics.md", import.meta.url), "utf8");
+    const page = readFileSync(new URL("../../../docs/reference/metrics-and-logs.md", import.meta.url), "utf8");
     expect(series().length).toBeLessThanOrEqual(Number(/at most ([\d,]+) series/.exec(page)[1].replace(",", "")));
   });
 
