@@ -1,26 +1,34 @@
-/** The errno name of a failed call. Its message is never shown: it can quote a path that holds a secret. */
+/** The errno name of a failed call. An error's message is never shown, as it can quote a path that holds a secret. */
 export function errorCode(error: unknown): string {
   const code = (error as NodeJS.ErrnoException | undefined)?.code;
   return typeof code === "string" ? code : error instanceof Error ? error.name : "unknown error";
 }
 
-/** An error that reads like one of the kernel's. */
+/** An error with an errno `code`, like that of a failed system call. */
 export function failure(code: string, message: string): Error {
   return Object.assign(new Error(message), { code });
 }
 
-/** A process or file that vanishes is normal; any other failure leaves us not knowing. */
+/** Whether a process or file has vanished, which is normal. Any other failure leaves its state unknown. */
 export function isGone(error: unknown): boolean {
-  const code = errorCode(error);
-  return code === "ENOENT" || code === "ESRCH";
+  return ["ENOENT", "ESRCH"].includes(errorCode(error));
 }
 
 export function isDenied(error: unknown): boolean {
-  const code = errorCode(error);
-  return code === "EACCES" || code === "EPERM";
+  return ["EACCES", "EPERM"].includes(errorCode(error));
 }
 
-/** For facts that only describe: a failed read leaves them out. */
+/** Returns undefined if the process or file has vanished, and throws any other error. */
+export function unlessGone<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch (error) {
+    if (isGone(error)) return undefined;
+    throw error;
+  }
+}
+
+/** Returns undefined on any error, for facts that the caller can do without. */
 export function attempt<T>(read: () => T): T | undefined {
   try {
     return read();

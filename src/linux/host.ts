@@ -6,16 +6,16 @@ export interface Host extends Files, Clocks {
   readonly self: { pid: number; uid: number; gid: number };
   /** kill(2). Signal 0 asks for permission and sends nothing. */
   signal(pid: number, signal: "SIGKILL" | 0): void;
-  /** Whether a helper program is on PATH. */
+  /** Whether a tool is on PATH. */
   hasProgram(name: string): boolean;
-  /** Runs a helper program from PATH. Never rejects. */
+  /** Runs a tool from PATH. Never rejects. */
   run(name: string, args: readonly string[], limits: Limits): Promise<ProgramResult>;
-  /** CPU use over the process's life, and resident memory. Undefined if it cannot be had. */
+  /** A process's average CPU use since it started, and its resident memory. Undefined if they cannot be read. */
   usage(pid: number): Promise<Usage | undefined>;
-  /** One HTTPS request, which trusts only `ca` and follows no redirect. */
-  request(request: HttpsRequest): Promise<{ status: number; body: string }>;
-  /** One plain HTTP GET, which follows no redirect. */
-  get(url: string, limits: Limits): Promise<{ status: number; body: string }>;
+  /** Sends an HTTPS request, trusting only `ca` and following no redirect. */
+  request(request: HttpsRequest): Promise<HttpReply>;
+  /** Sends a plain HTTP GET, following no redirect. */
+  get(url: string, limits: Limits): Promise<HttpReply>;
 }
 
 export interface Clocks {
@@ -23,7 +23,7 @@ export interface Clocks {
   wallMs(): number;
   /** A timer that does not start until it is set. Setting it again replaces its delay. */
   timer(callback: () => void): Timer;
-  /** With 0, it only gives way to other work. */
+  /** A sleep of 0 only yields to the event loop. */
   sleep(ms: number): Promise<void>;
 }
 
@@ -33,7 +33,7 @@ export interface Timer {
 }
 
 export interface Files {
-  /** Reads a file of /proc or /sys that the kernel hands over in one piece, as text and not as bytes. */
+  /** Reads a small file of /proc or /sys as UTF-8 text, not as a byte string. */
   readShort(path: string): string;
   /** Reads a file of /proc of any length, stopping once it has `maxBytes`. */
   readLong(path: string, maxBytes: number): string;
@@ -42,20 +42,20 @@ export interface Files {
   readLink(path: string): string;
   /** The names in a small directory. */
   list(path: string): string[];
-  /** A directory's names, without holding them all if it is large: it may have a hundred thousand. */
+  /** Streams the names in a directory, which may have a hundred thousand. */
   entries(path: string): Iterable<string>;
   /** Undefined if there is no such file. */
   stat(path: string, options?: { followLink?: boolean }): FileInfo | undefined;
-  /** Cheaper than `stat`, but says no for any failure. */
+  /** Cheaper than `stat`, but returns false on any failure. */
   exists(path: string): boolean;
   isWritable(path: string): boolean;
   /** The magic number of statfs(2). */
   fileSystemType(path: string): number;
-  /** Keeps a directory within reach, under a path of its own, after the way to it has gone. */
+  /** Opens a directory, so that it stays reachable through /proc/self/fd after `path` stops leading to it. */
   hold(path: string): HeldDirectory;
   /** Removes a directory with all that is in it, following no link. */
   removeTree(path: string): void;
-  /** Inotify a file or a directory with inotify, which opens and reads neither. */
+  /** Watches a file or a directory with inotify, which neither opens nor reads it. */
   watch(path: string, onEvent: (event: WatchEvent) => void): Watch;
 }
 
@@ -96,7 +96,7 @@ export interface Limits {
   maxBytes: number;
 }
 
-/** Only stdout, and only after exit status 0: a helper's stderr can quote its target's secrets. */
+/** A tool's stdout, after exit status 0. Its stderr is never read, as it can quote secrets of the inspected process. */
 export type ProgramResult = { output: string } | { failure: "missing" | "timeout" | "too_long" | "failed" };
 
 export interface Usage {
@@ -114,3 +114,5 @@ export interface HttpsRequest {
   ca: string;
   limits: Limits;
 }
+
+export type HttpReply = { status: number; body: string };

@@ -2,10 +2,10 @@ import { attempt } from "./errors.ts";
 import type { Host, Watch, WatchEvent } from "./host.ts";
 
 const DEFAULT_QUEUE_LENGTH = 16_384;
-/** The length of a burst is measured once in so many events, which keeps the usual event cheap. */
-const MEASURE_EVERY = 100;
+/** A burst is measured only after this many events, which keeps the usual event cheap. */
+const EVENTS_BEFORE_MEASURING = 100;
 
-/** The process's inotify watches. They share one queue, which Node empties in one burst. */
+/** The watchdog's inotify watches. All share one kernel queue, which Node empties in one burst. */
 export class Inotify {
   /** How often the queue may have overflowed, and so lost events. */
   overflows = 0;
@@ -22,12 +22,13 @@ export class Inotify {
   /** Throws if the watch is refused. */
   add(path: string, listener: (event: WatchEvent) => void): Watch {
     return this.host.watch(path, (event) => {
-      if (++this.events >= Math.min(MEASURE_EVERY, this.queueLength / 4) && !this.isMeasuring) void this.measureBurst();
+      const mayBeBurst = ++this.events >= Math.min(EVENTS_BEFORE_MEASURING, this.queueLength / 4);
+      if (mayBeBurst && !this.isMeasuring) void this.measureBurst();
       listener(event);
     });
   }
 
-  /** For a listener that is done. The watch is closed later, since the events of a closed watch cannot be counted. */
+  /** Marks a watch to be closed later. Closing it now would leave its queued events out of a burst's count. */
   retire(watch: Watch | undefined): void {
     if (watch) this.retired.add(watch);
   }
@@ -37,7 +38,7 @@ export class Inotify {
     this.retired.clear();
   }
 
-  /** Node hides the kernel's overflow event. So a burst of half the queue's length counts as one. */
+  /** Node hides the kernel's overflow event, so a burst of half the queue's length counts as an overflow. */
   private async measureBurst(): Promise<void> {
     Object.assign(this, { events: 0, isMeasuring: true });
     await this.host.sleep(0);

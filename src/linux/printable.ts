@@ -11,7 +11,7 @@ export function printable(text: string, maxLength = MAX_LENGTH): string {
   );
 }
 
-/** `printable` for a byte string. */
+/** Like `printable`, for a latin1 byte string that holds UTF-8. */
 export function printableBytes(bytes: string, maxLength = MAX_LENGTH): string {
   return printable(Buffer.from(bytes, "latin1").toString("utf8"), maxLength);
 }

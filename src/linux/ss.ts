@@ -2,13 +2,13 @@
 export interface Traffic {
   bytes: number;
   silentMs: number;
-  /** Nothing was sent, or one segment was and data came after it. Any longer exchange may still lack its last answer. */
+  /** Nothing was sent, or one segment was and data came back later. A longer exchange may still await an answer. */
   isAnswered: boolean;
 }
 
 export const TRAFFIC_ARGUMENTS = ["-tieHn"];
 
-/** Reads what `ss` prints, by socket inode. A connection that is left out was not measured. */
+/** Parses the TCP connections that `ss` prints, by socket inode. A connection that is left out was not measured. */
 export function parseTraffic(output: string): Map<string, Traffic> {
   const traffic = new Map<string, Traffic>();
   // A connection's counters are on a second, indented line, which leaves out those that are zero.
@@ -24,15 +24,15 @@ export function parseTraffic(output: string): Map<string, Traffic> {
   return traffic;
 }
 
-/** Apart from the run for TCP, whose long lines `ss` would pad each of these to. */
+/** Local sockets get a separate `ss` call, as `ss` would pad each of their lines to the length of a TCP line. */
 export const SOCKET_PEER_ARGUMENTS = ["-xHn"];
 
-/** Reads from `ss` the inode at the far end of each local socket, which /proc does not give. Unknown ones are left out. */
+/** Maps the inode of each local socket to that of its peer, which /proc does not give. Unknown peers are left out. */
 export function parseSocketPeers(output: string): Map<string, string> {
   const socketPeers = new Map<string, string>();
-  for (const [, near, far] of output.matchAll(/^u_\w+ +ESTAB .* (-?\d+) +\* (-?[1-9]\d*) *$/gm)) {
-    // ss prints them as signed numbers.
-    socketPeers.set(String(Number(near) >>> 0), String(Number(far) >>> 0));
+  for (const [, inode, peer] of output.matchAll(/^u_\w+ +ESTAB .* (-?\d+) +\* (-?[1-9]\d*) *$/gm)) {
+    // `ss` prints inodes as signed 32-bit numbers.
+    socketPeers.set(String(Number(inode) >>> 0), String(Number(peer) >>> 0));
   }
   return socketPeers;
 }

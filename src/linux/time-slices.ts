@@ -2,7 +2,7 @@ import type { Host } from "./host.ts";
 
 const SLICE_MS = 5;
 
-/** One long read. Its steps share a time slice, and give way to scans and scrapes when that is used up. */
+/** Cuts a long read into time slices, between which scans and scrapes can run. */
 export interface TimeSlices {
   host: Host;
   isDue(): boolean;

@@ -1,4 +1,4 @@
-/** For a setting and for the dry-run file. Undefined for anything that is neither. */
+/** Parses a setting or the dry-run file. Undefined for text that means neither true nor false. */
 export function parseBoolean(text: string): boolean | undefined {
   const word = text.trim().toLowerCase();
   if (["true", "yes", "on", "1"].includes(word)) return true;

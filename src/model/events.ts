@@ -4,23 +4,23 @@ import type { Resource } from "../ansible/resource.ts";
 import type { Usage } from "../linux/host.ts";
 import type { Program, Wait } from "./wait.ts";
 
-// All that the watchdog has to tell, as plain data, in the order in which it happened.
-// `event` and the fields are those of the log record, for the events that have one.
+// Everything that the watchdog reports, as plain data.
+// Where an event is logged, its log record has the same `event` and field names.
 
-/** Takes every event, and must neither block nor change it. */
+/** Receives every event in order, and must neither block nor change it. */
 export type Sink = (event: WatchdogEvent) => void;
 
-export type WatchdogEvent = ModuleEvent | RunEvent | OperatorEvent | OwnEvent;
+export type WatchdogEvent = ModuleEvent | RunEvent | OperatorEvent | SelfEvent;
 
 export interface RunIdentity {
   resource?: Resource;
-  /** The resource's. It is looked up only for Kubernetes Events. */
+  /** The resource's uid, which is looked up only for Kubernetes Events. */
   uid?: string;
   job?: string;
   task?: Task;
 }
 
-/** CPython gives up its SIGINT handler when finalization begins. */
+/** Where in its exit Python hangs. CPython gives up its SIGINT handler when finalization begins. */
 export type Phase = "finalization" | "shutdown";
 export type HangPlan = "kill" | "dry_run" | "excluded";
 export type HangOutcome = "killed" | "dry_run" | "excluded" | "failed" | "gone";
@@ -35,7 +35,7 @@ export interface HangIdentity extends RunIdentity {
 export interface Hang extends HangIdentity, Partial<Usage> {
   event: "hang";
   by: "sidecar";
-  /** The same hang has had a record before, as in dry run or before a signal that failed. */
+  /** The hang was logged before, as in dry run or before a signal that failed. */
   repeated: boolean;
   launch: string | undefined;
   proof: "stack" | "directory";
@@ -52,7 +52,7 @@ export interface Hang extends HangIdentity, Partial<Usage> {
   action: HangPlan;
 }
 
-export type ModuleEvent =
+type ModuleEvent =
   | { event: "grace_started"; module: string; phase: Phase }
   | Hang
   | ({ event: "hang_outcome"; outcome: HangOutcome; error?: string } & HangIdentity)
@@ -62,50 +62,42 @@ export interface RunResult extends RunIdentity {
   outcome: Outcome;
   runSeconds: number;
   cause?: Cause | "oom_kill" | "operator_died";
-  /** How long the task had run without an event when it failed, and how long with all its attempts. */
+  /** How long the failed task had run without an event, and how long over all its attempts. */
   taskSeconds?: number;
   taskTotalSeconds?: number;
   finalizer?: boolean;
   peakMemoryBytes?: number;
 }
 
-export type RunEvent =
+type QuietRun = RunIdentity & Wait & { quietSeconds: number };
+
+type RunEvent =
   | ({ event: "run_started"; pid: number } & RunIdentity)
-  | ({ event: "stall"; quietSeconds: number; taskTotalSeconds?: number } & RunIdentity & Wait)
+  | ({ event: "stall"; taskTotalSeconds?: number } & QuietRun)
   | ({ event: "stall_over"; outcome?: Outcome } & RunIdentity)
-  /** `repeated` if a dry run had announced it. */
-  | ({
-      event: "abort";
-      by: "sidecar";
-      runPid: number;
-      quietSeconds: number;
-      dryRun: boolean;
-      repeated: boolean;
-    } & RunIdentity &
-      Wait)
+  /** `repeated` is set if the abort was already logged in dry run. */
+  | ({ event: "abort"; by: "sidecar"; runPid: number; dryRun: boolean; repeated: boolean } & QuietRun)
   | ({ event: "abort_outcome"; outcome: "aborted" | "failed"; survivors?: number[] } & RunIdentity)
   | ({ event: "run_ended" } & RunResult)
   | ({ event: "run_failed"; consecutiveFailures?: number } & RunResult)
   | ({ event: "looping"; runs: number; changedTasks: Task[] } & RunIdentity);
 
+/** A run that an OOM kill or the operator's death has affected. */
 export interface RunHit extends RunIdentity {
   memoryBytes: number;
   peakMemoryBytes: number;
 }
 
-export type OperatorEvent =
+type OperatorEvent =
   | { event: "oom_kill"; kills: number; runs: RunHit[]; limitBytes?: number }
   | { event: "operator_died"; pid: number; runs: RunHit[]; limitBytes?: number; cause?: "oom_kill" };
 
-export interface Owner {
-  uid: number;
-  gid: number;
-}
+type Owner = { uid: number; gid: number };
 
 /** Why the watchdog cannot do its job. */
 export type AccessProblem =
   | { problem: "foreign_proc" | "no_wchan" }
-  /** `shared` if PID 1 is the pod's own, so that other containers will show once they run. */
+  /** `shared` is set if the pod shares its PID namespace, so that other containers will show once they run. */
   | { problem: "alone"; shared: boolean }
   | {
       problem: "denied";
@@ -119,7 +111,8 @@ export type AccessProblem =
 /** Why a write to a module's stdout cannot be seen. `error` is an errno. */
 export type WatchProblem = { problem: "refused"; error: string } | { problem: "overflow" };
 
-export type OwnEvent =
+/** Events about the watchdog itself. */
+type SelfEvent =
   | ({ event: "cannot_see_results" } & WatchProblem)
   | { event: "blind"; cause: AccessProblem }
   | { event: "sighted" }

@@ -1,18 +1,18 @@
 import type { StallReason } from "./wait.ts";
 
-/** A duration with exceptions by Kind or by module. Infinity is off. */
+/** A duration with overrides by Kind or by module name. Infinity means off. */
 export interface PerName {
   defaultMs: number;
   /** Keys are lower case. */
   names: ReadonlyMap<string, number>;
 }
 
-/** The settings that the steps go by. */
+/** The settings that decide about hangs, stalls and aborts. */
 export interface Policy {
   grace: PerName;
-  /** Where it is not set, or 0, it is ten times the module's grace. It is never less than that grace. */
+  /** Unset or 0 means ten times the module's grace period. The result is never less than that grace period. */
   restlessGrace: PerName | undefined;
-  /** Lower case. */
+  /** Module names, in lower case. */
   excludeModules: readonly string[];
   stallAfter: PerName;
   abortAfter: PerName;

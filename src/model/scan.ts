@@ -5,26 +5,26 @@ import type { SignalResult } from "../linux/signal.ts";
 import type { Traffic } from "../linux/ss.ts";
 import type { Hang, WatchdogEvent } from "./events.ts";
 
-// What every step is told of a scan, and what it may ask for. Processes and runs go by id: pid and start time.
+// What a scan gives the code that decides, and what that code may ask for. An `id` is a pid and a start time.
 
 export interface Scan {
   /** Counts up from 1. */
   number: number;
   /** Observed time: monotonic, with the gaps in scanning left out. */
   now: number;
-  /** When its reads were done. A scan can be slow, so a period that ends in a signal starts here and not at `now`. */
+  /** When the scan's reads ended. A scan can be slow, so a period that ends in a signal starts here, not at `now`. */
   readBy: number;
   sinceLastMs: number;
   wallMs: number;
   dryRun: boolean;
-  /** Someone is looking, so every run's task and wait are wanted. */
+  /** A user is asking, as through `ps` or /status, so every run's task and wait are wanted. */
   inDetail: boolean;
   canReadStacks: boolean;
   canMeasureTraffic: boolean;
   answers: Answers;
 }
 
-/** A look that is too slow for a scan. A step repeats its request at every scan until the answer has come. */
+/** A read that is too slow for a scan. The request is repeated at every scan until its answer has come. */
 export type Request =
   | { kind: "stack"; id: string; pid: number; urgent?: true }
   | { kind: "usage"; id: string; pid: number }
@@ -34,40 +34,30 @@ export type Request =
   | { kind: "ending"; id: string; withFacts: boolean }
   | { kind: "changes"; id: string; jobs: readonly string[] };
 
-/** `withheld` if the last reading before the signal spoke against it. */
+/** `withheld` means that the last check before the signal no longer allowed the kill. */
 export type KillResult = SignalResult | { result: "withheld" };
 
-/** What has come back since the last scan. A key with no value is a look that failed. */
-export interface Answers {
-  stacks: Map<string, Stack | undefined>;
-  usage: Map<string, Usage | undefined>;
-  traffic: Map<string, Traffic> | undefined;
-  socketPeers: Map<string, string> | undefined;
-  taskStates: Map<string, { taskState: TaskState | undefined; facts: ResourceFacts | undefined }>;
-  endings: Map<string, { ending: Ending; facts: ResourceFacts | undefined }>;
-  changes: Map<string, Task[]>;
-  signals: Map<string, KillResult>;
+/** The results that have arrived since the last scan. A key whose value is undefined stands for a failed read. */
+export class Answers {
+  stacks = new Map<string, Stack | undefined>();
+  usage = new Map<string, Usage | undefined>();
+  traffic: Map<string, Traffic> | undefined = undefined;
+  socketPeers: Map<string, string> | undefined = undefined;
+  taskStates = new Map<string, { taskState: TaskState | undefined; facts: ResourceFacts | undefined }>();
+  endings = new Map<string, { ending: Ending; facts: ResourceFacts | undefined }>();
+  changes = new Map<string, Task[]>();
+  signals = new Map<string, KillResult>();
   /** The pids of an aborted run that were still there to be signalled. */
-  survivors: Map<string, number[]>;
+  survivors = new Map<string, number[]>();
 }
 
 export function noAnswers(): Answers {
-  return {
-    stacks: new Map(),
-    usage: new Map(),
-    traffic: undefined,
-    socketPeers: undefined,
-    taskStates: new Map(),
-    endings: new Map(),
-    changes: new Map(),
-    signals: new Map(),
-    survivors: new Map(),
-  };
+  return new Answers();
 }
 
 export type Action = { kind: "kill"; id: string; record: Hang } | { kind: "abort"; id: string };
 
-/** All that the steps of one scan want done. They only ever add to it. */
+/** Collects what one scan has decided to emit, read and do. Entries are only ever added. */
 export class Effects {
   readonly events: WatchdogEvent[] = [];
   readonly requests: Request[] = [];
@@ -79,14 +69,16 @@ export class Effects {
   }
 }
 
+/** The time of something that has not happened: earlier than any other. */
 export const NEVER = Number.NEGATIVE_INFINITY;
 
 /** A process that is still there this long after SIGKILL has survived it. */
 export const CONFIRM_WITHIN_MS = 5000;
+const MIN_CONFIRM_DELAY_MS = 25;
 
-/** When to look again after a signal: soon at first, then less and less often. */
+/** The delay until the next scan after a signal, which doubles each time. */
 export function confirmDelayMs(sinceSignalMs: number): number {
-  return sinceSignalMs < CONFIRM_WITHIN_MS ? Math.max(25, sinceSignalMs) : Number.POSITIVE_INFINITY;
+  return sinceSignalMs < CONFIRM_WITHIN_MS ? Math.max(MIN_CONFIRM_DELAY_MS, sinceSignalMs) : Number.POSITIVE_INFINITY;
 }
 
 export function seconds(ms: number): number {

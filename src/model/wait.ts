@@ -22,7 +22,7 @@ export const STALL_REASONS = [
 
 export type StallReason = (typeof STALL_REASONS)[number];
 
-/** What becomes of a finished module. */
+/** What the watchdog will do with a finished module. */
 export type KillPlan =
   | { plan: "at_work"; objection: string }
   | { plan: "kill"; afterSeconds: number }
@@ -31,14 +31,14 @@ export type KillPlan =
 /** What a run waits for. */
 export interface Wait {
   reason: StallReason;
-  /** The module, worker or playbook in question. */
+  /** The module, worker or playbook that holds the run up. */
   pid?: number;
   module?: string;
   killPlan?: KillPlan;
-  /** Its child, or the process that holds the pipe. */
+  /** The child of that process, or the process that holds the pipe. */
   program?: Program;
   peers?: string[];
-  /** `open` where traffic cannot be measured. */
+  /** `open` means that traffic cannot be measured. */
   connection?: "connecting" | "silent" | "moving" | "open";
   silentSeconds?: number;
   /** The peer that is the operator's own proxy to the API server. */

@@ -6,12 +6,12 @@ import { isAlive, type Process } from "./process-table.ts";
 
 /** A socket can change its state and keep its inode. */
 const MAX_AGE_MS = 5000;
-/** An operator opens its ports before it starts a run, and holds many descriptors. */
+/** An operator opens its ports before its first run, and has many descriptors to read. */
 const MAX_LISTENERS_AGE_MS = 60_000;
 
-/** Finds what processes are connected to. The kernel's tables are dear to read, so answers are kept for a while. */
+/** Finds what processes are connected to. The kernel's socket tables are expensive to read, so results are cached. */
 export class Connections {
-  private readonly known = new WeakMap<Process, { at: number; inodes: string; sockets: Socket[] }>();
+  private readonly byProcess = new WeakMap<Process, { at: number; inodes: string; sockets: Socket[] }>();
   private readonly tables = new Map<string, { at: number; tables: SocketTables }>();
   private readonly listeners = new WeakMap<Process, { at: number; sockets: Socket[] }>();
   private scanAt = 0;
@@ -23,13 +23,13 @@ export class Connections {
     for (const [namespace, { at }] of this.tables) if (this.scanAt - at >= MAX_AGE_MS) this.tables.delete(namespace);
   }
 
-  /** Has the next look at these processes read the kernel's tables anew. */
+  /** Makes the next lookup for these processes read the kernel's socket tables again. */
   forget(processes: readonly Process[]): void {
-    for (const process of processes) this.known.delete(process);
+    for (const process of processes) this.byProcess.delete(process);
     this.tables.clear();
   }
 
-  /** All but listeners, each once. */
+  /** The sockets of these processes, without listeners or duplicates. */
   of(processes: readonly Process[]): Socket[] {
     const sockets = processes.filter(isAlive).flatMap((process) => this.socketsOf(process));
     const connections = sockets.filter(({ state }) => state !== "listening");
@@ -37,8 +37,8 @@ export class Connections {
   }
 
   listenersOf(process: Process): Socket[] {
-    const known = this.listeners.get(process);
-    if (known && this.scanAt - known.at < MAX_LISTENERS_AGE_MS) return known.sockets;
+    const cached = this.listeners.get(process);
+    if (cached && this.scanAt - cached.at < MAX_LISTENERS_AGE_MS) return cached.sockets;
     const sockets = this.socketsOf(process).filter(({ state }) => state === "listening");
     this.listeners.set(process, { at: this.scanAt, sockets });
     return sockets;
@@ -48,12 +48,12 @@ export class Connections {
     try {
       const inodes = readDescriptors(this.host, process.pid, "socket").map(({ inode }) => inode);
       if (inodes.length === 0) return [];
-      const last = this.known.get(process);
-      const known = last?.inodes === inodes.join() ? last : undefined;
-      if (known && this.scanAt - known.at < MAX_AGE_MS) return known.sockets;
-      const { at, tables } = this.tablesOf(process, known !== undefined);
-      const sockets = tables.find(process.pid, inodes);
-      this.known.set(process, { at, inodes: inodes.join(), sockets });
+      const cached = this.byProcess.get(process);
+      const hasSameInodes = cached?.inodes === inodes.join();
+      if (hasSameInodes && this.scanAt - cached.at < MAX_AGE_MS) return cached.sockets;
+      const { at, tables } = this.tablesOf(process, hasSameInodes);
+      const sockets = inodes.flatMap((inode) => tables.find(process.pid, inode) ?? []);
+      this.byProcess.set(process, { at, inodes: inodes.join(), sockets });
       return sockets;
     } catch (error) {
       if (isGone(error) && !this.host.exists(`/proc/${process.pid}/fd/0`)) return [];
@@ -61,11 +61,11 @@ export class Connections {
     }
   }
 
-  /** Only this scan's tables are sure to hold a socket that we have not seen before. */
-  private tablesOf({ pid }: Process, mayBeOld: boolean): { at: number; tables: SocketTables } {
+  /** Tables from an earlier scan may lack a new socket, so they serve only where the inodes have not changed. */
+  private tablesOf({ pid }: Process, hasSameInodes: boolean): { at: number; tables: SocketTables } {
     const namespace = this.host.readLink(`/proc/${pid}/ns/net`);
-    const kept = this.tables.get(namespace);
-    if (kept && (mayBeOld || kept.at === this.scanAt)) return kept;
+    const cached = this.tables.get(namespace);
+    if (cached && (hasSameInodes || cached.at === this.scanAt)) return cached;
     const fresh = { at: this.scanAt, tables: new SocketTables(this.host) };
     this.tables.set(namespace, fresh);
     return fresh;

@@ -1,17 +1,17 @@
 import { attempt } from "../errors.ts";
 import type { Host } from "../host.ts";
 import { readUptimeMs } from "../proc/clock.ts";
-import { readFileBackedBytes, readPrivateBytes } from "../proc/memory.ts";
+import { readFileBackedBytes, readPrivateBytes } from "../proc/process.ts";
 import { startTimeSlices } from "../time-slices.ts";
 import { isAlive, type Process, type ProcessTable } from "./process-table.ts";
 
-/** By whether its resident size has changed since. */
+/** How long a measurement stays valid, by whether the process's resident size has changed since. */
 const MAX_AGE_MS = { changed: 60_000, same: 600_000 };
-const MEASURE_WITHIN_MS = 1000;
+const TIME_BUDGET_MS = 1000;
 
 /**
- * The memory that is a process's own: not the files that it maps, nor what a fork shares with its parent.
- * That is dear to measure, so between measurements it follows the resident size.
+ * Measures the private memory of processes: not the files that they map, nor what a fork shares with its parent.
+ * Measuring is expensive, so between measurements the figure follows the resident size.
  */
 export class MemoryMeter {
   private readonly measured = new WeakMap<Process, { at: number; residentBytes: number; sharedBytes: number }>();
@@ -33,13 +33,13 @@ export class MemoryMeter {
     return sum;
   }
 
-  /** Leaves out the processes that are younger than `minAgeMs`. */
+  /** Renews the expired measurements of the processes that are at least `minAgeMs` old. */
   async measure(processes: readonly Process[], minAgeMs: number): Promise<void> {
     const { host } = this;
     if (processes.length === 0) return;
     const at = host.monotonicMs();
     const startedByMs = (attempt(() => readUptimeMs(host)) ?? 0) - minAgeMs;
-    const reader = startTimeSlices(host);
+    const slices = startTimeSlices(host);
     for (const process of processes) {
       const { residentBytes, forked, startMs } = process.stat;
       const last = this.measured.get(process);
@@ -49,8 +49,8 @@ export class MemoryMeter {
         forked ? residentBytes - readPrivateBytes(host, process.pid) : readFileBackedBytes(host, process.pid),
       );
       if (sharedBytes !== undefined) this.measured.set(process, { at, residentBytes, sharedBytes });
-      if (reader.isDue()) await reader.giveWay();
-      if (host.monotonicMs() - at > MEASURE_WITHIN_MS) return;
+      if (slices.isDue()) await slices.giveWay();
+      if (host.monotonicMs() - at > TIME_BUDGET_MS) return;
     }
   }
 }

@@ -1,71 +1,65 @@
+import { attempt } from "../errors.ts";
 import type { Files } from "../host.ts";
 import { listPids } from "../proc/process.ts";
 
-/** A full listing backs up the allocator's cursor this often. */
+/** /proc is listed at least this often, in case probing has missed a process. */
 const LIST_EVERY_MS = 60_000;
-/** Asking for one pid costs as much as so many names in a listing, which also shows who has gone. */
+/** Probing one pid costs as much as this many names in a listing of /proc. */
 const NAMES_PER_PROBE = 8;
 
-export interface Discovered {
-  /** New, or perhaps another process by now. */
+interface PidChanges {
+  /** Pids that are new, or may have been reused. */
   fresh: number[];
-  /** Those that the last scan found as new. */
+  /** Pids that were new at the previous scan. */
   young: number[];
+  /** Known pids that a listing no longer shows. Probing finds none. */
   gone: number[];
 }
 
-/** The last pid that the kernel has handed out. Undefined on a kernel that does not tell. */
+/** The last pid that the kernel has allocated. Undefined on a kernel that does not report it. */
 export function readLastPid(host: Files): number | undefined {
-  try {
-    return Number(host.readShort("/proc/sys/kernel/ns_last_pid")) || undefined;
-  } catch {
-    return undefined;
-  }
+  return Number(attempt(() => host.readShort("/proc/sys/kernel/ns_last_pid"))) || undefined;
 }
 
 /**
  * Finds the pids worth reading without listing /proc each time.
- * The kernel hands out pids in order, so whatever is new lies between the last pid of before and the last pid of now.
+ * The kernel allocates pids in order, so a new process lies between an earlier last pid and the current one.
  */
 export class NewPids {
-  /** Two scans back, because a pid is taken a moment before it shows in /proc. */
-  private older: number | undefined;
+  /** The last pid at the previous scan. */
   last: number | undefined;
+  /** The last pid two scans ago. Probing starts here, because a pid is allocated a moment before it shows in /proc. */
+  private older: number | undefined;
   private sinceListMs = 0;
 
   constructor(private readonly host: Files) {}
 
   /** Whether no process has started since two scans ago. */
-  isStill(): boolean {
+  isUnchanged(): boolean {
     return this.last !== undefined && this.older === this.last && readLastPid(this.host) === this.last;
   }
 
-  next(known: ReadonlyMap<number, unknown>, elapsedMs: number): Discovered {
-    const cursor = readLastPid(this.host);
-    const found = this.find(known, cursor, elapsedMs);
-    this.older = this.last ?? cursor;
-    this.last = cursor;
-    return found;
+  next(known: ReadonlyMap<number, unknown>, elapsedMs: number): PidChanges {
+    const current = readLastPid(this.host);
+    const changes = this.findChanges(known, current, elapsedMs);
+    this.older = this.last ?? current;
+    this.last = current;
+    return changes;
   }
 
-  private find(known: ReadonlyMap<number, unknown>, cursor: number | undefined, elapsedMs: number): Discovered {
+  private findChanges(known: ReadonlyMap<number, unknown>, current: number | undefined, elapsedMs: number): PidChanges {
     const { older, last } = this;
     this.sinceListMs += elapsedMs;
-    if (cursor === undefined || older === undefined || last === undefined || cursor < last || last < older) {
-      // The first scan, a wrap-around or a kernel without the cursor: any pid may be new.
-      const { listed, gone } = this.list(known);
-      return { fresh: listed, young: [], gone };
+    if (current === undefined || older === undefined || last === undefined || current < last || last < older) {
+      // At the first scan, after a wrap-around or without ns_last_pid, any pid may be new.
+      const { pids, gone } = this.list(known);
+      return { fresh: pids, young: [], gone };
     }
-    const { listed, gone } =
-      this.sinceListMs >= LIST_EVERY_MS || NAMES_PER_PROBE * (cursor - older) > known.size
-        ? this.list(known)
-        : { listed: this.probe(known, older, cursor), gone: [] };
-    const found: Discovered = { fresh: [], young: [], gone };
-    for (const pid of listed) {
-      if ((pid > last && pid <= cursor) || !known.has(pid)) found.fresh.push(pid);
-      else if (pid > older && pid <= last) found.young.push(pid);
-    }
-    return found;
+    const shouldList = this.sinceListMs >= LIST_EVERY_MS || NAMES_PER_PROBE * (current - older) > known.size;
+    const { pids, gone } = shouldList ? this.list(known) : { pids: this.probe(known, older, current), gone: [] };
+    const isFresh = (pid: number): boolean => (pid > last && pid <= current) || !known.has(pid);
+    const young = pids.filter((pid) => pid > older && pid <= last && known.has(pid));
+    return { fresh: pids.filter(isFresh), young, gone };
   }
 
   private probe(known: ReadonlyMap<number, unknown>, after: number, upTo: number): number[] {
@@ -73,10 +67,10 @@ export class NewPids {
     return pids.filter((pid) => known.has(pid) || this.host.exists(`/proc/${pid}`));
   }
 
-  private list(known: ReadonlyMap<number, unknown>): { listed: number[]; gone: number[] } {
-    const listed = listPids(this.host);
+  private list(known: ReadonlyMap<number, unknown>): { pids: number[]; gone: number[] } {
+    const pids = listPids(this.host);
     this.sinceListMs = 0;
-    const alive = new Set(listed);
-    return { listed, gone: [...known.keys()].filter((pid) => !alive.has(pid)) };
+    const alive = new Set(pids);
+    return { pids, gone: [...known.keys()].filter((pid) => !alive.has(pid)) };
   }
 }

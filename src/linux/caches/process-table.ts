@@ -5,27 +5,27 @@ import { isZombie, readStat, type Stat } from "../proc/stat.ts";
 import { NewPids } from "./new-pids.ts";
 import { Sweep } from "./sweep.ts";
 
-const NONE: ReadonlySet<never> = new Set();
+const NO_CHILDREN: ReadonlySet<never> = new Set();
 
-/** One object per (pid, start time), so object identity is process identity. */
+/** The table keeps one object per pid and start time, so object identity is process identity. */
 export interface Process<Command = unknown> {
   readonly pid: number;
-  /** Its identity as plain data. */
+  /** The pid and start time, as a string. */
   readonly id: string;
   stat: Stat;
-  /** What the caller made of argv, which is not kept. */
+  /** What `describe` made of argv. Argv itself is not kept. */
   command: Command | undefined;
   gone: boolean;
   /** The last read failed, so `stat` and `command` may be out of date. */
   stale: boolean;
-  /** It had another parent when first seen. */
+  /** The process had another parent when it was first seen. */
   reparented: boolean;
-  /** The `round` of its last read, and the last in which it changed, or gained or lost a child. */
+  /** The table's `round` at the last read, and when the process last changed, or gained or lost a child. */
   readAt: number;
   changedAt: number;
 }
 
-export interface TableOptions<Command> {
+interface TableOptions<Command> {
   describe(argv: string[], pid: number): Command | undefined;
   /** Called when a process appears, changes its program or parent, becomes a zombie or goes. */
   onChange(process: Process<Command>): void;
@@ -35,34 +35,34 @@ export interface TableOptions<Command> {
 /** The known processes that a refresh reads. */
 export interface RefreshPlan<P> {
   again: readonly P[];
-  /** For these it also asks the kernel for children. */
+  /** Like `again`, but the kernel is also asked for the children of those that seem to have none. */
   closely: readonly P[];
 }
 
-/** The visible processes, kept up to date at a cost that follows what changes and what the caller has in focus. */
+/** The visible processes. A refresh costs in proportion to what has changed and to what its plan names. */
 export class ProcessTable<Command> {
   /** Counts the refreshes. */
   round = 0;
   private readonly entries = new Map<number, Process<Command>>();
   private readonly byParent = new Map<number, Set<Process<Command>>>();
-  private readonly discovery: NewPids;
-  private readonly retry = new Set<number>();
+  private readonly newPids: NewPids;
+  private readonly pidsToRetry = new Set<number>();
   private readonly sweep = new Sweep(this.entries);
 
   constructor(
     private readonly host: Files,
     private readonly options: TableOptions<Command>,
   ) {
-    this.discovery = new NewPids(host);
+    this.newPids = new NewPids(host);
   }
 
   get size(): number {
     return this.entries.size;
   }
 
-  /** The last pid that the kernel had handed out at the last refresh. */
+  /** The last pid that the kernel had allocated at the last refresh. */
   get lastPid(): number | undefined {
-    return this.discovery.last;
+    return this.newPids.last;
   }
 
   get(pid: number): Process<Command> | undefined {
@@ -75,53 +75,53 @@ export class ProcessTable<Command> {
 
   parent(process: Process<Command>): Process<Command> | undefined {
     const parent = this.entries.get(process.stat.ppid);
-    // A younger process only took over the parent's pid.
+    // A process younger than the child has only reused the parent's pid.
     return parent && parent.stat.startMs <= process.stat.startMs ? parent : undefined;
   }
 
   children(process: Process<Command>): ReadonlySet<Process<Command>> {
-    return (!process.gone && this.byParent.get(process.pid)) || NONE;
+    return (!process.gone && this.byParent.get(process.pid)) || NO_CHILDREN;
   }
 
-  /** The process and all below it, parents first. */
+  /** The process and its descendants, parents first. */
   subtree(process: Process<Command>): Process<Command>[] {
-    // A set, since reads at different moments can make reused pids look like a cycle.
+    // Reads at different moments can make reused pids look like a cycle, which the set breaks.
     const found = new Set([process]);
     for (const member of found) for (const child of this.children(member)) found.add(child);
     return [...found];
   }
 
-  /** Whether a refresh with nothing in focus would have nothing to read. It takes one system call. */
+  /** Whether a refresh with an empty plan would have nothing to read. The check reads one file. */
   isCurrent(elapsedMs: number): boolean {
-    return !this.sweep.isDue(elapsedMs) && this.retry.size === 0 && this.discovery.isStill();
+    return !this.sweep.isDue(elapsedMs) && this.pidsToRetry.size === 0 && this.newPids.isUnchanged();
   }
 
   refresh({ again, closely }: RefreshPlan<Process<Command>>, elapsedMs: number): void {
     this.round++;
-    const { fresh, young, gone } = this.discovery.next(this.entries, elapsedMs);
-    const pids = [...this.retry, ...fresh];
-    this.retry.clear();
+    const { fresh, young, gone } = this.newPids.next(this.entries, elapsedMs);
+    const pids = [...this.pidsToRetry, ...fresh];
+    this.pidsToRetry.clear();
     for (const pid of gone) this.remove(this.entries.get(pid));
     for (const pid of pids) this.read(pid);
-    // It may have been seen before its exec. One with a child was read as that appeared.
+    // A young process may have been read before its exec. A parent was already read again when its child appeared.
     for (const pid of young) if (!this.byParent.has(pid)) this.read(pid);
     for (const process of again) this.read(process.pid);
     const leaves = [...new Set(closely)].filter(
       (process) => this.read(process.pid) && this.children(process).size === 0,
     );
-    // Where a child is awaited, ask the kernel too, in case the pids went all the way round between two scans.
+    // The pids may have wrapped all the way round between two scans, which would hide a new child.
     for (const leaf of leaves) for (const pid of attempt(() => readChildren(this.host, leaf.pid)) ?? []) this.read(pid);
     for (const pid of this.sweep.next(elapsedMs)) this.read(pid);
   }
 
-  /** Reads a pid, at most once per refresh. True if it is there. */
+  /** Reads a pid, at most once per refresh, and returns whether the process exists. */
   private read(pid: number): boolean {
     let entry = this.entries.get(pid);
     if (entry?.readAt === this.round) return true;
     try {
       const stat = readStat(this.host, pid);
-      // It may be waiting for a CPU on its way to an exec.
-      if (stat.forked && stat.state === "R" && !stat.isThread && !this.byParent.has(pid)) this.retry.add(pid);
+      // A runnable fork may be waiting for a CPU on its way to an exec.
+      if (stat.forked && stat.state === "R" && !stat.isThread && !this.byParent.has(pid)) this.pidsToRetry.add(pid);
       if (entry && (stat.isThread || entry.stat.startMs !== stat.startMs)) {
         this.remove(entry);
         entry = undefined;
@@ -135,7 +135,7 @@ export class ProcessTable<Command> {
         return false;
       }
       if (entry) Object.assign(entry, { stale: true, readAt: this.round });
-      this.retry.add(pid);
+      this.pidsToRetry.add(pid);
       this.options.onError(error);
       return false;
     }
@@ -143,11 +143,11 @@ export class ProcessTable<Command> {
 
   private update(pid: number, known: Process<Command> | undefined, stat: Stat): void {
     const before = known?.stat;
-    const replaced =
+    const isNewProgram =
       !before || before.argvAt !== stat.argvAt || before.comm !== stat.comm || before.forked !== stat.forked;
-    // A dying process has no argv any more; it stays what it was.
-    const dying = stat.exiting || isZombie(stat);
-    const command = replaced && !dying ? this.options.describe(readArgv(this.host, pid), pid) : known?.command;
+    // A dying process has lost its argv, so it keeps its last command.
+    const isDying = stat.exiting || isZombie(stat);
+    const command = isNewProgram && !isDying ? this.options.describe(readArgv(this.host, pid), pid) : known?.command;
     const entry = known ?? {
       pid,
       id: `${pid}@${stat.startMs}`,
@@ -159,8 +159,8 @@ export class ProcessTable<Command> {
       readAt: 0,
       changedAt: 0,
     };
-    const moved = before?.ppid !== stat.ppid;
-    if (known && moved) {
+    const hasNewParent = before?.ppid !== stat.ppid;
+    if (known && hasNewParent) {
       this.unlink(known);
       known.reparented = true;
     }
@@ -169,12 +169,12 @@ export class ProcessTable<Command> {
     entry.stale = false;
     entry.readAt = this.round;
     if (!known) this.entries.set(pid, entry);
-    if (moved) {
+    if (hasNewParent) {
       this.byParent.set(stat.ppid, (this.byParent.get(stat.ppid) ?? new Set()).add(entry));
-      // A parent that forks may have become another program since we last looked.
+      // The parent may have called exec since it was last read.
       if (stat.ppid > 0) this.read(stat.ppid);
     }
-    if (replaced || moved || dying) this.changed(entry);
+    if (isNewProgram || hasNewParent || isDying) this.markChanged(entry);
   }
 
   private remove(entry: Process<Command> | undefined): void {
@@ -182,13 +182,13 @@ export class ProcessTable<Command> {
     this.entries.delete(entry.pid);
     this.unlink(entry);
     entry.gone = true;
-    this.changed(entry);
-    for (const child of [...(this.byParent.get(entry.pid) ?? NONE)]) this.read(child.pid);
+    this.markChanged(entry);
+    for (const child of [...(this.byParent.get(entry.pid) ?? NO_CHILDREN)]) this.read(child.pid);
     // A parent may end with its child.
     if (this.entries.has(entry.stat.ppid)) this.read(entry.stat.ppid);
   }
 
-  private changed(entry: Process<Command>): void {
+  private markChanged(entry: Process<Command>): void {
     entry.changedAt = this.round;
     const parent = this.entries.get(entry.stat.ppid);
     if (parent) parent.changedAt = this.round;

@@ -1,10 +1,10 @@
-/** Every process is read again within this time, whatever else is known of it. */
+/** Every process is read again within this time. */
 const SWEEP_MS = 300_000;
-/** In batches, since the first read after a sleep costs as much as ten more. */
+/** The sweep reads in batches, since the first read after a sleep costs as much as ten more. */
 const BATCH_EVERY_MS = 30_000;
-const MIN_BATCH = 30;
+const MIN_BATCH_SIZE = 30;
 
-/** Goes round all known pids, to catch what happens without a new one: a late exec, an exit. */
+/** Cycles through all known pids, to notice changes that create no new process, such as a late exec or an exit. */
 export class Sweep {
   private pids: Iterator<number>;
   private sinceBatchMs = 0;
@@ -22,9 +22,9 @@ export class Sweep {
     this.sinceBatchMs += elapsedMs;
     if (!this.isDue(0)) return batch;
     const { size } = this.known;
-    const share = Math.min(size, Math.max(MIN_BATCH, Math.ceil((size * this.sinceBatchMs) / SWEEP_MS)));
+    const batchSize = Math.min(size, Math.max(MIN_BATCH_SIZE, Math.ceil((size * this.sinceBatchMs) / SWEEP_MS)));
     this.sinceBatchMs = 0;
-    while (batch.length < share) {
+    while (batch.length < batchSize) {
       const next = this.pids.next();
       if (next.done) this.pids = this.known.keys();
       else batch.push(next.value);

@@ -1,24 +1,22 @@
 import type { ClientRequest } from "node:http";
 import { failure } from "../errors.ts";
-import type { HttpsRequest, Limits } from "../host.ts";
+import type { HttpReply, HttpsRequest, Limits } from "../host.ts";
 
-type Reply = { status: number; body: string };
-
-/** TLS costs megabytes, so it is loaded by the first request. */
-export async function httpsRequest({ body, limits, ...options }: HttpsRequest): Promise<Reply> {
+/** TLS costs megabytes of memory, so the first request loads it. */
+export async function httpsRequest({ body, limits, ...options }: HttpsRequest): Promise<HttpReply> {
   const https = await import("node:https");
   return readReply(https.request({ ...options, agent: false, rejectUnauthorized: true }).end(body), limits);
 }
 
-export async function httpGet(url: string, limits: Limits): Promise<Reply> {
+export async function httpGet(url: string, limits: Limits): Promise<HttpReply> {
   const http = await import("node:http");
   return readReply(http.get(url, { agent: false }), limits);
 }
 
 /** A body that is longer than the limit is cut. */
-function readReply(outgoing: ClientRequest, limits: Limits): Promise<Reply> {
+function readReply(outgoing: ClientRequest, limits: Limits): Promise<HttpReply> {
   const timer = setTimeout(() => outgoing.destroy(failure("ETIMEDOUT", "no answer")), limits.timeoutMs);
-  return new Promise<Reply>((resolve, reject) => {
+  return new Promise<HttpReply>((resolve, reject) => {
     outgoing.on("error", reject).on("response", (response) => {
       let text = "";
       response.setEncoding("utf8").on("error", reject);

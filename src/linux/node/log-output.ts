@@ -4,9 +4,10 @@ import { attempt, errorCode } from "../errors.ts";
 
 const MAX_BACKLOG_BYTES = 256 * 1024;
 const FLUSH_MS = 500;
+const FLUSH_POLL_MS = 10;
 const RETRY_MS = 100;
 
-export interface Output {
+interface Output {
   /** Writes at once if there is room, so a record is out before the signal that it announces. */
   write(line: string): void;
   /** Gives a slow reader a moment to take the last lines. */
@@ -18,14 +19,14 @@ interface Channel {
   backlogBytes(): number;
 }
 
-/** stdout, for lines that are dropped when nobody reads them. pino's own destinations would block or grow. */
+/** Opens stdout for the log, dropping lines when nobody reads them. pino's destinations would block or grow. */
 export function openOutput(onDrop: () => void): Output {
   const channel = (attempt(() => fstatSync(1).isCharacterDevice()) && openTerminal(onDrop)) || openStream(onDrop);
   return {
     write: (line) => (channel.backlogBytes() > MAX_BACKLOG_BYTES ? onDrop() : channel.write(line)),
     async flush() {
       const deadline = performance.now() + FLUSH_MS;
-      while (channel.backlogBytes() > 0 && performance.now() < deadline) await sleep(10);
+      while (channel.backlogBytes() > 0 && performance.now() < deadline) await sleep(FLUSH_POLL_MS);
     },
   };
 }
@@ -33,20 +34,20 @@ export function openOutput(onDrop: () => void): Output {
 function openStream(onDrop: () => void): Channel {
   const { stdout } = process;
   let closed = false;
-  const written = (error?: Error | null): void => {
+  const onWritten = (error?: Error | null): void => {
     if (!error) return;
     closed ||= errorCode(error) === "EPIPE";
     onDrop();
   };
-  // Node blocks on a terminal. Where we could not open our own way to it, this is all that there is.
+  // Node blocks on a terminal. If the terminal could not be reopened, only this private call prevents that.
   (stdout as { _handle?: { setBlocking?(on: boolean): void } })._handle?.setBlocking?.(false);
   return {
-    write: (line) => (closed ? onDrop() : void stdout.write(line, written)),
+    write: (line) => (closed ? onDrop() : void stdout.write(line, onWritten)),
     backlogBytes: () => stdout.writableLength,
   };
 }
 
-/** Opened afresh, so that not blocking is our setting alone and not that of the shell which shares the terminal. */
+/** Reopens the terminal, so that O_NONBLOCK does not affect the shell that shares it. */
 function openTerminal(onDrop: () => void): Channel | undefined {
   const fd = attempt(() => openSync("/proc/self/fd/1", constants.O_WRONLY | constants.O_NONBLOCK | constants.O_NOCTTY));
   if (fd === undefined) return undefined;

@@ -1,6 +1,7 @@
-import { accessSync, constants, statSync } from "node:fs";
+import { constants, statSync } from "node:fs";
 import { attempt } from "../errors.ts";
 import type { Limits, ProgramResult } from "../host.ts";
+import { hasAccess } from "./files.ts";
 
 /** Relative entries of PATH are left out: the working directory may be anyone's. */
 export function findProgram(name: string): string | undefined {
@@ -8,19 +9,14 @@ export function findProgram(name: string): string | undefined {
     .split(":")
     .filter((directory) => directory.startsWith("/"))
     .map((directory) => `${directory}/${name}`)
-    .find((path) =>
-      attempt(() => {
-        accessSync(path, constants.X_OK);
-        return statSync(path).isFile();
-      }),
-    );
+    .find((path) => hasAccess(path, constants.X_OK) && attempt(() => statSync(path).isFile()));
 }
 
 export async function runProgram(name: string, args: readonly string[], limits: Limits): Promise<ProgramResult> {
   const path = findProgram(name);
   if (path === undefined) return { failure: "missing" };
   const { spawn } = await import("node:child_process");
-  // A group of its own, so that whatever it starts ends with it.
+  // The tool gets its own process group, so that whatever it starts is killed with it.
   const child = attempt(() => spawn(path, args, { stdio: ["ignore", "pipe", "ignore"], detached: true }));
   child?.on("error", () => {});
   const pid = child?.pid;
@@ -28,19 +24,19 @@ export async function runProgram(name: string, args: readonly string[], limits: 
   return new Promise((resolve) => {
     const chunks: Buffer[] = [];
     let bytes = 0;
-    const end = (): void => {
-      // Once it is reaped, its pid may be another's.
+    const killGroup = (): void => {
+      // Once the tool is reaped, its pid may be reused.
       if (child.exitCode === null && child.signalCode === null) attempt(() => process.kill(-pid, "SIGKILL"));
     };
     const finish = (result: ProgramResult): void => {
       clearTimeout(timer);
-      process.off("exit", end);
-      end();
+      process.off("exit", killGroup);
+      killGroup();
       child.stdout.destroy();
       resolve(result);
     };
     const timer = setTimeout(finish, limits.timeoutMs, { failure: "timeout" });
-    process.on("exit", end);
+    process.on("exit", killGroup);
     child.stdout.on("error", () => finish({ failure: "failed" }));
     child.stdout.on("data", (chunk: Buffer) => {
       bytes += chunk.length;

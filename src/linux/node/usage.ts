@@ -3,9 +3,10 @@ import pidusage from "pidusage";
 import { attempt } from "../errors.ts";
 import type { Usage } from "../host.ts";
 
+/** CPU time is averaged over at least this long, as a younger process would give a wild figure. */
 const MIN_SPAN_MS = 200;
 
-/** One call at a time, since each ends by closing all that pidusage has open. */
+/** Measurements run one at a time, since each ends by closing all the files that pidusage has open. */
 let queue: Promise<unknown> = Promise.resolve();
 
 export function measureUsage(pid: number): Promise<Usage | undefined> {
@@ -20,15 +21,15 @@ async function measure(pid: number): Promise<Usage | undefined> {
   const result = await pidusage(pid, { maxage: 60_000 }).catch(() => undefined);
   releasePidusage();
   if (!result || !Number.isFinite(result.ctime + result.memory)) return undefined;
-  // pidusage's own `cpu` is 0 on a first sample.
+  // The `cpu` field of pidusage is 0 on a first sample.
   const cores = result.ctime / Math.max(result.elapsed, MIN_SPAN_MS);
   return { cpuCores: Math.round(cores * 1000) / 1000, memoryBytes: result.memory };
 }
 
 /**
  * pidusage keeps /proc/PID/stat open for a minute, fails on a pid that is reused meanwhile, and leaks the descriptor
- * when a process dies between open and read. So we make it forget them, and close them ourselves.
- * Our own reads of such files are synchronous, so none of those is open now.
+ * when a process dies between open and read. So its cache is cleared, and its descriptors are closed here.
+ * The watchdog reads such files synchronously, so none of its own descriptors can match.
  */
 function releasePidusage(): void {
   pidusage.clear();

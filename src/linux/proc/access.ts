@@ -1,41 +1,33 @@
-import { attempt, isDenied, isGone } from "../errors.ts";
+import { attempt, isDenied, isGone, unlessGone } from "../errors.ts";
 import type { Files, Host } from "../host.ts";
 import { listPids, readIo, readWchan } from "./process.ts";
 import { readStat } from "./stat.ts";
 
 const CAP_SYS_PTRACE = 1 << 19;
+const PTRACE_SCOPE_ADMIN_ONLY = 2;
 
-/** A missing file says no; a failed read says nothing, and throws. */
-function holds(check: () => boolean): boolean {
-  try {
-    return check();
-  } catch (error) {
-    if (isGone(error)) return false;
-    throw error;
-  }
-}
-
-/** Whether /proc is that of our own PID namespace. If not, its pids mean other processes to kill(2). */
+/** Whether /proc belongs to the watchdog's PID namespace. If not, its pids mean other processes to kill(2). */
 export function procIsOurs(host: Host): boolean {
-  return holds(() => host.readLink("/proc/self") === String(host.self.pid));
+  return unlessGone(() => host.readLink("/proc/self")) === String(host.self.pid);
 }
 
-/** Node's helper threads sleep nearly always, so a kernel that reports wchan reports theirs. */
+/** Node's background threads nearly always sleep, so a kernel that reports wchan at all reports theirs. */
 export function kernelReportsWchan(host: Host): boolean {
-  return holds(() => {
+  const reports = unlessGone(() => {
     readIo(host, host.self.pid);
     return listPids(host, "/proc/self/task").some((tid) => !["", "0"].includes(readWchan(host, tid)));
   });
+  return reports === true;
 }
 
-/** Without access wchan reads 0 with no error, so we ask for io. Undefined if the answer says nothing of our access. */
+/** Tries io, since a denied wchan reads as 0 with no error. Undefined if the failure says nothing about access. */
 export function canRead(host: Files, pid: number): boolean | undefined {
   try {
     readIo(host, pid);
     host.readLink(`/proc/${pid}/root`);
     return true;
   } catch (error) {
-    // The files of an exiting process pass to root.
+    // The /proc files of an exiting process pass to root, so a denial then proves nothing.
     return isDenied(error) && attempt(() => readStat(host, pid).exiting) === false ? false : undefined;
   }
 }
@@ -49,21 +41,22 @@ export function canSignal(host: Host, pid: number): boolean {
   }
 }
 
-/** Whether Yama lets us read another process's memory. Each refused try would put its argv in the kernel's log. */
+/** Whether Yama lets a tool read another process's memory. Each refusal would put that argv in the kernel's log. */
 export function yamaAllowsReading(host: Files): boolean {
   try {
     const scope = Number.parseInt(host.readShort("/proc/sys/kernel/yama/ptrace_scope"), 10);
-    return scope === 0 || (scope <= 2 && helpersMayTrace(host));
+    return scope === 0 || (scope <= PTRACE_SCOPE_ADMIN_ONLY && toolsMayTrace(host));
   } catch (error) {
     return isGone(error);
   }
 }
 
-/** A helper keeps our capability only if we are root, or it is ambient. */
-function helpersMayTrace(host: Files): boolean {
+/** A tool inherits CAP_SYS_PTRACE only if the watchdog is root, or the capability is ambient. */
+function toolsMayTrace(host: Files): boolean {
   const status = host.readShort("/proc/self/status");
-  const set = /\nUid:\t\d+\t0\t/.test(status) ? /\nCapEff:\t\w*(\w{6})\n/ : /\nCapAmb:\t\w*(\w{6})\n/;
-  return (Number.parseInt(set.exec(status)?.[1] ?? "0", 16) & CAP_SYS_PTRACE) !== 0;
+  const isRoot = /\nUid:\t\d+\t0\t/.test(status);
+  const capabilities = isRoot ? /\nCapEff:\t\w*(\w{6})\n/ : /\nCapAmb:\t\w*(\w{6})\n/;
+  return (Number.parseInt(capabilities.exec(status)?.[1] ?? "0", 16) & CAP_SYS_PTRACE) !== 0;
 }
 
 export function mountNamespace(host: Files, pid: number): string | undefined {

@@ -1,4 +1,4 @@
-import { isGone } from "../errors.ts";
+import { unlessGone } from "../errors.ts";
 import type { Files } from "../host.ts";
 import { listPids, readIo, readThreadStatus, type ThreadStatus } from "./process.ts";
 import { isZombie, readStat, TICK_MS } from "./stat.ts";
@@ -7,10 +7,11 @@ const IDLE_CPU_SHARE = 0.02;
 /** CPU time comes in whole ticks, of user and of system time, so one short interval cannot show a share. */
 const CPU_ALLOWANCE_MS = 2 * TICK_MS;
 
-/** Every sign of life in a group of processes, at one moment. */
+/** The counters of a group of processes at one moment, which show work when two samples differ. */
 export interface Activity {
-  /** Changes when a process comes or goes. */
+  /** The ids of the processes, joined. */
   members: string;
+  /** The sum of all I/O counters. */
   io: number;
   cpuMs: number;
   threads: ReadonlyMap<number, ThreadStatus>;
@@ -28,17 +29,16 @@ export function readActivity(host: Files, pids: readonly number[]): Activity {
     activity.cpuMs += stat.cpuMs + stat.childCpuMs;
     activity.io += readIo(host, pid).total;
     for (const tid of stat.threads === 1 ? [pid] : listPids(host, `/proc/${pid}/task`)) {
-      try {
-        threads.set(tid, readThreadStatus(host, pid, tid));
-      } catch (error) {
-        if (!isGone(error) || tid === pid) throw error;
-      }
+      // Any thread but the main thread may end between the listing and the read.
+      const read = (): ThreadStatus => readThreadStatus(host, pid, tid);
+      const status = tid === pid ? read() : unlessGone(read);
+      if (status) threads.set(tid, status);
     }
   }
   return activity;
 }
 
-/** CPU used beyond the idle share. It carries over between scans, and is capped so that it ends with the work. */
+/** The CPU time used beyond the idle share. The carry-over between scans is capped, so that it ends with the work. */
 export function cpuExcess(excessMs: number, usedMs: number, elapsedMs: number): number {
   return Math.max(0, Math.min(excessMs, CPU_ALLOWANCE_MS) + usedMs - IDLE_CPU_SHARE * elapsedMs);
 }
@@ -50,28 +50,29 @@ export function usesCpu(excessMs: number): boolean {
 /** The work that was done between two samples, if any. */
 export function findWork(before: Activity, after: Activity, cpuExcessMs: number): Work | undefined {
   const threads = [...before.threads.values(), ...after.threads.values()];
+  // Any state but sleeping, running or zombie: stopped by a signal or a tracer, or waiting for a disk.
   if (threads.some(({ state }) => !"SRZ".includes(state))) return "stopped";
   if (before.io !== after.io) return "io";
   if (before.members !== after.members) return "processes";
-  return usesCpu(cpuExcessMs) || neverSlept(before, after) || isStarved(before, after) ? "cpu" : undefined;
+  const isComputing = usesCpu(cpuExcessMs) || neverSlept(before, after) || isStarved(before, after);
+  return isComputing ? "cpu" : undefined;
 }
 
-/** A thread wants the CPU and has not slept: it computes, however little of a core it is given. */
+/** Whether a thread stayed runnable without sleeping. Such a thread computes, however little CPU it gets. */
 export function neverSlept(before: Activity, after: Activity): boolean {
-  for (const [tid, now] of after.threads) {
-    const then = before.threads.get(tid);
-    if (then?.state === "R" && now.state === "R" && then.sleeps === now.sleeps) return true;
-  }
-  return false;
+  return runnableInBoth(before, after).some(([then, now]) => then.sleeps === now.sleeps);
 }
 
-/** A thread that computes between sleeps, and gets too little of a core for that to show. */
+/** Whether a thread computes between sleeps, but gets too little CPU for that to show in its CPU time. */
 function isStarved(before: Activity, after: Activity): boolean {
-  for (const [tid, now] of after.threads) {
+  return runnableInBoth(before, after).some(([then, now]) => then.preemptions !== now.preemptions);
+}
+
+function runnableInBoth(before: Activity, after: Activity): [ThreadStatus, ThreadStatus][] {
+  return [...after.threads].flatMap(([tid, now]) => {
     const then = before.threads.get(tid);
-    if (then?.state === "R" && now.state === "R" && then.preemptions !== now.preemptions) return true;
-  }
-  return false;
+    return then?.state === "R" && now.state === "R" ? [[then, now]] : [];
+  });
 }
 
 export function anyThreadWoke(before: Activity, after: Activity): boolean {

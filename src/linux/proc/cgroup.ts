@@ -3,7 +3,7 @@ import type { Files, HeldDirectory } from "../host.ts";
 import { resolveInRoot, rootOf } from "./paths.ts";
 
 const MAX_TABLE_BYTES = 1024 * 1024;
-/** v1 has no word for "no limit", only a very large number. */
+/** Cgroup v1 shows "no limit" as a very large number. */
 const UNLIMITED_BYTES = 2 ** 60;
 
 export interface CpuPeriods {
@@ -11,20 +11,20 @@ export interface CpuPeriods {
   throttled: number;
 }
 
-/** Where a process sees its own cgroup for one controller, on v1 or v2. */
+/** The path at which a process sees its cgroup for one controller, on cgroup v1 or v2. */
 export function findCgroupPath(cgroups: string, mountinfo: string, controller: string): string | undefined {
   const memberships = [...cgroups.matchAll(/^\d+:([^:]*):(.*)$/gm)];
   const v1 = memberships.find(([, names = ""]) => names.split(",").includes(controller));
   const path = (v1 ?? memberships.find(([, names]) => names === ""))?.[2];
   if (path === undefined) return undefined;
   const mounts = mountinfo.matchAll(/^\d+ \d+ \S+ (\S+) (\S+) .* - (cgroup2?) \S+ (\S+)$/gm);
-  // Both paths are relative to our cgroup namespace, not to its own, so either may begin with "/..".
-  const places = [...mounts].flatMap(([, root = "", point = "", type, options = ""]) => {
-    const fits = v1 ? type === "cgroup" && options.split(",").includes(controller) : type === "cgroup2";
+  // The cgroup and the mount's root are relative to the watchdog's cgroup namespace, so either may begin with "/..".
+  const paths = [...mounts].flatMap(([, root = "", mountPoint = "", type, options = ""]) => {
+    const hasController = v1 ? type === "cgroup" && options.split(",").includes(controller) : type === "cgroup2";
     const below = root === "/" ? path : `${path}/`.startsWith(`${root}/`) ? path.slice(root.length) : undefined;
-    return fits && below !== undefined && !below.startsWith("/..") ? [point + below] : [];
+    return hasController && below !== undefined && !below.startsWith("/..") ? [mountPoint + below] : [];
   });
-  return places.at(-1);
+  return paths.at(-1);
 }
 
 /** A process's cgroup, held open, since the count of OOM kills matters most just after the process has died. */
@@ -50,7 +50,7 @@ export class Cgroup {
   }
 
   oomKills(): number | undefined {
-    return counter(this.read(this.memory, this.v2 ? "memory.events" : "memory.oom_control"), "oom_kill");
+    return parseCounter(this.read(this.memory, this.v2 ? "memory.events" : "memory.oom_control"), "oom_kill");
   }
 
   limitBytes(): number | undefined {
@@ -60,7 +60,7 @@ export class Cgroup {
 
   cpuPeriods(): CpuPeriods | undefined {
     const text = this.read(this.cpu, "cpu.stat");
-    const [all, throttled] = [counter(text, "nr_periods"), counter(text, "nr_throttled")];
+    const [all, throttled] = [parseCounter(text, "nr_periods"), parseCounter(text, "nr_throttled")];
     return all === undefined || throttled === undefined ? undefined : { all, throttled };
   }
 
@@ -74,7 +74,7 @@ export class Cgroup {
   }
 }
 
-function counter(text: string, name: string): number | undefined {
+function parseCounter(text: string, name: string): number | undefined {
   const at = `\n${text}`.indexOf(`\n${name} `);
   return at < 0 ? undefined : Number.parseInt(text.slice(at + name.length), 10);
 }

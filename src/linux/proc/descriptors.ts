@@ -1,25 +1,24 @@
-import { attempt, isGone } from "../errors.ts";
+import { attempt, unlessGone } from "../errors.ts";
 import type { Files } from "../host.ts";
 
-// Descriptors are looked at and never opened: reading a module's stdout would steal its result.
+// Descriptors are inspected and never opened: reading a module's stdout would steal its result.
 
-export interface Descriptor {
+interface Descriptor {
   fd: string;
   inode: string;
 }
 
 /** A process's open sockets or pipes. */
 export function readDescriptors(host: Files, pid: number, type: "socket" | "pipe"): Descriptor[] {
-  const found: Descriptor[] = [];
-  for (const fd of host.list(`/proc/${pid}/fd`)) {
-    try {
-      const target = host.readLink(`/proc/${pid}/fd/${fd}`);
-      if (target.startsWith(`${type}:[`)) found.push({ fd, inode: target.slice(type.length + 2, -1) });
-    } catch (error) {
-      if (!isGone(error)) throw error;
-    }
-  }
-  return found;
+  return host.list(`/proc/${pid}/fd`).flatMap((fd) => {
+    const inode = readInode(host, pid, fd, type);
+    return inode === undefined ? [] : [{ fd, inode }];
+  });
+}
+
+function readInode(host: Files, pid: number, fd: string | number, type: "socket" | "pipe"): string | undefined {
+  const target = unlessGone(() => host.readLink(`/proc/${pid}/fd/${fd}`));
+  return target?.startsWith(`${type}:[`) ? target.slice(`${type}:[`.length, -1) : undefined;
 }
 
 export function isWriteEnd(host: Files, pid: number, { fd }: Descriptor): boolean {
@@ -28,19 +27,14 @@ export function isWriteEnd(host: Files, pid: number, { fd }: Descriptor): boolea
 
 /** The inode of the pipe behind a descriptor. Undefined if it is anything else, or closed. */
 export function readPipe(host: Files, pid: number, fd: number): string | undefined {
-  try {
-    return /^pipe:\[(\d+)\]$/.exec(host.readLink(`/proc/${pid}/fd/${fd}`))?.[1];
-  } catch (error) {
-    if (isGone(error)) return undefined;
-    throw error;
-  }
+  return readInode(host, pid, fd, "pipe");
 }
 
 export function holdsPipe(host: Files, pid: number, inode: string | undefined): boolean {
   return readDescriptors(host, pid, "pipe").some((pipe) => pipe.inode === inode);
 }
 
-/** The earliest timestamp on its standard pipes, which were made just before it started. */
+/** The earliest timestamp on a process's stdin, stdout and stderr pipes, which were made just before it started. */
 export function readPipeBirthMs(host: Files, pid: number): number | undefined {
   const times = [0, 1, 2].flatMap((fd) => {
     const info = attempt(() => host.stat(`/proc/${pid}/fd/${fd}`, { followLink: true }));

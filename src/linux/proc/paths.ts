@@ -4,8 +4,8 @@ import type { Files } from "../host.ts";
 const MAX_LINKS = 40;
 
 /**
- * Our path to the file that `path` (absolute) names for another process, or undefined if there is none.
- * Links are resolved a component at a time: under /proc/PID/root an absolute link would land in our own root.
+ * The watchdog's path to the file that an absolute `path` names for another process, or undefined if there is none.
+ * Links are resolved a component at a time: under /proc/PID/root an absolute link would lead to the watchdog's root.
  */
 export function resolveInRoot(host: Files, root: string, path: string): string | undefined {
   const pending = path.split("/");
@@ -17,7 +17,7 @@ export function resolveInRoot(host: Files, root: string, path: string): string |
       resolved.pop();
       continue;
     }
-    // Links such as /proc/self mean something else to us than to that process.
+    // Links such as /proc/self mean one thing to the watchdog and another to that process.
     if (resolved.length === 0 && name === "proc") throw failure("EXDEV", "through /proc");
     const here = [root, ...resolved, name].join("/");
     try {
@@ -39,7 +39,7 @@ export function resolveInRoot(host: Files, root: string, path: string): string |
   return [root, ...resolved].join("/");
 }
 
-/** With the slash, calls that do not follow links still pass through this one. */
+/** The trailing slash makes calls that do not follow links still pass through the `root` link. */
 export function rootOf(pid: number): string {
   return `/proc/${pid}/root/`;
 }

@@ -1,10 +1,11 @@
 import type { Files } from "../host.ts";
 import { own } from "../printable.ts";
+import { PAGE_BYTES } from "./stat.ts";
 
-// Small readers, one per file of /proc/PID. They throw when the read fails.
+// Readers for the small files of /proc/PID. Each throws when its read fails.
 
 /** More than the kernel lets argv and the environment hold together. */
-const MAX_EXEC_BYTES = 8 * 1024 * 1024;
+const MAX_ENVIRON_BYTES = 8 * 1024 * 1024;
 const MAX_ARGV_BYTES = 256 * 1024;
 
 export function listPids(host: Files, directory = "/proc"): number[] {
@@ -17,30 +18,24 @@ export function readArgv(host: Files, pid: number): string[] {
   return argv;
 }
 
-/** Only the named variables leave this function, as the rest hold secrets. */
+/** The values of the named environment variables. No others are kept, as they may hold secrets. */
 export function readVariables(host: Files, pid: number, names: readonly string[]): string[] {
-  return pickVariables(host.readLong(`/proc/${pid}/environ`, MAX_EXEC_BYTES), names);
+  return pickVariables(host.readLong(`/proc/${pid}/environ`, MAX_ENVIRON_BYTES), names);
 }
 
 export function pickVariables(environ: string, names: readonly string[]): string[] {
-  const text = `\0${environ}\0`;
-  const values: string[] = [];
-  for (const name of names) {
-    const key = `\0${name}=`;
-    for (let at = text.indexOf(key); at >= 0; at = text.indexOf(key, at + 1)) {
-      const value = text.slice(at + key.length, text.indexOf("\0", at + 1));
-      if (value) values.push(own(value));
-    }
-  }
-  return values;
+  const entries = environ.split("\0");
+  const valuesOf = (prefix: string): string[] =>
+    entries.filter((entry) => entry.startsWith(prefix)).map((entry) => own(entry.slice(prefix.length)));
+  return names.flatMap((name) => valuesOf(`${name}=`)).filter(Boolean);
 }
 
-/** The kernel function that a thread sleeps in; "0" when it runs, or when we may not know. */
+/** The kernel function that a thread sleeps in, or "0" if the thread runs or access is denied. */
 export function readWchan(host: Files, tid: number): string {
   return host.readShort(`/proc/${tid}/wchan`).trim();
 }
 
-/** The symbol differs between kernels. */
+/** Whether a wchan is a wait on a lock. The exact symbol differs between kernels. */
 export function isFutex(wchan: string): boolean {
   return wchan.includes("futex");
 }
@@ -50,34 +45,30 @@ export function readChildren(host: Files, pid: number): number[] {
 }
 
 export interface Io {
-  /** Bytes and calls summed: it only grows, so any read or write changes it. */
+  /** The sum of bytes and system calls, which any read or write increases. */
   total: number;
-  readBytes: number;
   writtenBytes: number;
 }
 
 export function parseIo(text: string): Io {
-  const match = /^rchar: (\d+)\nwchar: (\d+)\nsyscr: (\d+)\nsyscw: (\d+)\n/.exec(text);
-  if (!match) throw new SyntaxError("malformed io");
-  const readBytes = Number(match[1]);
-  const writtenBytes = Number(match[2]);
-  return { total: readBytes + writtenBytes + Number(match[3]) + Number(match[4]), readBytes, writtenBytes };
+  const counters = parseNumbers(text, /^rchar: (\d+)\nwchar: (\d+)\nsyscr: (\d+)\nsyscw: (\d+)\n/, "io");
+  return { total: counters.reduce((sum, counter) => sum + counter), writtenBytes: counters[1] ?? 0 };
 }
 
 export function readIo(host: Files, pid: number): Io {
   return parseIo(host.readShort(`/proc/${pid}/io`));
 }
 
-/** Without its other threads and the children that it has reaped. */
+/** The main thread's I/O, without that of other threads and of reaped children. */
 export function readMainThreadIo(host: Files, pid: number): Io {
   return parseIo(host.readShort(`/proc/${pid}/task/${pid}/io`));
 }
 
 export interface ThreadStatus {
   state: string;
-  /** How often it has gone to sleep. */
+  /** Voluntary context switches. */
   sleeps: number;
-  /** How often it has had to give up the CPU. */
+  /** Involuntary context switches. */
   preemptions: number;
 }
 
@@ -92,18 +83,38 @@ export function readThreadStatus(host: Files, pid: number, tid: number): ThreadS
   return parseThreadStatus(host.readShort(`/proc/${pid}/task/${tid}/status`));
 }
 
-/** The real user and group. Anyone may read these. */
+/** A process's real uid and gid, which any user may read. */
 export function readOwner(host: Files, pid: number): { uid: number; gid: number } {
-  const match = /\nUid:\t(\d+).*\nGid:\t(\d+)/.exec(host.readShort(`/proc/${pid}/status`));
-  if (!match) throw new SyntaxError("malformed status");
-  return { uid: Number(match[1]), gid: Number(match[2]) };
+  const status = host.readShort(`/proc/${pid}/status`);
+  const [uid = 0, gid = 0] = parseNumbers(status, /\nUid:\t(\d+).*\nGid:\t(\d+)/, "status");
+  return { uid, gid };
 }
 
-/** How many CPUs it may run on. */
+/** How many CPUs a process may run on. */
 export function readCpuCount(host: Files, pid: number): number | undefined {
   const list = /\nCpus_allowed_list:\t(.+)/.exec(host.readShort(`/proc/${pid}/status`))?.[1];
   return list?.split(",").reduce((count, range) => {
     const [first = 0, last = first] = range.split("-").map(Number);
     return count + last - first + 1;
   }, 0);
+}
+
+/** The resident size of the files that a process maps, such as Python itself. */
+export function readFileBackedBytes(host: Files, pid: number): number {
+  const [pages = 0] = parseNumbers(host.readShort(`/proc/${pid}/statm`), /^\d+ \d+ (\d+) /, "statm");
+  return pages * PAGE_BYTES;
+}
+
+/** The memory that a process has written and does not share. The kernel walks all its pages for this. */
+export function readPrivateBytes(host: Files, pid: number): number {
+  const rollup = host.readShort(`/proc/${pid}/smaps_rollup`);
+  const [kilobytes = 0] = parseNumbers(rollup, /\nPrivate_Dirty: +(\d+)/, "smaps_rollup");
+  return kilobytes * 1024;
+}
+
+/** The groups of `pattern`, as numbers. Throws if the text does not match. */
+function parseNumbers(text: string, pattern: RegExp, fileName: string): number[] {
+  const match = pattern.exec(text);
+  if (!match) throw new SyntaxError(`malformed ${fileName}`);
+  return match.slice(1).map(Number);
 }

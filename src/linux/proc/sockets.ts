@@ -1,12 +1,16 @@
 import { SocketAddress } from "node:net";
 import { endianness } from "node:os";
-import { failure, isGone } from "../errors.ts";
+import { failure, unlessGone } from "../errors.ts";
 import type { Files } from "../host.ts";
 
 const MAX_TABLE_BYTES = 2 * 1024 * 1024;
-/** A port from 32768 on, as the kernel picks for a sender. */
+/** A port from 32768 on, in hex, as the kernel picks for an unbound sender. */
 const EPHEMERAL_PORT = /:[89A-F]/;
-/** The kernel's TCP states. Data can still move on a connection that one side has closed, so that counts as established. */
+const INODE_COLUMN = { unix: 6, inet: 9 };
+const UNCONNECTED_STATE = "07";
+const UNIX_DATAGRAM_TYPE = "0002";
+const UNIX_CONNECTED_STATE = "03";
+/** The kernel's TCP states. A half-closed connection counts as established, since data can still move on it. */
 const STATES: Record<string, Socket["state"]> = {
   "01": "established",
   "02": "connecting",
@@ -22,9 +26,9 @@ const STATES: Record<string, Socket["state"]> = {
 export interface Socket {
   inode: string;
   protocol: "tcp" | "udp" | "unix";
-  /** `sending` is UDP with no peer, on a port that the kernel gave it for that. */
+  /** `sending` is a UDP socket with no peer, on an ephemeral port. */
   state: "established" | "connecting" | "listening" | "sending";
-  /** The far end, or for a listener its own. */
+  /** The peer's address, or the local address of a listener. */
   address: string;
 }
 
@@ -41,65 +45,58 @@ export function parseEndpoint(text: string): string | undefined {
   // The kernel prints each 32-bit word in host order.
   if (endianness() === "LE") bytes.swap32();
   const digits = bytes.toString("hex");
-  if (bytes.length === 4 || digits.startsWith(`${"0".repeat(20)}ffff`))
-    return `${bytes.subarray(-4).join(".")}:${port}`;
+  const isIpv4 = bytes.length === 4 || digits.startsWith(`${"0".repeat(20)}ffff`);
+  if (isIpv4) return `${bytes.subarray(-4).join(".")}:${port}`;
   return `[${new SocketAddress({ address: digits.replace(/.{4}(?!$)/g, "$&:"), family: "ipv6" }).address}]:${port}`;
 }
 
-/** The socket tables of one network namespace at one moment. Each is read when it is first needed. */
+/** The socket tables of one network namespace at one moment. Each table is read when it is first needed. */
 export class SocketTables {
   private readonly texts = new Map<string, string>();
 
   constructor(private readonly host: Files) {}
 
-  /** Those of the inodes that listen or talk. */
-  find(pid: number, inodes: readonly string[]): Socket[] {
-    return inodes.flatMap((inode) => this.lookUp(pid, inode) ?? []);
-  }
-
-  private lookUp(pid: number, inode: string): Socket | undefined {
-    // The cheapest first: for each TCP table the kernel walks a hash table of the whole machine.
-    for (const table of ["unix", "tcp", "tcp6", "udp", "udp6"]) {
-      const fields = findRow(this.text(pid, table), inode, table === "unix" ? 6 : 9);
-      if (!fields) continue;
-      if (table === "unix") {
-        // Datagrams, as to syslog, are no conversation.
-        const connected = fields[4] !== "0002" && fields[5] === "03";
-        return connected ? { inode, protocol: "unix", state: "established", address: "a local socket" } : undefined;
-      }
-      if (fields[3] === "07" && table.startsWith("udp") && EPHEMERAL_PORT.test(fields[1] ?? "")) {
-        return { inode, protocol: "udp", state: "sending", address: "anyone" };
-      }
-      const state = STATES[fields[3] ?? ""];
-      const address = parseEndpoint(fields[state === "listening" ? 1 : 2] ?? "");
-      return state && address
-        ? { inode, protocol: table.startsWith("tcp") ? "tcp" : "udp", state, address }
-        : undefined;
+  /** Undefined for a socket that is neither listening nor in use. */
+  find(pid: number, inode: string): Socket | undefined {
+    // The cheapest table comes first: for each TCP table the kernel walks a hash table of the whole machine.
+    const unixRow = findRow(this.read(pid, "unix"), inode, INODE_COLUMN.unix);
+    if (unixRow) return parseUnixRow(unixRow, inode);
+    for (const table of ["tcp", "tcp6", "udp", "udp6"]) {
+      const row = findRow(this.read(pid, table), inode, INODE_COLUMN.inet);
+      if (row) return parseInetRow(row, inode, table.startsWith("tcp") ? "tcp" : "udp");
     }
     return undefined;
   }
 
-  private text(pid: number, table: string): string {
-    let text = this.texts.get(table);
-    try {
-      text ??= this.host.readLong(`/proc/${pid}/net/${table}`, MAX_TABLE_BYTES);
-    } catch (error) {
-      // A kernel without IPv6.
-      if (!isGone(error) || !table.endsWith("6")) throw error;
-      text = "";
-    }
+  private read(pid: number, table: string): string {
+    const readTable = (): string => this.host.readLong(`/proc/${pid}/net/${table}`, MAX_TABLE_BYTES);
+    // A kernel without IPv6 has no tcp6 or udp6.
+    const text = this.texts.get(table) ?? (table.endsWith("6") ? (unlessGone(readTable) ?? "") : readTable());
     if (text.length >= MAX_TABLE_BYTES) throw failure("E2BIG", "too many sockets");
     this.texts.set(table, text);
     return text;
   }
 }
 
+function parseUnixRow([, , , , type, state]: string[], inode: string): Socket | undefined {
+  // A datagram socket, as to syslog, is not a connection.
+  if (type === UNIX_DATAGRAM_TYPE || state !== UNIX_CONNECTED_STATE) return undefined;
+  return { inode, protocol: "unix", state: "established", address: "a local socket" };
+}
+
+function parseInetRow(row: string[], inode: string, protocol: "tcp" | "udp"): Socket | undefined {
+  const [, local = "", remote = "", stateCode = ""] = row;
+  const isSending = protocol === "udp" && stateCode === UNCONNECTED_STATE && EPHEMERAL_PORT.test(local);
+  if (isSending) return { inode, protocol, state: "sending", address: "anyone" };
+  const state = STATES[stateCode];
+  const address = parseEndpoint(state === "listening" ? local : remote);
+  return state && address ? { inode, protocol, state, address } : undefined;
+}
+
 function findRow(text: string, inode: string, column: number): string[] | undefined {
   for (let at = text.indexOf(` ${inode}`); at >= 0; at = text.indexOf(` ${inode}`, at + 1)) {
-    const fields = text
-      .slice(text.lastIndexOf("\n", at) + 1, text.indexOf("\n", at))
-      .trim()
-      .split(/ +/);
+    const line = text.slice(text.lastIndexOf("\n", at) + 1, text.indexOf("\n", at));
+    const fields = line.trim().split(/ +/);
     if (fields[column] === inode) return fields;
   }
   return undefined;

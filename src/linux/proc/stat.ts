@@ -7,31 +7,31 @@ const PF_EXITING = 0x4;
 const PF_FORKNOEXEC = 0x40;
 const SIGINT_BIT = 2;
 
-/** The fields of /proc/PID/stat that we use; see proc_pid_stat(5). */
+/** The fields of /proc/PID/stat that the watchdog uses; see proc_pid_stat(5). */
 export interface Stat {
   comm: string;
   state: string;
   ppid: number;
-  /** Since boot. With the pid, this is the process's identity. */
+  /** The start time, counted from boot. Together with the pid, it identifies the process. */
   startMs: number;
   cpuMs: number;
-  /** CPU of the children that it has waited for. */
+  /** The CPU time of the children that the process has reaped. */
   childCpuMs: number;
-  /** It has waited for a child: the page faults of its ended children are above zero. */
+  /** The process has reaped a child, as the page faults of its reaped children (cminflt) show. */
   hasReapedChild: boolean;
   threads: number;
-  /** Pages that it had to wait for. */
+  /** Page faults that had to wait for a disk. */
   majorFaults: number;
-  /** Too low on a kernel with larger pages. It only estimates what was not measured. */
+  /** Too low on a kernel with larger pages, which is tolerable: it serves only for estimates. */
   residentBytes: number;
-  /** Forked, and has not called exec since. */
+  /** The process was forked, and has not called exec since. */
   forked: boolean;
   exiting: boolean;
   /** SIGINT is caught or ignored. */
   handlesSigint: boolean;
   /** /proc/TID/stat also answers for threads, which are not processes. */
   isThread: boolean;
-  /** Where argv lies in memory. It moves on exec, even when comm stays the same. */
+  /** The address range of argv, which changes on exec even when comm stays the same. */
   argvAt: string;
 }
 
@@ -40,7 +40,7 @@ export function parseStat(text: string): Stat {
   const open = text.indexOf("(");
   const close = text.lastIndexOf(")");
   const fields = text.slice(close + 2).split(" ");
-  // The manual counts from 1 and includes pid and comm, so its numbers are three higher.
+  // proc_pid_stat(5) counts from 1 and includes pid and comm, so its field numbers are three higher.
   const flags = Number(fields[6]);
   const stat = {
     comm: text.slice(open + 1, close),
