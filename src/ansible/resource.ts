@@ -20,17 +20,17 @@ export function parseResource(directory: string): Resource | undefined {
     .split("/")
     .filter(Boolean);
   if (!parts.every((part) => /^[!-~]{1,253}$/.test(part))) return undefined;
-  // Two of the four shapes have four parts. Groups and versions are lower case.
+  // Two of the four forms have four parts, so the Kind is found by its capital: groups and versions are lower case.
   const kindAt = parts.findIndex((part) => /^[A-Z]/.test(part));
-  const after = parts.length - kindAt - 1;
-  if (kindAt < 1 || kindAt > 2 || after < 1 || after > 2) return undefined;
+  const partsAfterKind = parts.length - kindAt - 1;
+  if (kindAt < 1 || kindAt > 2 || partsAfterKind < 1 || partsAfterKind > 2) return undefined;
   const part = (index: number): string => parts[index] ?? "";
   return {
     group: part(kindAt - 2),
     version: part(kindAt - 1),
     kind: part(kindAt),
-    namespace: after === 2 ? part(kindAt + 1) : "",
-    name: part(kindAt + after),
+    namespace: partsAfterKind === 2 ? part(kindAt + 1) : "",
+    name: part(kindAt + partsAfterKind),
   };
 }
 
@@ -42,12 +42,12 @@ export function kindKey({ group, version, kind }: Pick<Resource, "group" | "vers
   return `${group}/${version}/${kind}`;
 }
 
-/** The RESOURCE that names it on a command line: `Kind/namespace/name`, or `Kind/name` if it has no namespace. */
+/** The RESOURCE argument of a command: `Kind/namespace/name`, or `Kind/name` for a cluster-scoped resource. */
 export function resourceSelector({ kind, namespace, name }: Resource): string {
   return [kind, namespace, name].filter(Boolean).join("/");
 }
 
-/** Takes a job id too, the Kind in any letter case, and a space after the Kind, as `ps` prints it. */
+/** A selector may also be a job id. The Kind may be in any letter case and be followed by a space, as in `ps`. */
 export function matchesSelector(
   selector: string,
   { resource, job }: { resource?: Resource | undefined; job?: string | undefined },

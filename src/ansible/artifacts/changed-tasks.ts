@@ -3,7 +3,7 @@ import { startTimeSlices } from "../../linux/time-slices.ts";
 import { readTaskTotals, type TaskTotals } from "./task-totals.ts";
 import type { Task } from "./types.ts";
 
-const SHOWN = 20;
+const MAX_SHOWN_TASKS = 20;
 
 /** The tasks that changed in every one of these runs that can still be read, in the order in which they run. */
 export async function readChangedInAll(host: Host, runDirs: readonly string[]): Promise<Task[]> {
@@ -17,11 +17,11 @@ export async function readChangedInAll(host: Host, runDirs: readonly string[]): 
   return firstTasks(common);
 }
 
-/** Those of a run's tasks that changed, and are also in `earlier`. */
+/** The tasks of a run that changed, and that are also in `earlier` if it is given. */
 export function keepChanged(totals: TaskTotals, earlier: TaskTotals | undefined): TaskTotals {
   return new Map([...totals].filter(([key, { changed }]) => changed && (earlier?.has(key) ?? true)));
 }
 
 export function firstTasks(totals: TaskTotals | undefined): Task[] {
-  return [...(totals?.values() ?? [])].slice(0, SHOWN).map(({ task }) => task);
+  return [...(totals?.values() ?? [])].slice(0, MAX_SHOWN_TASKS).map(({ task }) => task);
 }

@@ -5,12 +5,12 @@ import { readCwd, resolveInRoot, rootOf } from "../../linux/proc/paths.ts";
 import { readVariables } from "../../linux/proc/process.ts";
 import type { RunnerArgs } from "../processes/runner-args.ts";
 
-/** The artifacts directory of the run that started this process. The runner exports it, and all below inherit it. */
+/** The artifacts directory of a process's run. The runner exports this variable, and its descendants inherit it. */
 export function readArtifactsVariable(host: Files, pid: number): string | undefined {
   return attempt(() => readVariables(host, pid, ["AWX_ISOLATED_DATA_DIR"])[0]);
 }
 
-/** Where the runner's argv says that its artifacts go. Without `-i` it makes up a name. */
+/** The artifacts directory according to the runner's argv. Without `-i` the runner makes up a name. */
 export function artifactsPath(host: Files, runnerPid: number, args: RunnerArgs): string | undefined {
   const { directory, artifactDir = `${directory}/artifacts`, ident } = args;
   if (ident === undefined) return undefined;
@@ -19,7 +19,7 @@ export function artifactsPath(host: Files, runnerPid: number, args: RunnerArgs):
 
 /**
  * Holds a run's artifacts directory, since the outcome is written as the runner's /proc/PID/root vanishes.
- * It takes the nearest directory that exists yet, so that a run seen only once, at its start, has an outcome.
+ * The nearest existing ancestor will do, so that a run seen only once, at its start, still has an outcome.
  */
 export function holdArtifacts(host: Files, pid: number, path: string): HeldDirectory | undefined {
   const parts = path.split("/");

@@ -1,11 +1,11 @@
-import { attempt } from "../../linux/errors.ts";
 import type { TimeSlices } from "../../linux/time-slices.ts";
 import { type Event, readEvent } from "./event.ts";
+import { readMtimeMs, visitNames } from "./files.ts";
 
 // An event's file is COUNTER-UUID.json. Most UUIDs are random, but the start of a play or a task carries Ansible's own
 // id, which ends in a small number. So names alone give the order, and show where the tasks start.
-const START = /-000000[0-9a-f]{6}(_\d+)?\.json$/;
-const PAGE = 10_000;
+const START_FILE = /-000000[0-9a-f]{6}(_\d+)?\.json$/;
+const PAGE_SIZE = 10_000;
 const MAX_PAGES = 5;
 
 export interface EventFile {
@@ -13,24 +13,24 @@ export interface EventFile {
   name: string;
 }
 
-export interface Range {
-  /** Counters, both left out. */
+interface Range {
+  /** Exclusive bounds on the event counter. */
   after?: number;
   before?: number;
-  /** Which end to keep of more than `limit` files. The answer begins at that end. */
+  /** Which end of the range to keep when it has more than `limit` files. The listing begins at that end. */
   from: "oldest" | "newest";
   limit: number;
   startsOnly?: boolean;
 }
 
-export interface Listing {
+interface Listing {
   files: EventFile[];
-  /** How many are in the range. */
+  /** The number of files in the range, including those beyond the limit. */
   count: number;
-  /** The counter of the newest start in the range. */
+  /** The counter of the newest start of a play or task in the range. */
   lastStart: number | undefined;
   /** A task has started twice, as under the `free` strategy, where each host goes at its own pace. */
-  repeats: boolean;
+  hostsDiverge: boolean;
   /** Ansible has written events that the runner has not numbered. */
   hasPartials: boolean;
 }
@@ -39,38 +39,32 @@ export function eventsPath(runDir: string): string {
   return `${runDir}/job_events`;
 }
 
-/** Opens no file. A directory that goes, or cannot be read, gives what was seen. */
+/** Lists event files by their names alone, and opens none. */
 export async function listEvents(reader: TimeSlices, runDir: string, range: Range): Promise<Listing> {
   const { after = -1, before = Number.POSITIVE_INFINITY, limit, startsOnly } = range;
   const sign = range.from === "oldest" ? 1 : -1;
-  const listing: Listing = { files: [], count: 0, lastStart: undefined, repeats: false, hasPartials: false };
+  const listing: Listing = { files: [], count: 0, lastStart: undefined, hostsDiverge: false, hasPartials: false };
   const { files } = listing;
-  let worst = Number.POSITIVE_INFINITY;
+  let cutoff = Number.POSITIVE_INFINITY;
   const trim = (): void => {
     files.sort((a, b) => sign * (a.counter - b.counter)).splice(limit);
-    worst = sign * (files[limit - 1]?.counter ?? sign * worst);
+    cutoff = sign * (files[limit - 1]?.counter ?? sign * cutoff);
   };
-  try {
-    let seen = 0;
-    for (const name of reader.host.entries(eventsPath(runDir))) {
-      if (++seen % 64 === 0 && reader.isDue()) await reader.giveWay();
-      if (name.endsWith("-partial.json")) {
-        listing.hasPartials = true;
-        continue;
-      }
-      const counter = Number.parseInt(name, 10);
-      if (!(counter > after && counter < before && name.endsWith(".json"))) continue;
-      const start = name.includes("-000000") ? START.exec(name) : null;
-      if (start) {
-        listing.lastStart = Math.max(counter, listing.lastStart ?? counter);
-        listing.repeats ||= start[1] !== undefined;
-      } else if (startsOnly) continue;
-      listing.count++;
-      if (sign * counter < worst && files.push({ counter, name }) >= 2 * limit) trim();
+  await visitNames(reader, eventsPath(runDir), (name) => {
+    if (name.endsWith("-partial.json")) {
+      listing.hasPartials = true;
+      return;
     }
-  } catch {
-    // The artifacts were rotated away, or are not ours to read.
-  }
+    const counter = Number.parseInt(name, 10);
+    if (!(counter > after && counter < before && name.endsWith(".json"))) return;
+    const start = START_FILE.exec(name);
+    if (start) {
+      listing.lastStart = Math.max(counter, listing.lastStart ?? counter);
+      listing.hostsDiverge ||= start[1] !== undefined;
+    } else if (startsOnly) return;
+    listing.count++;
+    if (sign * counter < cutoff && files.push({ counter, name }) >= 2 * limit) trim();
+  });
   trim();
   return listing;
 }
@@ -82,28 +76,26 @@ export async function listLiveEvents(
   after: number,
   limit: number,
 ): Promise<Listing> {
-  const changedMs = (): number | undefined => attempt(() => reader.host.stat(eventsPath(runDir))?.mtimeMs);
-  const startMs = changedMs();
+  const mtimeMs = readMtimeMs(reader.host, eventsPath(runDir));
   const listing = await listEvents(reader, runDir, { after, from: "newest", limit });
   const newest = listing.files[0]?.counter ?? after;
-  if (listing.count >= newest - after || changedMs() === startMs) return listing;
+  if (listing.count >= newest - after || readMtimeMs(reader.host, eventsPath(runDir)) === mtimeMs) return listing;
   return listEvents(reader, runDir, { after, before: newest + 1, from: "newest", limit });
 }
 
-/** Reads the files in turn, until `visit` returns true. Says whether it did. */
+/** Reads the files in turn until `visit` returns true, and returns the event at which it did. */
 export async function visitFiles(
   reader: TimeSlices,
   runDir: string,
   files: readonly EventFile[],
-  visit: (event: Event, file: EventFile) => unknown,
-): Promise<boolean> {
-  const directory = eventsPath(runDir);
+  visit: (event: Event) => unknown,
+): Promise<Event | undefined> {
   for (const file of files) {
-    const event = readEvent(reader.host, `${directory}/${file.name}`, file.counter);
-    if (event && visit(event, file) === true) return true;
+    const event = readEvent(reader.host, `${eventsPath(runDir)}/${file.name}`, file.counter);
+    if (event && visit(event) === true) return event;
     if (reader.isDue()) await reader.giveWay();
   }
-  return false;
+  return undefined;
 }
 
 /** `visitFiles` for up to 50,000 events of a run, holding only a page of their names. */
@@ -111,14 +103,14 @@ export async function visitEvents(
   reader: TimeSlices,
   runDir: string,
   range: Omit<Range, "limit">,
-  visit: (event: Event, file: EventFile) => unknown,
-): Promise<"stopped" | "all" | "too_many"> {
-  const rest = { ...range, limit: PAGE };
+  visit: (event: Event) => unknown,
+): Promise<{ found?: Event; readAll?: boolean }> {
+  const rest = { ...range, limit: PAGE_SIZE };
   for (let page = 0; page < MAX_PAGES; page++) {
     const { files, count } = await listEvents(reader, runDir, rest);
-    if (await visitFiles(reader, runDir, files, visit)) return "stopped";
-    if (count <= files.length) return "all";
+    const found = await visitFiles(reader, runDir, files, visit);
+    if (found || count <= files.length) return { found, readAll: !found };
     rest[range.from === "oldest" ? "after" : "before"] = files.at(-1)?.counter;
   }
-  return "too_many";
+  return {};
 }

@@ -5,7 +5,7 @@ import { asText, member } from "./json.ts";
 import { skimEvent } from "./large-event.ts";
 import type { Task } from "./types.ts";
 
-/** Larger events are skimmed. */
+/** An event file larger than this is skimmed instead of parsed. */
 const PARSE_BYTES = 64 * 1024;
 
 const KINDS = new Map<unknown, Kind>([
@@ -24,12 +24,13 @@ const KINDS = new Map<unknown, Kind>([
   ["playbook_on_stats", "stats"],
 ]);
 
-export type Kind =
+type Kind =
   "play" | "task" | "start" | "retry" | "item" | "ok" | "skipped" | "failed" | "unreachable" | "stats" | "other";
 
-/** One file of job_events. It holds secrets and raw text: keep only what the functions below take from it. */
+/** A file of job_events. Events hold secrets and raw text, so keep only what the functions below extract. */
 export interface Event {
   kind: Kind;
+  path: string;
   counter: number;
   writtenMs: number;
   /** Ansible's own time stamp, which sorts as text. */
@@ -43,13 +44,14 @@ export function readEvent(host: Host, path: string, counter: number, parseBytes 
   return attempt(() =>
     host.withFile(path, (file) => {
       const text = file.size <= parseBytes ? file.read(0, file.size).toString() : undefined;
-      // Half written, so any field may be cut short.
+      // The file is half written, so any field may be cut short.
       if (text !== undefined && !text.trimEnd().endsWith("}")) return undefined;
-      const whole = text === undefined ? undefined : attempt(() => JSON.parse(text));
-      const { event, created, stdout, event_data: data } = whole ?? skimEvent(file) ?? {};
+      const parsed = text === undefined ? undefined : attempt(() => JSON.parse(text));
+      const { event, created, stdout, event_data: data } = parsed ?? skimEvent(file) ?? {};
       if (event === undefined) return undefined;
       return {
         kind: KINDS.get(event) ?? "other",
+        path,
         counter,
         writtenMs: file.mtimeMs,
         created: asText(created),
@@ -66,22 +68,22 @@ export function taskOf({ data }: Event): Task | undefined {
   return { name: printable(name), action: action && printable(action), path: path && printable(path, 400) };
 }
 
-/** Tells a run's tasks apart, and is cheaper than `taskOf`. Not for output. */
+/** Identifies a task within a run, more cheaply than `taskOf`. The id is raw text, and unsafe to print. */
 export function taskIdOf({ data }: Event): string | undefined {
   return asText(data.task_uuid ?? data.task)?.slice(0, 200);
 }
 
-/** Not for output. */
+/** The host name is raw text, and unsafe to print. */
 export function hostOf({ data }: Event): string | undefined {
   return asText(data.host)?.slice(0, 253);
 }
 
-/** A host's last word on a task. */
+/** Whether the event is a host's final result for a task. */
 export function isResult({ kind }: Event): boolean {
   return kind === "ok" || kind === "skipped" || kind === "failed" || kind === "unreachable";
 }
 
-/** It shows that its task is still running. */
+/** Whether the event shows that its task is still running. */
 export function isInTask({ kind }: Event): boolean {
   return kind === "task" || kind === "start" || kind === "item" || kind === "retry";
 }

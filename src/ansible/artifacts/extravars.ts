@@ -4,11 +4,11 @@ import type { Resource } from "../resource.ts";
 import { asText, member } from "./json.ts";
 import type { ResourceFacts } from "./types.ts";
 
-/** The spec stands in the file three times. Parsing more than this would cost too much memory. */
+/** The file holds the spec three times. Parsing more than this would cost too much memory. */
 const MAX_BYTES = 1024 * 1024;
 const UID = /^[\w-]{1,64}$/;
 
-/** From the copy of the resource that the operator hands to each run. The file also holds the spec's secrets. */
+/** Reads the copy of the resource that the operator hands to each run. The file also holds the spec's secrets. */
 export async function readResourceFacts(
   host: Host,
   runnerDir: string,
@@ -22,7 +22,7 @@ export async function readResourceFacts(
   const key = `_${resource.group}_${resource.kind.toLowerCase()}`.replace(/[.-]/g, "_");
   const metadata = member(member(variables, key), "metadata");
   if (typeof metadata !== "object" || metadata === null) return undefined;
-  // With markUnsafe, each string is wrapped.
+  // The operator's markUnsafe option wraps each string in an object.
   const text = (value: unknown): string | undefined => asText(member(value, "__ansible_unsafe") ?? value);
   const uid = text(member(metadata, "uid"));
   return {

@@ -1,5 +1,6 @@
 import { attempt } from "../../linux/errors.ts";
 import type { OpenFile } from "../../linux/host.ts";
+import { readTail } from "./files.ts";
 
 // Picks the fields out of an event that is too large to parse, or is cut short. The runner writes
 //   {…, "stdout": "LONG", …, "event": …, "event_data": {…, "task": …, "host": …, "res": {LONG}, …, "ignore_errors": …}}
@@ -12,8 +13,9 @@ const REACH_BYTES = 2 * 1024 * 1024;
 const STRING_BYTES = 2560;
 const EDGE_BYTES = 2048;
 const DATA_FIELDS = ["task", "task_uuid", "task_action", "task_path", "host"];
+const IGNORES_ERRORS = /"ignore_errors": ?true, ?"event_loop": ?[^{}]*\}\}\s*$/;
 
-/** The event in its own shape, with clipped strings and no result. */
+/** Returns what JSON.parse would, but with clipped strings and without the task's result. */
 export function skimEvent(file: OpenFile): unknown {
   const tailStart = Math.max(0, file.size - REACH_BYTES);
   const eventAt = find(file, '"event":', 0, REACH_BYTES) ?? find(file, '"event":', tailStart, file.size);
@@ -24,15 +26,13 @@ export function skimEvent(file: OpenFile): unknown {
     const at = find(file, `"${key}":`, from, to);
     return at === undefined ? undefined : readString(file, at);
   };
-  const tail = file.read(Math.max(0, file.size - EDGE_BYTES), EDGE_BYTES).toString("latin1");
-  const ignored = /"ignore_errors": ?true, ?"event_loop": ?[^{}]*\}\}\s*$/.test(tail);
   return {
     event: readString(file, eventAt),
     created: field("created", eventAt, eventAt + EDGE_BYTES),
     stdout: field("stdout", 0, Math.min(eventAt, EDGE_BYTES)),
     event_data: {
       ...Object.fromEntries(DATA_FIELDS.map((key) => [key, field(key, eventAt, dataEnd)])),
-      ignore_errors: ignored,
+      ignore_errors: IGNORES_ERRORS.test(readTail(file, EDGE_BYTES)),
     },
   };
 }

@@ -3,20 +3,21 @@ import { type Event, hostOf, isInTask, isResult, taskIdOf, taskOf } from "./even
 import { member } from "./json.ts";
 import type { PlayPosition, TaskPosition, TaskState } from "./types.ts";
 
-// Folds events into where a run stands. Only `advance` changes a position, and only a copy that its caller has made.
+// Folds events into a run's position in its play. Only `advance` mutates a position, and callers pass it a copy.
 
-/** Ansible's forks bound the hosts at work, far below this. */
+/** Ansible's `forks` setting keeps the number of busy hosts far below this. */
 const MAX_HOSTS = 500;
 const SHOWN_HOSTS = 5;
+export const MAX_TIMESTAMP_LENGTH = 40;
 
 export function copyPosition(position: PlayPosition | undefined): PlayPosition {
-  return position ? structuredClone(position) : { counter: 0, created: "", repeats: false, tasks: [] };
+  return position ? structuredClone(position) : { counter: 0, created: "", hostsDiverge: false, tasks: [] };
 }
 
 export function advance(position: PlayPosition, event: Event): void {
   const { kind, counter, writtenMs } = event;
   if (kind === "other") return;
-  position.created = event.created?.slice(0, 40) ?? position.created;
+  position.created = event.created?.slice(0, MAX_TIMESTAMP_LENGTH) ?? position.created;
   if (kind !== "retry") {
     position.progress = { counter, writtenMs };
     for (const task of position.tasks) for (const host of task.waiting) host.attempts = 0;
@@ -24,7 +25,7 @@ export function advance(position: PlayPosition, event: Event): void {
   if (kind === "play") position.tasks = [];
   const task = kind === "play" || kind === "stats" ? undefined : enterTask(position, event);
   if (!task) return;
-  if (isInTask(event)) task.heardMs = writtenMs;
+  if (isInTask(event)) task.lastActiveMs = writtenMs;
   if (kind === "task") return;
 
   const name = hostOf(event) ?? "";
@@ -39,7 +40,7 @@ export function advance(position: PlayPosition, event: Event): void {
   }
 }
 
-/** Any event of a task names it, so a start that could not be read does not leave us in the task before. */
+/** Every event of a task names the task, so the position moves on even if the start event was unreadable. */
 function enterTask(position: PlayPosition, event: Event): TaskPosition | undefined {
   const id = taskIdOf(event);
   const known = position.tasks.findLast((task) => task.id === id);
@@ -50,8 +51,8 @@ function enterTask(position: PlayPosition, event: Event): TaskPosition | undefin
     if (event.kind === "task") position.tasks = [];
     return undefined;
   }
-  const entered = { id, task, startedMs: event.writtenMs, heardMs: event.writtenMs, waiting: [], answered: 0 };
-  const unfinished = position.repeats ? position.tasks.filter((other) => other.waiting.length > 0) : [];
+  const entered = { id, task, startedMs: event.writtenMs, lastActiveMs: event.writtenMs, waiting: [], answered: 0 };
+  const unfinished = position.hostsDiverge ? position.tasks.filter((other) => other.waiting.length > 0) : [];
   position.tasks = [...unfinished, entered];
   return entered;
 }
@@ -61,7 +62,7 @@ export function currentTask({ tasks }: PlayPosition): TaskPosition | undefined {
   return tasks.findLast((task) => task.waiting.length > 0) ?? tasks.at(-1);
 }
 
-/** Ansible's own count, which `no_log` hides. */
+/** Ansible's own count of a retrying task's attempts, which `no_log` hides. */
 export function attemptOf(event: Event): number | undefined {
   const attempts = member(event.data.res, "attempts");
   return event.kind === "retry" && Number.isSafeInteger(attempts) ? Number(attempts) : undefined;

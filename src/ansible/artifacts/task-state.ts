@@ -1,12 +1,11 @@
 import type { Host } from "../../linux/host.ts";
 import { startTimeSlices, type TimeSlices } from "../../linux/time-slices.ts";
-import type { Event } from "./event.ts";
 import { type EventFile, listEvents, listLiveEvents, visitFiles } from "./event-files.ts";
 import { advanceByPartials } from "./partial-events.ts";
 import { advance, attemptOf, copyPosition, currentTask, toTaskState } from "./play-position.ts";
 import type { PlayPosition, TaskState } from "./types.ts";
 
-// One read opens the events of the newest task that it has not seen. Of too many, it opens the first and the last.
+// A read opens the newest task's unseen events. If there are too many, it opens only the first and the last ones.
 const FIRST_EVENTS = 200;
 const LAST_EVENTS = 1000;
 
@@ -23,14 +22,14 @@ export async function readPosition(
 ): Promise<{ position: PlayPosition; cursor: PlayPosition } | undefined> {
   const cursor = copyPosition(previous);
   const listing = await listLiveEvents(reader, runDir, cursor.counter, LAST_EVENTS);
-  // A runner that streams its events numbers none, and the partial ones that pass by are no record.
+  // A runner that streams its events numbers none, and its short-lived partial events are an incomplete record.
   if (cursor.counter === 0 && listing.count === 0) return undefined;
 
-  cursor.repeats ||= listing.repeats;
+  cursor.hostsDiverge ||= listing.hostsDiverge;
   // Unless hosts go at their own pace, nothing before the newest task matters.
-  const skips = listing.lastStart !== undefined && !cursor.repeats;
-  const after = skips ? (listing.lastStart ?? 0) - 1 : cursor.counter;
-  if (skips) cursor.tasks = [];
+  const skipTo = cursor.hostsDiverge ? undefined : listing.lastStart;
+  const after = skipTo === undefined ? cursor.counter : skipTo - 1;
+  if (skipTo !== undefined) cursor.tasks = [];
   const last = listing.files.filter((file) => file.counter > after).reverse();
   const before = last[0]?.counter ?? 0;
   if (listing.count > LAST_EVENTS && before > after + 1) {
@@ -44,7 +43,7 @@ export async function readPosition(
   return { cursor, position: listing.hasPartials ? await advanceByPartials(reader, runDir, cursor) : cursor };
 }
 
-/** Reads the last events, when `unread` others stand before them. */
+/** Advances over the `last` events, which follow `unread` events that were skipped. */
 async function advanceOverGap(
   reader: TimeSlices,
   runDir: string,
@@ -52,12 +51,12 @@ async function advanceOverGap(
   last: EventFile[],
   unread: number,
 ): Promise<void> {
-  const { progress, tasks, repeats } = position;
-  // Of several hosts, any may have answered unseen. One that is still in a loop shows itself again.
-  if (unread > 0 && (repeats || tasks.some((task) => task.waiting.length > 1))) {
+  const { progress, tasks, hostsDiverge } = position;
+  // Any of several hosts may have answered in the gap. A host that is still in a loop reappears in later events.
+  if (unread > 0 && (hostsDiverge || tasks.some((task) => task.waiting.length > 1))) {
     for (const task of tasks) task.waiting = [];
   }
-  let oldest: Pick<Event, "counter" | "writtenMs"> | undefined;
+  let oldest: TaskState["progress"];
   let firstAttempt: number | undefined;
   let lastAttempt = 0;
   await visitFiles(reader, runDir, last, (event) => {

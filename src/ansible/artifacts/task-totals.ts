@@ -1,26 +1,26 @@
 import type { TimeSlices } from "../../linux/time-slices.ts";
 import { type Event, isChange, isResult, taskIdOf, taskOf } from "./event.ts";
-import { eventsPath, visitEvents } from "./event-files.ts";
+import { visitEvents } from "./event-files.ts";
 import type { Task } from "./types.ts";
 
 const MAX_TASKS = 2000;
 
-/** All that one task did in one run, however often it was included. */
-export interface TaskTotal {
+/** The totals of a task over a run, however often the task was included. */
+interface TaskTotal {
   task: Task;
   ms: number;
   changed: boolean;
 }
 
-/** By file and line: ids differ from run to run, and a name can be a template. */
+/** Keyed by file and line, since task ids differ from run to run and a name can be a template. */
 export type TaskTotals = Map<string, TaskTotal>;
 
-interface Started {
+interface RunningTask {
   total: TaskTotal;
-  /** Its last event, by Ansible's clock and by the file's. */
+  /** The time of the task's last event, by Ansible's time stamp and by the file's mtime. */
   atMs: number;
   writtenMs: number;
-  hostsAtWork: number;
+  busyHosts: number;
 }
 
 /** Undefined if no event can be read, or if the run was rotated away meanwhile. */
@@ -30,43 +30,43 @@ export async function readTaskTotals(
   endedMs?: number,
 ): Promise<TaskTotals | undefined> {
   const totals: TaskTotals = new Map();
-  const started = new Map<string, Started>();
+  const running = new Map<string, RunningTask>();
   let lastFile: string | undefined;
-  const read = await visitEvents(reader, runDir, { from: "oldest" }, (event, file) => {
-    lastFile = file.name;
+  const { readAll } = await visitEvents(reader, runDir, { from: "oldest" }, (event) => {
+    lastFile = event.path;
     const id = event.kind === "other" ? undefined : taskIdOf(event);
     if (id === undefined) return;
     if (event.kind === "task") {
-      for (const [other, { hostsAtWork }] of started) if (hostsAtWork <= 0) started.delete(other);
+      for (const [other, { busyHosts }] of running) if (busyHosts <= 0) running.delete(other);
     }
-    const current = started.get(id) ?? (started.size < MAX_TASKS ? start(totals, event) : undefined);
+    const current = running.get(id) ?? (running.size < MAX_TASKS ? startTask(totals, event) : undefined);
     if (!current) return;
-    started.set(id, current);
+    running.set(id, current);
     const atMs = timeOf(event);
     current.total.ms += Math.max(0, atMs - current.atMs);
     current.total.changed ||= isChange(event);
     current.atMs = atMs;
     current.writtenMs = event.writtenMs;
-    current.hostsAtWork += event.kind === "start" ? 1 : isResult(event) ? -1 : 0;
+    current.busyHosts += event.kind === "start" ? 1 : isResult(event) ? -1 : 0;
   });
-  if (lastFile === undefined || !reader.host.exists(`${eventsPath(runDir)}/${lastFile}`)) return undefined;
+  if (lastFile === undefined || !reader.host.exists(lastFile)) return undefined;
   // A task that was cut off ran until the end.
-  for (const { total, writtenMs, hostsAtWork } of started.values()) {
-    if (read === "all" && hostsAtWork > 0 && endedMs !== undefined) total.ms += Math.max(0, endedMs - writtenMs);
+  for (const { total, writtenMs, busyHosts } of running.values()) {
+    if (readAll && busyHosts > 0 && endedMs !== undefined) total.ms += Math.max(0, endedMs - writtenMs);
   }
   return totals;
 }
 
-function start(totals: TaskTotals, event: Event): Started | undefined {
+function startTask(totals: TaskTotals, event: Event): RunningTask | undefined {
   const task = taskOf(event);
   if (!task) return undefined;
   const key = task.path || task.name;
   if (!totals.has(key) && totals.size < MAX_TASKS) totals.set(key, { task, ms: 0, changed: false });
   const total = totals.get(key);
-  return total && { total, atMs: timeOf(event), writtenMs: event.writtenMs, hostsAtWork: 0 };
+  return total && { total, atMs: timeOf(event), writtenMs: event.writtenMs, busyHosts: 0 };
 }
 
-/** A file is written late when the runner lags behind. The stamp is in UTC, and older runners do not say so. */
+/** Prefers Ansible's stamp, since a lagging runner writes files late. Old runners omit the stamp's UTC offset. */
 function timeOf({ created = "", writtenMs }: Event): number {
   return Date.parse(`${created.replace("+00:00", "")}Z`) || writtenMs;
 }

@@ -1,4 +1,4 @@
-// What a run's artifacts tell. Every string here is printable, and none holds a result or a message.
+// What is read from a run's artifacts. Strings are printable unless noted, and none holds a task's result or message.
 
 export interface Task {
   name: string;
@@ -11,27 +11,27 @@ export interface Task {
 export interface TaskState {
   task: Task | undefined;
   taskStartedMs: number | undefined;
-  /** The newest event that is a new task, loop item or host result. A retry or an async poll is none. */
+  /** The newest event that is a new task, loop item or host result. Retries and async polls are not progress. */
   progress: { counter: number; writtenMs: number } | undefined;
-  /** The failed attempts under `until` since that event. */
+  /** The failed attempts under `until` since the last progress. */
   attempts: number;
   /** A few of the hosts that have started the task and have not answered. */
   hosts: string[];
   /** How many hosts have answered. */
   answered: number;
-  /** Where the next read goes on. Not for output. */
+  /** Where the next read resumes. Unsafe to print. */
   cursor?: PlayPosition;
 }
 
-/** What the events up to `counter` add up to. Its ids and host names are raw text. */
+/** A run's position after the events up to `counter`. Task ids and host names are raw text. */
 export interface PlayPosition {
   counter: number;
-  /** Ansible's time stamp on the last of them. */
+  /** Ansible's time stamp on the last event. */
   created: string;
-  /** Hosts may be in different tasks. */
-  repeats: boolean;
+  /** Hosts may be in different tasks, as under the `free` strategy. */
+  hostsDiverge: boolean;
   progress?: TaskState["progress"];
-  /** The newest task, after any that a host is still in. */
+  /** The tasks that some host is still in, followed by the newest task. */
   tasks: TaskPosition[];
 }
 
@@ -39,8 +39,8 @@ export interface TaskPosition {
   id: string;
   task: Task;
   startedMs: number;
-  /** Its last event that was not a result. */
-  heardMs: number;
+  /** The time of the task's last event that was not a result. */
+  lastActiveMs: number;
   waiting: { name: string; attempts: number }[];
   answered: number;
 }
@@ -49,14 +49,13 @@ export type Outcome = "successful" | "failed" | "aborted" | "interrupted" | "unk
 
 export type Cause = "rescued" | "worker_killed" | "process_killed" | "playbook_killed" | "runner_killed";
 
-/** How a run ended. */
 export interface Ending {
   outcome: Exclude<Outcome, "aborted">;
   endedMs?: number;
   cause?: Cause;
   /** The task that failed, or that was cut off. */
   task?: Task;
-  /** How long it had been silent by then, and how long it had taken with all its attempts. */
+  /** How long the task had been silent by then, and how long it had taken with all its attempts. */
   taskQuietMs?: number;
   taskTotalMs?: number;
 }
@@ -64,6 +63,6 @@ export interface Ending {
 /** All that is kept of the custom resource itself. */
 export interface ResourceFacts {
   uid: string | undefined;
-  /** It is being deleted, so the run is a finalizer's. */
+  /** The resource is being deleted, so the run is a finalizer's. */
   finalizer: boolean;
 }

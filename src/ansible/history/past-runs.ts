@@ -1,18 +1,19 @@
 import { attempt } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
-import { printableBytes } from "../../linux/printable.ts";
 import { startTimeSlices } from "../../linux/time-slices.ts";
 import { readEnding } from "../artifacts/ending.ts";
 import { eventsPath } from "../artifacts/event-files.ts";
+import { readMtimeMs, visitNames } from "../artifacts/files.ts";
 import type { Ending } from "../artifacts/types.ts";
+import { toJobId } from "../processes/runner-args.ts";
 import type { FoundResource } from "./find-resources.ts";
 
-/** The operator keeps 20, unless it is told to keep more or all. */
+/** The operator keeps 20 runs by default, and can be set to keep more or all. */
 const MAX_RUNS = 100;
 const MAX_ENTRIES = 50_000;
 const MAX_STARTUP_MS = 20_000;
 
-export interface StartedRun {
+interface StartedRun {
   job: string;
   startedMs: number;
   runDir: string;
@@ -32,7 +33,7 @@ export async function readPastRuns(
   host: Host,
   found: FoundResource,
   runningJobs: ReadonlySet<string>,
-  seenMs = host.wallMs(),
+  seenMs: number,
 ): Promise<PastRun[]> {
   const reader = startTimeSlices(host);
   const past: PastRun[] = [];
@@ -42,10 +43,10 @@ export async function readPastRuns(
     if (reader.isDue()) await reader.giveWay();
     if (runningJobs.has(run.job) || (run.startedMs > seenMs && !host.exists(`${run.runDir}/status`))) continue;
     const ending = await readEnding(host, run.runDir, true);
-    // It was rotated away as we read.
+    // The run was rotated away during the read.
     if (!host.exists(run.runDir)) continue;
-    const endedMs = ending.endedMs ?? attempt(() => host.stat(eventsPath(run.runDir))?.mtimeMs) ?? 0;
-    // One run's start-up is only an estimate of another's, and must not make two runs overlap.
+    const endedMs = ending.endedMs ?? readMtimeMs(host, eventsPath(run.runDir)) ?? 0;
+    // The start-up time is an estimate from the newest run, and must not make two runs overlap.
     const notBeforeMs = Math.min(run.startedMs, past.at(-1)?.endedMs ?? 0);
     const startedMs = Math.max(notBeforeMs, run.startedMs - startupMs);
     past.push({ ...run, startedMs, endedMs: Math.max(run.startedMs, endedMs), ending });
@@ -55,10 +56,10 @@ export async function readPastRuns(
 
 /**
  * How long a runner takes to write its first file. Short of CPU that is seconds, which would pass for a rest between
- * runs. The operator writes extravars just before it starts a runner, so the newest run tells.
+ * runs. The operator writes extravars just before it starts a runner, so the newest run shows the delay.
  */
 function readStartupMs(host: Host, { path }: FoundResource, newest: StartedRun | undefined): number {
-  const spawnedMs = attempt(() => host.stat(`${path}/env/extravars`)?.mtimeMs);
+  const spawnedMs = readMtimeMs(host, `${path}/env/extravars`);
   const startupMs = newest && spawnedMs !== undefined ? newest.startedMs - spawnedMs : 0;
   return startupMs > 0 && startupMs <= MAX_STARTUP_MS ? startupMs : 0;
 }
@@ -81,36 +82,31 @@ export function readSlownessMs(host: Host, { runDir }: StartedRun): number {
   return Math.min(MAX_STARTUP_MS, Math.max(0, attempt(readOrThrow) ?? 0));
 }
 
-/** When the newest run was last heard of. Opens no file. */
+/** When the newest run last wrote an event or its status. Opens no file. */
 export async function readLastEndMs(host: Host, found: FoundResource): Promise<number> {
   const newest = (await listRuns(host, found)).at(-1);
   const paths = newest ? [eventsPath(newest.runDir), `${newest.runDir}/status`] : [];
-  return Math.max(0, ...paths.map((path) => attempt(() => host.stat(path)?.mtimeMs) ?? 0));
+  return Math.max(0, ...paths.map((path) => readMtimeMs(host, path) ?? 0));
 }
 
 /** The newest runs, running ones too, oldest first. */
 export async function listRuns(host: Host, { path }: FoundResource): Promise<StartedRun[]> {
-  const reader = startTimeSlices(host);
   const runs: StartedRun[] = [];
   const trim = (): unknown => runs.sort((a, b) => b.startedMs - a.startedMs).splice(MAX_RUNS);
   let entries = 0;
-  try {
-    for (const name of host.entries(`${path}/artifacts`)) {
-      if (++entries > MAX_ENTRIES) break;
-      if (reader.isDue()) await reader.giveWay();
-      const runDir = `${path}/artifacts/${name}`;
-      const startedMs = attempt(() => readStartMs(host, runDir));
-      if (startedMs === undefined) continue;
-      if (runs.push({ job: printableBytes(name, 64), startedMs, runDir }) >= 2 * MAX_RUNS) trim();
-    }
-  } catch {
-    // The operator's container has gone.
-  }
+  await visitNames(startTimeSlices(host), `${path}/artifacts`, (name) => {
+    if (++entries > MAX_ENTRIES) return true;
+    const runDir = `${path}/artifacts/${name}`;
+    const startedMs = attempt(() => readStartMs(host, runDir));
+    if (startedMs !== undefined) runs.push({ job: toJobId(name), startedMs, runDir });
+    if (runs.length >= 2 * MAX_RUNS) trim();
+    return false;
+  });
   trim();
   return runs.reverse();
 }
 
-/** The runner writes `command` just before it starts the playbook. `latest` is a link, and no run of its own. */
+/** The runner writes `command` just before it starts the playbook. `latest` is a symbolic link, not a run. */
 function readStartMs(host: Host, runDir: string): number | undefined {
   const directory = host.stat(runDir);
   if (directory?.type !== "directory") return undefined;

@@ -5,12 +5,12 @@ import { readTaskTotals, type TaskTotals } from "../artifacts/task-totals.ts";
 import type { Task } from "../artifacts/types.ts";
 import type { PastRun } from "./past-runs.ts";
 
-const SLOWEST = 10;
+const MAX_SLOWEST = 10;
 const MAX_TASKS = 5000;
 
-export interface TaskTime {
+interface TaskTime {
   task: Task;
-  /** The runs that reached it. */
+  /** The number of runs that reached the task. */
   runs: number;
   totalMs: number;
   maxMs: number;
@@ -18,12 +18,12 @@ export interface TaskTime {
 
 export interface Profile {
   slowest: TaskTime[];
-  /** The runs in every one of which `changed` changed. */
+  /** The runs that were compared. Each task in `changed` changed in all of them. */
   compared: PastRun[];
   changed: Task[];
 }
 
-/** Where the time of these runs went, and what never settles. Each event is read once. */
+/** Finds the slowest tasks of these runs, and the tasks that change every time. Each event is read once. */
 export async function readProfile(host: Host, runs: readonly PastRun[]): Promise<Profile> {
   const reader = startTimeSlices(host);
   // A run that stopped early would hide the changes of the tasks that it never reached.
@@ -40,7 +40,7 @@ export async function readProfile(host: Host, runs: readonly PastRun[]): Promise
     compared.push(run);
     changed = keepChanged(totals, changed);
   }
-  const slowest = [...times.values()].sort((a, b) => b.totalMs / b.runs - a.totalMs / a.runs).slice(0, SLOWEST);
+  const slowest = [...times.values()].sort((a, b) => b.totalMs / b.runs - a.totalMs / a.runs).slice(0, MAX_SLOWEST);
   return { slowest, compared, changed: firstTasks(changed) };
 }
 

@@ -4,28 +4,28 @@ import type { FileInfo, Files } from "../../linux/host.ts";
 import { readCwd, resolveInRoot, rootOf } from "../../linux/proc/paths.ts";
 import { readVariables } from "../../linux/proc/process.ts";
 
-// Everything here throws rather than let a directory that it could not see pass for absent.
+// Functions here throw on a failed read, so that an unreadable directory never counts as absent.
 
 /** File systems that stamp files with this machine's clock: ext, xfs, btrfs, tmpfs, overlay, zfs, f2fs. */
 const LOCAL_FILE_SYSTEMS = new Set([0xef53, 0x58465342, 0x9123683e, 0x01021994, 0x794c7630, 0x2fc12fc1, 0xf2f52010]);
 
 export interface TempDir {
   id: string;
-  /** Our path to it, which works while that module lives. */
+  /** The watchdog's path to the directory, through /proc/PID/root. Valid while the module lives. */
   path: string;
-  /** The module's own path to it. */
+  /** The path as the module sees it. */
   pathInRoot: string;
   writable: boolean;
-  /** Its times can be compared with ours. */
+  /** The file system uses this machine's clock, so file times can be compared with process times. */
   local: boolean;
-  /** When it was found, nothing had been made or removed in it since this time. */
+  /** As of the look-up, no entry had been created or removed since this time. */
   changedByMs: number;
 }
 
-/** Finds modules' temporary directories. It shares its look-ups among them, so it must not outlive the scan. */
+/** Finds modules' temporary directories. Look-ups are cached, so an instance must not outlive its scan. */
 export class TempDirFinder {
-  /** By mounts, root and name. */
-  private readonly found = new Map<string, Omit<TempDir, "path"> | undefined>();
+  /** Keyed by mount namespace, root, working directory and name. */
+  private readonly cache = new Map<string, Omit<TempDir, "path"> | undefined>();
 
   constructor(private readonly host: Files) {}
 
@@ -46,8 +46,8 @@ export class TempDirFinder {
       for (const cwd of name.startsWith("/") ? ["/"] : cwds) {
         const key = `${view} ${cwd} ${name}`;
         // Like Python, resolve ".." in the name before following any link.
-        if (!this.found.has(key)) this.found.set(key, this.lookUp(root, resolve(cwd, name)));
-        const dir = this.found.get(key);
+        if (!this.cache.has(key)) this.cache.set(key, this.lookUp(root, resolve(cwd, name)));
+        const dir = this.cache.get(key);
         if (dir && !dirs.has(dir.id)) dirs.set(dir.id, { ...dir, path: root + dir.pathInRoot });
       }
     }
@@ -57,11 +57,11 @@ export class TempDirFinder {
   private lookUp(root: string, name: string): Omit<TempDir, "path"> | undefined {
     const { host } = this;
     const path = resolveInRoot(host, root, name);
-    // Under the root of a process that has just died nothing exists, so a missing name takes a living root.
+    // Nothing exists under the root of a dead process, so a name counts as missing only if the root is still there.
     const info = statOrThrow(host, path ?? root);
     if (path === undefined || info.type !== "directory") return undefined;
     const local = LOCAL_FILE_SYSTEMS.has(host.fileSystemType(path));
-    const changedByMs = local ? latestMs(info.ctimeMs) : Number.POSITIVE_INFINITY;
+    const changedByMs = local ? latestPossibleMs(info.ctimeMs) : Number.POSITIVE_INFINITY;
     return { id: info.id, pathInRoot: path.slice(root.length), writable: host.isWritable(path), local, changedByMs };
   }
 }
@@ -71,17 +71,17 @@ export function chooseTempDir(dirs: readonly TempDir[]): TempDir | undefined {
   return dirs.find((dir) => dir.writable);
 }
 
-/** False if nothing was made or removed since then in the directory that Python chooses. */
+/** False if nothing was created or removed since `sinceMs` in the directory that Python chooses. */
 export function mayHaveUnpacked(dirs: readonly TempDir[], sinceMs: number): boolean {
   return (chooseTempDir(dirs)?.changedByMs ?? sinceMs) >= sinceMs;
 }
 
-/** Some file systems keep whole seconds only. */
-export function latestMs(stampMs: number): number {
+/** The latest time that a file time stamp can stand for, since some file systems keep whole seconds only. */
+export function latestPossibleMs(stampMs: number): number {
   return stampMs + (stampMs % 1000 === 0 ? 1000 : 0);
 }
 
-export function checkStillThere(host: Files, dir: TempDir): void {
+export function assertNotReplaced(host: Files, dir: TempDir): void {
   if (statOrThrow(host, dir.path).id !== dir.id) throw failure("ESTALE", "the directory was replaced");
 }
 

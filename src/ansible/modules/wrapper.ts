@@ -6,7 +6,7 @@ import { readCwd, resolveInRoot, rootOf } from "../../linux/proc/paths.ts";
 import { readMainThreadIo, readVariables } from "../../linux/proc/process.ts";
 import type { Launched } from "../processes/roles.ts";
 
-/** The task's arguments follow within 5 kB, so we read no further. */
+/** The task's arguments, which can hold secrets, follow within 5 kB, so no more of a wrapper is read. */
 const HEAD_BYTES = 256;
 /** A wrapper carries a zip of the module and its utilities, and the smallest is twice this. */
 const MIN_WRAPPER_BYTES = 48 * 1024;
@@ -29,7 +29,7 @@ export function wasFedPayload(host: Files, pid: number, workerPid: number, hasSh
   return command !== undefined && command !== readVariables(host, workerPid, ["_"])[0];
 }
 
-/** Whether a shim has handed Ansible's own pipes on to the module. One that collects the output may drop it after a kill. */
+/** Whether a shim has passed Ansible's pipes on to the module. A shim that collects output may drop it after a kill. */
 export function shimPassesPipes(host: Files, pid: number, { launch, reader, shim }: Launched): boolean {
   if (!shim) return true;
   const stdin = readPipe(host, pid, 0);

@@ -4,18 +4,18 @@ import { own, printableBytes } from "../../linux/printable.ts";
 import { parseRunnerArgs, type RunnerArgs } from "./runner-args.ts";
 import { hasAnsibleTail, isPython, type Launches, pythonTarget, shellLaunches, shellScript } from "./shell.ts";
 
-/** What argv alone says. Only these few fields are kept of it, since the rest can hold secrets. */
+/** What a process is, judged by argv alone. Only these fields are kept, since the rest of argv can hold secrets. */
 export type Command =
   | ({ kind: "runner" } & RunnerArgs)
-  /** `ansible-runner worker`, as in an AWX job pod. It learns of its job on stdin. */
+  /** `ansible-runner worker`, as in an AWX job pod, which receives its job on stdin. */
   | { kind: "job_runner" }
   | { kind: "playbook" }
   | { kind: "shell"; launches: Launches; marked: boolean }
   | { kind: "async_wrapper"; workerPid: number | undefined }
-  /** `script` is set if it has the argv of an AnsiballZ wrapper; WANT_JSON and binary modules take an argument. */
+  /** `script` is set for the argv of an AnsiballZ wrapper. WANT_JSON and binary modules take an argument. */
   | { kind: "module_file"; name: string; script: string | undefined; workerPid?: number }
   | { kind: "bare_python" }
-  /** Idle by design, and perhaps shared between runs. */
+  /** A helper is idle by design, and may be shared between runs. */
   | { kind: "helper"; type: "turbo_server" | "ssh_master" | "resource_tracker" }
   | { kind: "operator" }
   | { kind: "watchdog" };
@@ -23,10 +23,12 @@ export type Command =
 /** The processes that run a task's code with the interpreter that the inventory names. */
 export const TASK_KINDS: ReadonlySet<string> = new Set(["async_wrapper", "module_file", "bare_python"]);
 
+const RESOURCE_TRACKER = /^from multiprocessing\.\w+_tracker /;
+
 export type Proc = Process<Command>;
 export type Table = ProcessTable<Command>;
 
-/** `isPythonProgram` looks into the program's file. It is asked only of an unknown program with a module's arguments. */
+/** `isPythonProgram` reads the executable, so it is called only for an unknown program with a module's arguments. */
 export function describeCommand(argv: readonly string[], isPythonProgram = (): boolean => false): Command | undefined {
   const [path = "", ...args] = argv;
   const program = basename(path);
@@ -48,10 +50,7 @@ export function describeCommand(argv: readonly string[], isPythonProgram = (): b
 function describePython(target: readonly string[]): Command | undefined {
   const [first, second = ""] = target;
   if (first === undefined) return { kind: "bare_python" };
-  if (first === "-c")
-    return /^from multiprocessing\.\w+_tracker /.test(second)
-      ? { kind: "helper", type: "resource_tracker" }
-      : undefined;
+  if (first === "-c") return RESOURCE_TRACKER.test(second) ? { kind: "helper", type: "resource_tracker" } : undefined;
   const [script = "", ...args] = first === "-m" ? target.slice(1) : target;
   const program = basename(script);
   if (/turbo[./]server(\.py)?$/.test(script)) return { kind: "helper", type: "turbo_server" };

@@ -6,15 +6,15 @@ import { describeCommand, type Proc, TASK_KINDS, type Table } from "./command-li
 import { hasKind, isPlaybook, isRunner, isRunnerOrPlaybook } from "./roles.ts";
 
 const RUN_KINDS = new Set(["runner", "job_runner", "playbook"]);
-/** So many zombies and orphans are followed closely; of a larger pile, the count may lag. */
-const MAX_LINGERING = 32;
+/** How many zombies and orphans each scan rereads. With more than this, their count may lag. */
+const MAX_REREAD = 32;
 
-/** The process table, an index of Ansible's processes in it, and which processes are ours to watch. */
+/** The process table, an index of Ansible's processes in it, and the scope that --root-pid sets. */
 export class ProcessIndex {
   readonly table: Table;
   /** Live processes with the argv of a runner, playbook, worker, wrapper or module, in scope or not. */
   readonly ansible = new Set<Proc>();
-  /** Those of them that lead a run, and the wrappers and modules. */
+  /** The subsets of `ansible`: runners and playbooks, and wrappers and modules. */
   readonly runnersAndPlaybooks = new Set<Proc>();
   readonly tasks = new Set<Proc>();
   readonly operators = new Set<Proc>();
@@ -22,11 +22,11 @@ export class ProcessIndex {
   readonly helpers = new Set<Proc>();
   /** Goes up when a process comes, goes or changes its program. */
   changes = 0;
-  private readonly lingering = new Set<Proc>();
+  root: Proc | undefined;
+  private readonly zombiesAndOrphans = new Set<Proc>();
   private readonly adopted = new WeakSet<Proc>();
   private readonly interpreters: Interpreters;
-  private rootProcess: Proc | undefined;
-  private rootSettled = false;
+  private isRootResolved = false;
 
   constructor(
     private readonly host: Host,
@@ -38,25 +38,21 @@ export class ProcessIndex {
     this.table = new ProcessTable(host, { describe: (argv, pid) => this.describe(argv, pid), onChange, onError });
   }
 
-  get root(): Proc | undefined {
-    return this.rootProcess;
-  }
-
   describe(argv: readonly string[], pid: number): Proc["command"] {
     return describeCommand(argv, () => this.interpreters.isPython(pid));
   }
 
-  /** Reads what is new, and again what is in focus. */
-  refresh(focus: RefreshPlan<Proc>, elapsedMs: number): void {
-    this.table.refresh({ ...focus, again: [...this.lingering, ...this.helpers, ...focus.again] }, elapsedMs);
-    if (this.rootPid === undefined || this.rootSettled) return;
-    this.rootProcess = this.table.get(this.rootPid);
-    // Settled once, unless the read failed: a process that takes over the pid later is not the root.
-    this.rootSettled = this.rootProcess !== undefined || !this.host.exists(`/proc/${this.rootPid}`);
-    if (this.rootProcess) this.adopt(this.rootProcess);
+  /** Reads new processes, and rereads those in the plan. */
+  refresh(plan: RefreshPlan<Proc>, elapsedMs: number): void {
+    this.table.refresh({ ...plan, again: [...this.zombiesAndOrphans, ...this.helpers, ...plan.again] }, elapsedMs);
+    if (this.rootPid === undefined || this.isRootResolved) return;
+    this.root = this.table.get(this.rootPid);
+    // The root is resolved once, unless the read failed: a process that reuses the pid later is not the root.
+    this.isRootResolved = this.root !== undefined || !this.host.exists(`/proc/${this.rootPid}`);
+    if (this.root) this.adopt(this.root);
   }
 
-  /** Once in scope, always: a process that loses its parent is still the root's doing. */
+  /** A process stays in scope for good, even after it loses the parent that linked it to the root. */
   inScope(process: Proc): boolean {
     if (this.rootPid === undefined || this.adopted.has(process)) return true;
     if (!this.ancestors(process).some((ancestor) => this.adopted.has(ancestor))) return false;
@@ -77,30 +73,28 @@ export class ProcessIndex {
     return found;
   }
 
-  /** Whether it starts a run: a runner, or a playbook that is not part of a larger run. */
+  /** Whether a process starts a run: a runner, or a playbook that is not part of a larger run. */
   isRunRoot(process: Proc): boolean {
     if (!isRunnerOrPlaybook(process) || !this.inScope(process)) return false;
-    // It waits on stdin until its job arrives.
+    // A job runner waits on stdin until its job arrives.
     if (hasKind(process, "job_runner")) return this.table.subtree(process).some(isPlaybook);
-    return (
-      isRunner(process) || !this.ancestors(process).some((above) => isRunnerOrPlaybook(above) && this.inScope(above))
-    );
+    if (isRunner(process)) return true;
+    return !this.ancestors(process).some((ancestor) => isRunnerOrPlaybook(ancestor) && this.inScope(ancestor));
   }
 
   private index(process: Proc): void {
     this.changes++;
     const command = isAlive(process) ? process.command : undefined;
-    const file = (set: Set<Proc>, belongs: boolean): unknown => (belongs ? set.add(process) : set.delete(process));
+    const include = (set: Set<Proc>, belongs: boolean): unknown => (belongs ? set.add(process) : set.delete(process));
     const [ofRun, ofTask] = [RUN_KINDS.has(command?.kind ?? ""), TASK_KINDS.has(command?.kind ?? "")];
-    file(this.ansible, ofRun || ofTask);
-    file(this.runnersAndPlaybooks, ofRun && isRunnerOrPlaybook(process));
-    file(this.tasks, ofTask);
-    file(this.operators, command?.kind === "operator");
-    file(this.helpers, command?.kind === "helper" && command.type !== "resource_tracker");
-    if (process.gone) this.lingering.delete(process);
-    else if ((process.reparented || !isAlive(process)) && this.lingering.size < MAX_LINGERING) {
-      this.lingering.add(process);
-    }
+    include(this.ansible, ofRun || ofTask);
+    include(this.runnersAndPlaybooks, ofRun && isRunnerOrPlaybook(process));
+    include(this.tasks, ofTask);
+    include(this.operators, command?.kind === "operator");
+    include(this.helpers, command?.kind === "helper" && command.type !== "resource_tracker");
+    const isZombieOrOrphan = process.reparented || !isAlive(process);
+    if (process.gone) this.zombiesAndOrphans.delete(process);
+    else if (isZombieOrOrphan && this.zombiesAndOrphans.size < MAX_REREAD) this.zombiesAndOrphans.add(process);
   }
 }
 
@@ -114,7 +108,7 @@ export interface Program {
   name: string;
 }
 
-/** By comm, never by argv, which can hold secrets. */
+/** Names a process by its comm, never by argv, which can hold secrets. */
 export function toProgram(process: Proc): Program {
   return { pid: process.pid, name: printable(process.stat.comm) };
 }

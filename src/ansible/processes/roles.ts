@@ -1,9 +1,9 @@
 import type { Proc, Table } from "./command-line.ts";
 import type { Launches } from "./shell.ts";
 
-// A process's role follows from its argv and its parents'. A fork has its parent's argv, and is never the same thing.
+// A process's role follows from its argv and its ancestors'. A fork has its parent's argv, but never its role.
 
-/** So many shims may stand between Ansible's shell and a module. */
+/** How many shims, scripts that start Python as their child, may stand between Ansible's shell and a module. */
 const MAX_SHIMS = 4;
 
 export function isRunner(process: Proc): boolean {
@@ -11,21 +11,21 @@ export function isRunner(process: Proc): boolean {
 }
 
 export function isPlaybook(process: Proc): boolean {
-  return process.command?.kind === "playbook" && !process.stat.forked;
+  return hasKind(process, "playbook") && !process.stat.forked;
 }
 
 export function isRunnerOrPlaybook(process: Proc): boolean {
   return isRunner(process) || isPlaybook(process);
 }
 
-/** Also a worker that has outlived its playbook. */
+/** A worker is a direct fork of a playbook, and remains one if it outlives the playbook. */
 export function isWorker(table: Table, process: Proc): boolean {
-  if (process.command?.kind !== "playbook" || !process.stat.forked) return false;
+  if (!hasKind(process, "playbook") || !process.stat.forked) return false;
   const parent = table.parent(process);
   return !parent || !hasKind(parent, "playbook") || isPlaybook(parent);
 }
 
-/** A process that may run a module's code, whoever started it and whether or not we may end it. */
+/** Whether a process may run a module's code, whoever started it and whether or not the watchdog may end it. */
 export function mayRunModule(table: Table, process: Proc): boolean {
   if (process.stat.forked) return false;
   if (hasKind(process, "module_file")) return true;
@@ -33,7 +33,7 @@ export function mayRunModule(table: Table, process: Proc): boolean {
   return isMarkedLaunch(table, process) || findLaunch(table, process) !== undefined;
 }
 
-/** Its shell's script is of Ansible's own making, which shows only before 2.21. */
+/** Whether the script of the module's shell ends in `&& sleep 0`, Ansible's mark before ansible-core 2.21. */
 export function isMarkedLaunch(table: Table, module: Proc): boolean {
   const parent = table.parent(module);
   return launches(parent, launchedAs(module)) && parent?.command?.kind === "shell" && parent.command.marked;
@@ -57,28 +57,28 @@ export interface Launched {
   shim: Proc | undefined;
 }
 
-/** How Ansible started this module. Undefined if anything but shims and Ansible's shells or wrappers stands above it. */
+/** How Ansible started a module. Undefined if anything but shims and Ansible's shells or wrappers is in between. */
 export function findLaunch(table: Table, module: Proc): Launched | undefined {
-  const above = (process: Proc | undefined): Proc | undefined =>
+  const parentOf = (process: Proc | undefined): Proc | undefined =>
     process && !process.stale ? table.parent(process) : undefined;
   let shim: Proc | undefined;
-  let parent = above(module);
+  let parent = parentOf(module);
   for (let depth = 0; parent && parent.command === undefined && depth < MAX_SHIMS; depth++) {
-    [shim, parent] = [parent, above(parent)];
+    [shim, parent] = [parent, parentOf(parent)];
   }
   const { command } = module;
   if (parent && hasKind(parent, "async_wrapper")) {
-    const isJob = command?.kind === "module_file" && hasKind(above(parent), "async_wrapper");
+    const isJob = command?.kind === "module_file" && hasKind(parentOf(parent), "async_wrapper");
     return isJob ? { launch: "async", reader: parent, shim } : undefined;
   }
   // There are two shells, but bash replaces itself with its last command.
-  const outer = launches(parent, launchedAs(module)) ? above(parent) : parent;
-  const reader = launches(outer, "shell") ? above(outer) : outer;
+  const outer = launches(parent, launchedAs(module)) ? parentOf(parent) : parent;
+  const reader = launches(outer, "shell") ? parentOf(outer) : outer;
   if (!reader || reader.stale || !isWorker(table, reader)) return undefined;
   if (command?.kind !== "module_file") return { launch: "pipelined", reader, shim };
   // `raw` can run a wrapper's copy, but not from this task's own directory.
-  const isTasksOwn = isMarkedLaunch(table, module) || command.workerPid === reader.pid;
-  return isTasksOwn ? { launch: "plain", reader, shim } : undefined;
+  const isFromTaskDirectory = isMarkedLaunch(table, module) || command.workerPid === reader.pid;
+  return isFromTaskDirectory ? { launch: "plain", reader, shim } : undefined;
 }
 
 export function hasKind(process: Proc | undefined, kind: NonNullable<Proc["command"]>["kind"]): boolean {

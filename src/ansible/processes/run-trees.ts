@@ -1,39 +1,38 @@
 import { isAlive } from "../../linux/caches/process-table.ts";
 import type { HeldDirectory, Host } from "../../linux/host.ts";
-import { printableBytes } from "../../linux/printable.ts";
 import { artifactsPath, holdArtifacts, readArtifactsVariable } from "../artifacts/directory.ts";
 import { parseResource, type Resource } from "../resource.ts";
 import type { Proc } from "./command-line.ts";
 import type { ProcessIndex } from "./process-index.ts";
 import { hasKind, isPlaybook, isRunner, isWorker } from "./roles.ts";
-import { parseArtifactsPath } from "./runner-args.ts";
+import { parseArtifactsPath, toJobId } from "./runner-args.ts";
 
-/** So many workers of each run are remembered: one may be gone by the time we see the async job that it started. */
+/** How many workers of a run are remembered. A worker may exit before the async job that it started is seen. */
 const REMEMBERED_WORKERS = 50;
 
 /** The processes and files of one run. */
 export interface RunTree {
   readonly root: Proc;
   readonly resource: Resource | undefined;
-  /** It is or was a runner's. */
+  /** A runner started the run, though that runner may be gone. */
   readonly hasRunner: boolean;
   job: string | undefined;
   playbook: Proc | undefined;
-  /** Its live and zombie processes, parents first, those that have left its tree too. */
+  /** The run's live and zombie processes, parents first, including those that have been reparented. */
   members: Proc[];
   workerPids: number[];
-  /** Its artifacts directory, as its processes name it. */
+  /** The path of the artifacts directory, as the run's processes see it. */
   marker: string | undefined;
   artifacts: HeldDirectory | undefined;
 }
 
 /** Finds the runs, and which processes belong to each. */
 export class RunTrees {
-  /** By the id of the root. An ended one stays until it is let go. */
+  /** Keyed by the id of the root process. An ended run stays until `keepOnly` drops it. */
   private readonly trees = new Map<string, RunTree>();
   private readonly membership = new WeakMap<Proc, RunTree>();
-  private readonly markers = new WeakMap<Proc, string | undefined>();
-  private updatedAt = 0;
+  private readonly pathCache = new WeakMap<Proc, string | undefined>();
+  private updatedRound = 0;
 
   constructor(
     private readonly host: Host,
@@ -44,7 +43,7 @@ export class RunTrees {
     return this.trees.get(id);
   }
 
-  /** Also a run that has ended. */
+  /** The run that a process belongs to, even if the run has ended. */
   of(process: Proc): RunTree | undefined {
     return this.membership.get(process);
   }
@@ -61,18 +60,18 @@ export class RunTrees {
     const { size } = this.trees;
     for (const process of this.processIndex.runnersAndPlaybooks) {
       if (this.trees.has(process.id) || this.of(process)?.playbook === process) continue;
-      if (this.processIndex.isRunRoot(process)) this.trees.set(process.id, this.plant(process));
+      if (this.processIndex.isRunRoot(process)) this.trees.set(process.id, this.createTree(process));
     }
     // A new run may take its processes from another.
-    const since = this.trees.size > size ? -1 : this.updatedAt;
+    const since = this.trees.size > size ? -1 : this.updatedRound;
     const hasChanged = (member: Proc): boolean => member.changedAt > since;
     for (const tree of this.trees.values()) if (tree.members.some(hasChanged)) this.gather(tree, tree.members);
     this.attachAsyncJobs();
     for (const tree of this.trees.values()) if (!tree.artifacts && isLive(tree)) this.findArtifacts(tree);
-    this.updatedAt = this.processIndex.table.round;
+    this.updatedRound = this.processIndex.table.round;
   }
 
-  /** Lets go of the ended runs that are not in use. */
+  /** Drops the ended runs that are not in use. */
   keepOnly(isInUse: (id: string) => boolean): void {
     for (const tree of this.trees.values()) {
       if (isLive(tree) || isInUse(tree.root.id)) continue;
@@ -82,8 +81,8 @@ export class RunTrees {
   }
 
   /**
-   * All that is left of a run, parents first. This includes daemons that left its tree before we saw them,
-   * which takes a look at the environment of every younger process. They are members from then on.
+   * The live processes of a run, parents first. Daemons that detached before any scan saw them are found by
+   * reading the environment of every younger process, and are members from then on.
    */
   remains(tree: RunTree): Proc[] {
     const strays = [...this.processIndex.table.all()].filter(
@@ -91,54 +90,43 @@ export class RunTrees {
         tree.marker !== undefined &&
         process.stat.startMs >= tree.root.stat.startMs &&
         !this.membership.has(process) &&
-        this.markerOf(process) === tree.marker &&
+        this.artifactsPathOf(process) === tree.marker &&
         !this.processIndex.ancestors(process).some((ancestor) => hasKind(ancestor, "helper")),
     );
     this.gather(tree, [...tree.members, ...strays]);
     return tree.members.filter(isAlive);
   }
 
-  private plant(root: Proc): RunTree {
+  private createTree(root: Proc): RunTree {
     const runner = root.command?.kind === "runner" ? root.command : undefined;
-    // A playbook whose runner was killed before we looked still knows where its artifacts are.
-    const marker = isRunner(root) ? undefined : this.markerOf(root);
-    const { directory, ident } = runner ?? parseArtifactsPath(marker ?? "") ?? {};
+    // A playbook whose runner was killed before the first scan still has the artifacts path in its environment.
+    const path = isRunner(root) ? undefined : this.artifactsPathOf(root);
+    const { directory, ident } = runner ?? parseArtifactsPath(path ?? "") ?? {};
     const resource = directory === undefined ? undefined : parseResource(directory);
-    const hasRunner = isRunner(root) || (resource !== undefined && !this.isStartedByTask(root, marker));
+    const hasRunner = isRunner(root) || (resource !== undefined && !this.isStartedByTask(root, path));
     return {
       root,
       resource: hasRunner ? resource : undefined,
       hasRunner,
-      job: hasRunner && ident ? printableBytes(ident, 64) : undefined,
+      job: hasRunner && ident ? toJobId(ident) : undefined,
       playbook: undefined,
       members: [root],
       workerPids: [],
-      marker: hasRunner ? marker : undefined,
+      marker: hasRunner ? path : undefined,
       artifacts: undefined,
     };
   }
 
-  /** A playbook that a task has put in the background inherits the marker too, while the run's own may have ended. */
-  private isStartedByTask(playbook: Proc, marker: string | undefined): boolean {
-    const held = marker === undefined ? undefined : holdArtifacts(this.host, playbook.pid, marker);
+  /** A playbook that a task put in the background inherits the artifacts path too, and may outlive that run. */
+  private isStartedByTask(playbook: Proc, path: string | undefined): boolean {
+    const held = path === undefined ? undefined : holdArtifacts(this.host, playbook.pid, path);
     const hasEnded = held !== undefined && this.host.exists(`${held.path}/status`);
     held?.release();
-    return hasEnded || this.all().some((tree) => tree.marker === marker);
+    return hasEnded || this.all().some((tree) => tree.marker === path);
   }
 
+  /** Makes the run's members these processes and their descendants. */
   private gather(tree: RunTree, from: Proc[]): void {
-    tree.members = this.walk(tree, from);
-    for (const member of tree.members) {
-      if (!tree.playbook && isPlaybook(member)) tree.playbook = member;
-      if (isWorker(this.processIndex.table, member) && !tree.workerPids.includes(member.pid)) {
-        tree.workerPids = [...tree.workerPids.slice(1 - REMEMBERED_WORKERS), member.pid];
-      }
-      this.membership.set(member, tree);
-      this.processIndex.adopt(member);
-    }
-  }
-
-  private walk(tree: RunTree, from: Proc[]): Proc[] {
     const { table } = this.processIndex;
     const belongs = (process: Proc): boolean => {
       const kind = process.command?.kind;
@@ -149,18 +137,26 @@ export class RunTrees {
     };
     const members = new Set(from.filter(belongs));
     for (const member of members) for (const child of table.children(member)) if (belongs(child)) members.add(child);
-    return [...members];
+    tree.members = [...members];
+    for (const member of members) {
+      if (!tree.playbook && isPlaybook(member)) tree.playbook = member;
+      if (isWorker(table, member) && !tree.workerPids.includes(member.pid)) {
+        tree.workerPids = [...tree.workerPids.slice(1 - REMEMBERED_WORKERS), member.pid];
+      }
+      this.membership.set(member, tree);
+      this.processIndex.adopt(member);
+    }
   }
 
-  /** An async job detaches at once. Its directory's name has its worker's pid. */
+  /** An async job detaches at once, so it is matched by artifacts path, or by the worker's pid in its script path. */
   private attachAsyncJobs(): void {
     for (const process of this.processIndex.tasks) {
       if (process.command?.kind !== "async_wrapper" || this.membership.has(process)) continue;
       const { workerPid = 0 } = process.command;
-      const marker = this.markerOf(process);
+      const path = this.artifactsPathOf(process);
       const tree =
-        this.all().findLast((one) => marker !== undefined && one.marker === marker) ??
-        this.all().findLast((one) => one.workerPids.includes(workerPid));
+        this.all().findLast((run) => path !== undefined && run.marker === path) ??
+        this.all().findLast((run) => run.workerPids.includes(workerPid));
       if (tree && tree.root.stat.startMs <= process.stat.startMs) this.gather(tree, [...tree.members, process]);
     }
   }
@@ -173,12 +169,12 @@ export class RunTrees {
     if (tree.marker === undefined) return;
     tree.artifacts = holdArtifacts(this.host, isAlive(root) || !playbook ? root.pid : playbook.pid, tree.marker);
     const ident = parseArtifactsPath(tree.marker)?.ident;
-    if (ident) tree.job ??= printableBytes(ident, 64);
+    if (ident) tree.job ??= toJobId(ident);
   }
 
-  private markerOf(process: Proc): string | undefined {
-    if (!this.markers.has(process)) this.markers.set(process, readArtifactsVariable(this.host, process.pid));
-    return this.markers.get(process);
+  private artifactsPathOf(process: Proc): string | undefined {
+    if (!this.pathCache.has(process)) this.pathCache.set(process, readArtifactsVariable(this.host, process.pid));
+    return this.pathCache.get(process);
   }
 }
 

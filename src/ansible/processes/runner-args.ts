@@ -1,5 +1,7 @@
-import { own } from "../../linux/printable.ts";
+import { own, printableBytes } from "../../linux/printable.ts";
 import { parseResource } from "../resource.ts";
+
+const MAX_JOB_LENGTH = 64;
 
 export interface RunnerArgs {
   directory: string;
@@ -27,8 +29,12 @@ export function optionValue(args: readonly string[], option: string): string | u
   return value ? own(value) : undefined;
 }
 
-/** Splits `DIR/artifacts/IDENT`, which the runner exports to all below it. */
+/** Splits `DIR/artifacts/IDENT`, the path that the runner exports to its descendants. */
 export function parseArtifactsPath(path: string): { directory: string; ident: string } | undefined {
   const [, directory, ident] = /^(.*)\/artifacts\/([^/]+)\/?$/s.exec(path) ?? [];
   return directory === undefined || ident === undefined ? undefined : { directory, ident };
+}
+
+export function toJobId(ident: string): string {
+  return printableBytes(ident, MAX_JOB_LENGTH);
 }

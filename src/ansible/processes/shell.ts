@@ -20,7 +20,7 @@ export function pythonTarget(args: readonly string[]): string[] {
   return args.slice(index);
 }
 
-/** Splits one simple command into its words. Undefined if it has a pipe, a redirect or a second command. */
+/** Splits a simple shell command into words. Undefined if it has a pipe, a redirect or a second command. */
 export function splitWords(command: string): string[] | undefined {
   const piece = /( +)|'([^']*)'|"([^"$`\\]*)"|([^\s'"\\;&|<>()$`#]+)/y;
   const words: string[] = [];
@@ -42,7 +42,6 @@ export function shellScript(argv: readonly string[]): string | undefined {
   return /^(ba|da|a|k|z)?sh$/.test(basename(argv[0] ?? "")) && argv[1] === "-c" ? argv[2] : undefined;
 }
 
-/** Whether the script bears the mark of Ansible's own commands. */
 export function hasAnsibleTail(script: string): boolean {
   return script.endsWith(ANSIBLE_TAIL);
 }

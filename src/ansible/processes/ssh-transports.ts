@@ -5,8 +5,8 @@ import type { Proc } from "./command-line.ts";
 import type { ProcessIndex } from "./process-index.ts";
 
 /**
- * Leaves out the processes through which an ssh master reaches its host, as with ProxyJump or ProxyCommand. The run that
- * first needed the master started them, but every run that shares the master depends on them.
+ * Leaves out the processes through which an ssh master reaches its host, as with ProxyJump or ProxyCommand.
+ * The run that first needed the master started them, but every run that shares the master depends on them.
  */
 export function withoutSshTransports(
   host: Files,
@@ -14,13 +14,14 @@ export function withoutSshTransports(
   processes: readonly Proc[],
 ): Proc[] {
   const masters = [...helpers].map(({ pid }) => readPipeEnds(host, pid));
-  // Such a process has the master on its stdin, and answers through another pipe. A client or its worker does not.
+  // A transport has the master on its stdin and answers through another pipe, unlike an ssh client or its worker.
   const isTransport = ({ pid }: Proc): boolean => {
     const stdin = attempt(() => readPipe(host, pid, 0));
     const master = masters.find(({ writes }) => stdin !== undefined && writes.includes(stdin));
     return master !== undefined && readPipeEnds(host, pid).writes.some((pipe) => master.reads.includes(pipe));
   };
-  const shared = new Set(masters.length > 0 ? processes.filter(isTransport).flatMap((one) => table.subtree(one)) : []);
+  const transports = masters.length > 0 ? processes.filter(isTransport) : [];
+  const shared = new Set(transports.flatMap((transport) => table.subtree(transport)));
   return processes.filter((process) => !shared.has(process));
 }
 

@@ -3,11 +3,11 @@ import type { Files } from "../../linux/host.ts";
 
 /** A program's table of dynamic symbols lies within this many bytes of its start. */
 const HEAD_BYTES = 256 * 1024;
-/** What the `main` of CPython calls, from 3.8 on and before. */
+/** The functions that CPython's `main` calls: the first since 3.8, the others before. */
 const ENTRY_POINTS = ["Py_BytesMain", "Py_Main", "_Py_UnixMain"];
 const MAX_REMEMBERED = 200;
 
-/** Tells a Python interpreter by its program file, whatever that is called. */
+/** Recognizes a Python interpreter by the symbols in its executable, whatever the file is called. */
 export class Interpreters {
   private readonly byFile = new Map<string, boolean>();
 

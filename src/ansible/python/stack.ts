@@ -2,29 +2,29 @@ import { attempt } from "../../linux/errors.ts";
 import { printable } from "../../linux/printable.ts";
 import { type Frame, findWhere, isInPayload, payloadOf, shorten } from "./waiting-line.ts";
 
-// What `py-spy dump --json` prints. Only names and line numbers are kept of it.
+// Parses the output of `py-spy dump --json`, keeping only names and line numbers.
 
 const MAX_THREADS = 10;
 const MAX_FRAMES = 30;
 
-/** Innermost frame first. */
 export interface Thread {
   name?: string;
   main: boolean;
+  /** Innermost first. */
   frames: Frame[];
 }
 
 export interface Stack {
-  /** What it proves of a module: that its code has not ended, that the interpreter exits, or neither. */
+  /** What the stack proves: that the module's code has not ended, that the interpreter is exiting, or neither. */
   shows: "work" | "exit" | "nothing";
   /** A thread waits in `threading.Timer` or in `sched`, and so has work ahead of it. */
   hasTimer: boolean;
   /** Some frame is of an AnsiballZ wrapper or its payload. */
   ofModule: boolean;
-  /** The name of the payload directory from which its code runs. */
+  /** The name of the payload directory from which the module's code runs. */
   payload?: string;
   where: string | undefined;
-  /** Bounded and printable, the main thread and the one that holds things up first. */
+  /** Bounded and printable. The main thread and the blocking thread come first. */
   threads: Thread[];
 }
 
@@ -42,7 +42,7 @@ export function parseStack(output: string, pid: number, usesGreenlets: boolean):
     ofModule: inWrapper || frames.some(isInPayload),
     payload: frames.map(payloadOf).findLast(Boolean),
     where,
-    threads: [...new Set([main, thread, ...threads])].slice(0, MAX_THREADS).map(present),
+    threads: [...new Set([main, thread, ...threads])].slice(0, MAX_THREADS).map(toPrintable),
   };
 }
 
@@ -60,21 +60,21 @@ function isTimer({ frames }: Thread): boolean {
 /** With no wrapper frame, the outermost frame is whatever the interpreter itself has called. */
 function judgeMainThread(outermost: Frame | undefined, usesGreenlets: boolean): Stack["shows"] {
   if (!outermost) return "nothing";
-  // Its start-up imports, such as sitecustomize, or a script.
+  // The interpreter is running a script, or its start-up imports such as sitecustomize.
   if (outermost.function === "<module>" || /^<frozen |\/importlib\/|\/site\.py$/.test(outermost.file)) return "work";
   if (outermost.function === "_shutdown" && outermost.file.endsWith("/threading.py")) return "exit";
-  // A finalizer or an atexit handler, unless it is a greenlet, whose stack hides that of its parent.
+  // The frame is a finalizer or an atexit handler, unless a greenlet is hiding its parent's stack.
   return usesGreenlets ? "nothing" : "exit";
 }
 
-interface Dumped {
+interface DumpedThread {
   pid: unknown;
   os_thread_id: unknown;
   thread_name: unknown;
   frames: { name: unknown; filename: unknown; line: unknown }[];
 }
 
-function parseThreads(dump: Dumped[], pid: number): Thread[] {
+function parseThreads(dump: DumpedThread[], pid: number): Thread[] {
   const hasIds = dump.some((thread) => typeof thread.os_thread_id === "number");
   return dump.map((thread, index) => {
     if (thread.pid !== pid) throw new SyntaxError("another process");
@@ -92,6 +92,6 @@ function parseThreads(dump: Dumped[], pid: number): Thread[] {
   });
 }
 
-function present({ name, main, frames }: Thread): Thread {
+function toPrintable({ name, main, frames }: Thread): Thread {
   return { name: name && printable(name, 100), main, frames: frames.slice(0, MAX_FRAMES).map(shorten) };
 }

@@ -7,7 +7,7 @@ export interface Frame {
 }
 
 const STANDARD_LIBRARY = /^<frozen |\/lib(64)?\/(python|pypy)\d[\d.]*t?\/(?!(site|dist)-packages\/)/;
-/** What stands before the part of a path that a person can look up. The first that fits wins. */
+/** Path prefixes that are of no use to a reader. The first that matches is removed. */
 const PREFIXES = [
   /^.*\/ansible_collections\//s,
   /^.*_payload\.zip\//s,
@@ -21,7 +21,7 @@ export function isInPayload(frame: Frame): boolean {
   return payloadOf(frame) !== undefined;
 }
 
-/** The name of the payload directory that its file is in. */
+/** The name of the payload directory that holds the frame's file. */
 export function payloadOf(frame: Frame): string | undefined {
   return /\/(ansible_[^/]*_payload_[^/]+)\//.exec(frame.file)?.[1];
 }
@@ -36,7 +36,7 @@ export function formatFrame(frame: Frame): string {
   return `${frame.function} (${frame.file}:${frame.line})`;
 }
 
-/** The thread that holds things up, and its innermost line outside the standard library. */
+/** The blocking thread, and its innermost line outside the standard library. */
 export function findWhere<T extends { frames: Frame[] }>(main: T, all: T[]): { thread: T; where: string | undefined } {
   const thread = findAwaited(main, all) ?? main;
   const { frames } = thread;
@@ -50,7 +50,7 @@ export function findWhere<T extends { frames: Frame[] }>(main: T, all: T[]): { t
 
 /**
  * The thread that an exiting interpreter joins. A stack does not say which threads are daemons,
- * so of several we take the one with the module's own code, or else a library's.
+ * so a thread in the module's own code is preferred, and then a thread in a library's.
  */
 function findAwaited<T extends { frames: Frame[] }>(main: T, all: T[]): T | undefined {
   const joinsPool = main.frames.some((frame) => frame.function === "_python_exit");
