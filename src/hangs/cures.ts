@@ -9,27 +9,27 @@ import type { Decision } from "./rule.ts";
 
 /** The record's task and usage figures may hold up the signal for this long. */
 const DETAILS_WITHIN_MS = 1000;
-/** How soon to try again when the reading before the signal did not bear the decision out. */
+/** How soon to try again when the last reading withheld the signal. */
 const RETRY_MS = 1000;
 
 /** A cure begins with the module's grace period. */
 export interface Cure {
   phase: Phase;
-  /** Null if it could not be measured. */
-  usage: Usage | null | undefined;
+  /** Null if the module's usage could not be measured. */
+  usage?: Usage | null;
   /** Since when a record, or a signal, has been due. */
-  dueAt: number | undefined;
-  /** The last record that was logged. By the outcome, the run is at its next task. */
-  hang: Logged | undefined;
-  /** The record that goes out with the signal, if the last reading allows one. */
-  proposed: Logged | undefined;
-  signalledAt: number | undefined;
+  dueAt?: number;
+  /** The last record that was logged. The outcome repeats its identity, as the run is at its next task by then. */
+  logged?: HangSummary;
+  /** The record that goes out with the signal, if the last reading allows the signal. */
+  proposed?: HangSummary;
+  signalledAt?: number;
   retryAt: number;
-  /** Each is reported once. */
+  /** The outcomes reported so far, so that none is reported twice. */
   outcomes: readonly HangOutcome[];
 }
 
-interface Logged {
+interface HangSummary {
   identity: HangIdentity;
   provenAt: number;
 }
@@ -50,30 +50,30 @@ interface Context {
 export function stepCures(before: Cures, modules: Modules, context: Context): Cures {
   const after = new Map<string, Cure>();
   for (const [id, last] of before) {
-    const cure = takeAnswers(last, id, context);
+    const cure = applyAnswers(last, id, context);
     if (modules.has(id)) after.set(id, cure);
-    else close(cure, context);
+    else reportEnd(cure, context);
   }
   for (const [id, module] of modules) {
     const cure = advance(after.get(id), module, context);
-    if (cure) after.set(id, confirm(cure, context));
+    if (cure) after.set(id, checkSurvival(cure, context));
   }
   return after;
 }
 
 /** Whether a hung module's next record is still to be made. */
 export function awaitsRecord(cure: Cure | undefined): boolean {
-  return cure?.hang === undefined || cure.dueAt !== undefined;
+  return cure?.logged === undefined || cure.dueAt !== undefined;
 }
 
-function takeAnswers(before: Cure, id: string, { scan: { answers, now }, effects }: Context): Cure {
+function applyAnswers(before: Cure, id: string, { scan: { answers, now }, effects }: Context): Cure {
   const cure = answers.usage.has(id) ? { ...before, usage: answers.usage.get(id) ?? null } : before;
   const sent = answers.signals.get(id);
   if (!sent) return cure;
   if (sent.result === "withheld") return { ...cure, signalledAt: undefined, retryAt: now + RETRY_MS };
-  if (sent.result === "sent") return { ...cure, hang: cure.proposed };
-  const unsent = { ...cure, hang: cure.proposed, signalledAt: undefined };
-  return sent.result === "failed" ? report(unsent, "failed", effects, sent.error) : unsent;
+  if (sent.result === "sent") return { ...cure, logged: cure.proposed };
+  const unsent = { ...cure, logged: cure.proposed, signalledAt: undefined };
+  return sent.result === "failed" ? reportOutcome(unsent, "failed", effects, sent.error) : unsent;
 }
 
 function advance(before: Cure | undefined, module: Module, context: Context): Cure | undefined {
@@ -88,13 +88,12 @@ function startGrace(cure: Cure | undefined, module: Module, { effects }: Context
   const phase = phaseOf(module);
   if (cure?.phase === phase) return cure;
   effects.events.push({ event: "grace_started", module: labelOf(module), phase });
-  const unset = { usage: undefined, dueAt: undefined, hang: undefined, proposed: undefined, signalledAt: undefined };
-  return { ...unset, retryAt: NEVER, outcomes: [], ...cure, phase };
+  return { retryAt: NEVER, outcomes: [], ...cure, phase };
 }
 
 function cureHung(cure: Cure, module: Module, hung: Hung, context: Context): Cure {
   const { scan, effects } = context;
-  const isDue = hung.plan === "kill" ? cure.signalledAt === undefined && scan.now >= cure.retryAt : !cure.hang;
+  const isDue = hung.plan === "kill" ? cure.signalledAt === undefined && scan.now >= cure.retryAt : !cure.logged;
   if (!isDue) return { ...cure, dueAt: undefined };
   const dueAt = cure.dueAt ?? scan.now;
   const run = context.findRun(module);
@@ -102,27 +101,22 @@ function cureHung(cure: Cure, module: Module, hung: Hung, context: Context): Cur
 
   const where = module.reading?.stack?.where;
   const identity = { module: labelOf(module), pid: module.sample.pid, phase: cure.phase, ...run?.identity, where };
-  const logged = { identity, provenAt: cure.hang?.provenAt ?? scan.now - module.evidence.idleMs };
+  const summary = { identity, provenAt: cure.logged?.provenAt ?? scan.now - module.evidence.idleMs };
   const record = toRecord(identity, cure, module, hung);
   if (hung.plan !== "kill") {
     effects.events.push(record);
-    return report({ ...cure, dueAt: undefined, hang: logged }, hung.plan, effects);
+    return reportOutcome({ ...cure, dueAt: undefined, logged: summary }, hung.plan, effects);
   }
   effects.actions.push({ kind: "kill", id: module.sample.id, record });
-  return {
-    ...cure,
-    dueAt: undefined,
-    proposed: logged,
-    signalledAt: scan.now,
-    retryAt: scan.now + module.graces.stillMs,
-  };
+  const retryAt = scan.now + module.graces.stillMs;
+  return { ...cure, dueAt: undefined, proposed: summary, signalledAt: scan.now, retryAt };
 }
 
 /** Asks py-spy and then ss again, so that neither answer is older than the decision. True once both have answered. */
 function hasFreshAnswers(cure: Cure, module: Module, dueAt: number, lacksTask: boolean, context: Context): boolean {
   const { scan, effects } = context;
   const { sample, reading, idle } = module;
-  const stackAt = reading?.at ?? NEVER;
+  const stackAt = reading?.attemptedAt ?? NEVER;
   const needsStack = scan.canReadStacks && stackAt <= dueAt;
   const awaitsDetails = (cure.usage === undefined || lacksTask) && scan.now - dueAt < DETAILS_WITHIN_MS;
   if (cure.usage === undefined) effects.requests.push({ kind: "usage", id: sample.id, pid: sample.pid });
@@ -130,7 +124,7 @@ function hasFreshAnswers(cure: Cure, module: Module, dueAt: number, lacksTask: b
   if (awaitsDetails) effects.scanWithin(dueAt + DETAILS_WITHIN_MS - scan.now);
   if (needsStack || awaitsDetails) return false;
 
-  // Traffic is the fact that is quickest to change, so its answer must have come with this very scan.
+  // Traffic changes faster than any other evidence, so the answer from ss must have come with this very scan.
   const trafficAt = idle && trafficMeasuredAt(idle, scan);
   const needsTraffic = trafficAt !== undefined && (trafficAt < scan.now || trafficAt <= dueAt);
   if (needsTraffic) effects.requests.push({ kind: "traffic", urgent: true });
@@ -142,7 +136,7 @@ function toRecord(identity: HangIdentity, cure: Cure, { sample, evidence, readin
     event: "hang",
     ...identity,
     by: "sidecar",
-    repeated: cure.hang !== undefined,
+    repeated: cure.logged !== undefined,
     launch: evidence.launch,
     proof: evidence.stack === "exit" ? "stack" : "directory",
     resultWritten: evidence.stdout === "written",
@@ -158,21 +152,21 @@ function toRecord(identity: HangIdentity, cure: Cure, { sample, evidence, readin
   };
 }
 
-function confirm(cure: Cure, { scan, effects }: Context): Cure {
+function checkSurvival(cure: Cure, { scan, effects }: Context): Cure {
   if (cure.signalledAt === undefined) return cure;
   const sinceSignalMs = scan.now - cure.signalledAt;
   effects.scanWithin(confirmDelayMs(sinceSignalMs));
-  return sinceSignalMs < CONFIRM_WITHIN_MS ? cure : report(cure, "failed", effects, "survived SIGKILL");
+  return sinceSignalMs < CONFIRM_WITHIN_MS ? cure : reportOutcome(cure, "failed", effects, "survived SIGKILL");
 }
 
-function close(cure: Cure, { scan, effects }: Context): void {
-  if (!cure.hang) return;
-  report(cure, cure.signalledAt === undefined ? "gone" : "killed", effects);
-  effects.events.push({ event: "hang_over", durationSeconds: seconds(scan.now - cure.hang.provenAt) });
+function reportEnd(cure: Cure, { scan, effects }: Context): void {
+  if (!cure.logged) return;
+  reportOutcome(cure, cure.signalledAt === undefined ? "gone" : "killed", effects);
+  effects.events.push({ event: "hang_over", durationSeconds: seconds(scan.now - cure.logged.provenAt) });
 }
 
-function report(cure: Cure, outcome: HangOutcome, effects: Effects, error?: string): Cure {
-  if (!cure.hang || cure.outcomes.includes(outcome)) return cure;
-  effects.events.push({ event: "hang_outcome", ...cure.hang.identity, outcome, error });
+function reportOutcome(cure: Cure, outcome: HangOutcome, effects: Effects, error?: string): Cure {
+  if (!cure.logged || cure.outcomes.includes(outcome)) return cure;
+  effects.events.push({ event: "hang_outcome", ...cure.logged.identity, outcome, error });
   return { ...cure, outcomes: [...cure.outcomes, outcome] };
 }

@@ -9,54 +9,45 @@ export type LateWork = Work | "connections" | "traffic" | "unmeasured";
 /** How long a finished module and its descendants have been idle. */
 export interface Idle {
   family: Family;
-  /** Undefined after the first sample, which has nothing to be compared with. */
-  work: LateWork | "none" | undefined;
-  /** The last work that it showed, and when it first showed any. */
-  lastWork: LateWork | undefined;
-  firstWorkAt: number | undefined;
-  /** Since when nothing has worked, and since when nothing has so much as woken. */
+  /** Undefined at the first sample, which has nothing to be compared with. */
+  work?: LateWork | "none";
+  /** The last work that the module showed, and when it first showed any. */
+  lastWork?: LateWork;
+  firstWorkAt?: number;
+  /** Since when no process has worked, and since when no thread has even woken. */
   idleSince: number;
   stillSince: number;
-  /** The scans that showed a wake-up, since it became idle. */
+  /** How many scans have shown a wake-up since `idleSince`. */
   wakeUps: number;
-  traffic: Measurement | undefined;
+  traffic?: TrafficMeasurement;
   socketPeers: SocketPeers;
   cpuExcessMs: number;
 }
 
-interface Measurement {
+interface TrafficMeasurement {
   at: number;
-  /** The connections that it covers, and their bytes so far. Undefined bytes: it failed. */
+  /** The connections that were measured. */
   inodes: string;
+  /** Undefined if the measurement failed. */
   bytes: number | undefined;
   moving: boolean;
-  /** The inodes of those on which no request can be waiting for its answer. */
+  /** The inodes of the connections on which no request can be waiting for its answer. */
   answered: readonly string[];
 }
 
 export function stepIdle(before: Idle | undefined, family: Family, onFutex: boolean, scan: Scan): Idle {
   const { now, readBy } = scan;
   if (!before) {
-    return {
-      family,
-      work: undefined,
-      lastWork: undefined,
-      firstWorkAt: undefined,
-      idleSince: readBy,
-      stillSince: readBy,
-      wakeUps: 0,
-      traffic: undefined,
-      socketPeers: NO_SOCKET_PEERS,
-      cpuExcessMs: 0,
-    };
+    return { family, idleSince: readBy, stillSince: readBy, wakeUps: 0, socketPeers: NO_SOCKET_PEERS, cpuExcessMs: 0 };
   }
-  const [then, activity] = [before.family.activity, family.activity];
-  const cpuExcessMs = cpuExcess(before.cpuExcessMs, activity.cpuMs - then.cpuMs, scan.sinceLastMs);
-  const traffic = measure(before, family.connections, scan);
+  const [previous, activity] = [before.family.activity, family.activity];
+  const cpuExcessMs = cpuExcess(before.cpuExcessMs, activity.cpuMs - previous.cpuMs, scan.sinceLastMs);
+  const traffic = stepTraffic(before, family.connections, scan);
   const socketPeers = stepSocketPeers(before.socketPeers, family.connections, scan);
-  const restless = !onFutex || anyThreadWoke(then, activity);
+  const restless = !onFutex || anyThreadWoke(previous, activity);
   const work =
-    findWork(then, activity, cpuExcessMs) ?? findHiddenWork(before, { family, traffic, socketPeers }, restless, scan);
+    findWork(previous, activity, cpuExcessMs) ??
+    findSocketWork(before, { family, traffic, socketPeers }, restless, scan);
   return {
     family,
     work: work ?? "none",
@@ -72,7 +63,10 @@ export function stepIdle(before: Idle | undefined, family: Family, onFutex: bool
   };
 }
 
-/** Work comes in bursts, so it counts on after each: for twice as long as it has gone on, since a short one may be its exit. */
+/**
+ * Work comes in bursts, so a module still counts as working after a burst, for twice as long as its work has gone on.
+ * A single short burst does not count for long, because it may be the module's exit.
+ */
 export function recentWork({ work, lastWork, firstWorkAt, idleSince }: Idle, now: number, maxMs: number): Idle["work"] {
   const holdMs = Math.min(maxMs, 2 * (idleSince - (firstWorkAt ?? idleSince)));
   return holdMs > 0 && now - idleSince < holdMs ? lastWork : work;
@@ -80,12 +74,13 @@ export function recentWork({ work, lastWork, firstWorkAt, idleSince }: Idle, now
 
 /** Whether a thread may be waiting for the answer to a request. A connection that was not measured may carry one. */
 export function awaitsAnswer({ family, traffic, socketPeers }: Idle): boolean {
-  const isOpen = ({ inode, state }: Socket): boolean => state === "connecting" || !traffic?.answered.includes(inode);
-  return family.mayWaitOnConnection && withoutSelfPipes(family.connections, socketPeers).some(isOpen);
+  const mayCarryRequest = ({ inode, state }: Socket): boolean =>
+    state === "connecting" || !traffic?.answered.includes(inode);
+  return family.mayWaitOnConnection && withoutSelfPipes(family.connections, socketPeers).some(mayCarryRequest);
 }
 
-/** send and recv do not show in the I/O counters. */
-function findHiddenWork(
+/** Finds work on sockets, since send(2) and recv(2) do not show in the I/O counters. */
+function findSocketWork(
   before: Idle,
   { family: { connections }, traffic, socketPeers }: Pick<Idle, "family" | "traffic" | "socketPeers">,
   restless: boolean,
@@ -100,13 +95,13 @@ function findHiddenWork(
   return outward.some(({ protocol }) => failed || protocol !== "tcp") ? "unmeasured" : undefined;
 }
 
-function measure(before: Idle, connections: readonly Socket[], scan: Scan): Measurement | undefined {
+function stepTraffic(before: Idle, connections: readonly Socket[], scan: Scan): TrafficMeasurement | undefined {
   const tcp = connections.filter(({ protocol }) => protocol === "tcp");
   const inodes = inodesOf(tcp);
   const last = before.traffic?.inodes === inodes ? before.traffic : undefined;
   const answer = scan.answers.traffic;
   if (tcp.length === 0) return undefined;
-  // Nothing will say that it has stopped, so what counts now is whether a thread wakes.
+  // Without ss the last measurement would never expire, so drop it. Wake-ups then decide.
   if (!answer) return scan.canMeasureTraffic ? last : undefined;
   const counters = tcp.flatMap(({ inode }) => answer.get(inode) ?? []);
   if (counters.length < tcp.length) return { at: scan.now, inodes, bytes: undefined, moving: false, answered: [] };
@@ -119,7 +114,7 @@ function measure(before: Idle, connections: readonly Socket[], scan: Scan): Meas
   return { at: scan.now, inodes, bytes, moving, answered };
 }
 
-/** When its connections were last measured. Undefined if there is nothing to measure. */
+/** When the module's connections were last measured. Undefined if there is nothing to measure. */
 export function trafficMeasuredAt(idle: Idle, scan: Scan): number | undefined {
   const measurable = scan.canMeasureTraffic && idle.family.connections.some(({ protocol }) => protocol === "tcp");
   return measurable ? (idle.traffic?.at ?? NEVER) : undefined;

@@ -8,7 +8,7 @@ import type { Module } from "./module.ts";
 
 /**
  * Logs the hang and sends the signal. `fresh` is the module as it has just been read again, with no cache, and put to
- * the kill rule again. It is undefined if the module has gone.
+ * the kill rule again. `fresh` is undefined if the module has gone.
  */
 export function killIfStillHung(host: Host, fresh: Module | undefined, record: Hang, emit: Sink): KillResult {
   if (fresh?.decision.gate !== "passed" || fresh.decision.plan !== "kill") return { result: "withheld" };

@@ -6,8 +6,8 @@ import type { ModuleSample } from "./sample.ts";
 /** What a module's counters have shown over its life. */
 export interface MainThread {
   onFutex: boolean;
-  /** The last scan by which the main thread had run. */
-  ranScan: number;
+  /** The number of the last scan which found that the main thread had run. */
+  lastRanScan: number;
   /** When the module last did I/O or used CPU, and since when it has done neither. */
   busyAt: number;
   quietSince: number;
@@ -19,15 +19,22 @@ export interface MainThread {
 export function stepMainThread(before: MainThread | undefined, sample: ModuleSample, scan: Scan): MainThread {
   const { counters, cpuMs } = sample;
   const last = { counters, cpuMs };
-  const history = before ?? { onFutex: false, ranScan: 0, busyAt: NEVER, quietSince: scan.now, cpuExcessMs: 0, last };
+  const history = before ?? {
+    onFutex: false,
+    lastRanScan: 0,
+    busyAt: NEVER,
+    quietSince: scan.now,
+    cpuExcessMs: 0,
+    last,
+  };
   if (!counters) return { ...history, onFutex: false, quietSince: scan.now };
-  const then = history.last.counters ?? counters;
+  const previous = history.last.counters ?? counters;
   const cpuExcessMs = cpuExcess(history.cpuExcessMs, cpuMs - history.last.cpuMs, scan.sinceLastMs);
-  const isBusy = then.io.total !== counters.io.total || usesCpu(cpuExcessMs);
-  const hasRun = counters.main.state === "R" || then.main.sleeps !== counters.main.sleeps;
+  const isBusy = previous.io.total !== counters.io.total || usesCpu(cpuExcessMs);
+  const hasRun = counters.main.state === "R" || previous.main.sleeps !== counters.main.sleeps;
   return {
     onFutex: counters.main.state === "S" && isFutex(counters.wchan),
-    ranScan: hasRun ? scan.number : history.ranScan,
+    lastRanScan: hasRun ? scan.number : history.lastRanScan,
     busyAt: isBusy ? scan.now : history.busyAt,
     quietSince: isBusy ? scan.now : history.quietSince,
     cpuExcessMs,

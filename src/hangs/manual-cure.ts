@@ -5,8 +5,8 @@ import { type Evidence, findMissingProof, findOutOfScope } from "./rule.ts";
 
 /** The payload directory is gone, no fork can have removed it, and it is not known whether the module wrote. */
 export function hasProbablyFinished(evidence: Evidence): boolean {
-  const doubt = findOutOfScope(evidence) ?? findMissingProof(evidence);
-  return (doubt === "write_not_seen" || doubt === "unwatched") && !evidence.hadChild;
+  const missing = findOutOfScope(evidence) ?? findMissingProof(evidence);
+  return (missing === "write_not_seen" || missing === "unwatched") && !evidence.hadChild;
 }
 
 /** What shows that the module has finished, in words. Undefined if nothing does. */

@@ -31,7 +31,6 @@ export interface Module {
   finishedAt: number | undefined;
 }
 
-/** By id. */
 export type Modules = ReadonlyMap<string, Module>;
 
 export function stepModules(
@@ -76,7 +75,7 @@ export function stepModule(before: Module | undefined, sample: ModuleSample, sca
   };
 }
 
-/** All but the evidence of idleness, which takes two samples of a finished module. */
+/** Leaves out idleness, which takes two samples of a finished module. */
 function gatherEvidence(sample: ModuleSample, reading: StackReading | undefined, last: Evidence | undefined): Evidence {
   const { name, family, stdout } = sample;
   return {
@@ -100,7 +99,7 @@ function gatherEvidence(sample: ModuleSample, reading: StackReading | undefined,
   };
 }
 
-/** A Python that a plugin started is followed too, but is no module until there is evidence. */
+/** A Python that a plugin started is sampled too, but counts as a module only once there is evidence. */
 export function isModule({ sample, evidence }: Module): boolean {
   return sample.inScope && (sample.looksLikeModule || evidence.isWrapper === true);
 }

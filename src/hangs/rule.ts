@@ -5,8 +5,8 @@ import { durationFor, type Policy } from "../model/policy.ts";
 import type { LateWork } from "./idle.ts";
 import type { Payload, Stdout } from "./sample.ts";
 
-// The kill rule, which docs/design/kill-rule.md explains. The sidecar ends a module only if `decide` plans a kill, both at a
-// scan and again, on a fresh reading, just before the signal. Whatever is not known closes its gate.
+// The kill rule, which docs/design/kill-rule.md explains. The sidecar ends a module only if `decide` plans a kill,
+// both at a scan and on a fresh reading just before the signal. Whatever is not known closes its gate.
 
 /** What is known of a module at one moment. */
 export interface Evidence {
@@ -36,12 +36,12 @@ export interface Evidence {
   hadChild: boolean;
   hasTimer: boolean;
   awaitsAnswer: boolean;
-  /** For how long nothing has worked, and for how long no thread has even woken, in observed time. */
+  /** For how long no process has worked, and for how long no thread has even woken, in observed time. */
   idleMs: number;
   stillMs: number;
 }
 
-/** The first gate that is closed, and why. A module that has passed the first four is hung. */
+/** The first gate that is closed, and why. A module that has passed the first four gates is hung. */
 export type Decision =
   | { gate: "scope"; why: OutOfScope }
   | { gate: "proof"; why: MissingProof }
@@ -89,7 +89,7 @@ export function findMissingProof({ stack, stdout, payload, isFinalizing }: Evide
   if (stack === "work") return "stack_shows_work";
   if (stdout === "empty") return "no_result";
   if (stack === "exit") return undefined;
-  // With no stack it takes two signs: the payload directory is gone, and stdout was written.
+  // With no stack, proof takes two signs: the payload directory is gone, and stdout was written.
   if (payload !== "gone") return "payload";
   if (stdout === "unwatched") return "unwatched";
   if (stdout === "unknown" && !isFinalizing) return "write_not_seen";
@@ -107,7 +107,7 @@ function findBusy({ work, hasProgram }: Evidence): Busy | undefined {
   return undefined;
 }
 
-// 4. Grace: has it been idle for long enough? The short period is for a module that is still, with nothing pending.
+// 4. Grace: has the module been idle for long enough? The short period is for a still module with nothing pending.
 
 export type Pending = "answer" | "timer" | "forks" | "had_child";
 
@@ -141,7 +141,7 @@ export function gracesFor({ grace, restlessGrace }: Policy, name: string | undef
 // 5. Exclusion and 6. dry run: has the user allowed the signal?
 
 export function planFor(name: string | undefined, { excludeModules }: Policy, dryRun: boolean): HangPlan {
-  // A module of unknown name may be one of the excluded ones.
+  // A module of unknown name may be an excluded module.
   if (excludeModules.some((excluded) => name === undefined || excluded === name.toLowerCase())) return "excluded";
   if (dryRun) return "dry_run";
   return "kill";

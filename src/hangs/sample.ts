@@ -3,7 +3,7 @@ import type { Activity } from "../linux/proc/activity.ts";
 import type { Io, ThreadStatus } from "../linux/proc/process.ts";
 import type { Socket } from "../linux/proc/sockets.ts";
 
-/** One process that may be a module, as one scan read it. */
+/** A process that may be a module, as one scan read it. */
 export interface ModuleSample {
   id: string;
   pid: number;
@@ -12,10 +12,10 @@ export interface ModuleSample {
   name: string | undefined;
   inScope: boolean;
   runId: string | undefined;
-  launch: Launch | undefined;
+  launch?: Launch;
   /** The worker or async wrapper that reads the module's output. */
   readerPid: number | undefined;
-  /** By its file, or for a bare Python by how it was started and fed. Undefined while that is not known. */
+  /** Whether the process is an AnsiballZ wrapper, by its file or, if pipelined, by its launch. Undefined if unknown. */
   isWrapper: boolean | undefined;
   /** The argv of the process, or of its shell, is that of a module. */
   looksLikeModule: boolean;
@@ -25,11 +25,11 @@ export interface ModuleSample {
   hasReapedChild: boolean;
   /** The errno of a read that failed. */
   unreadable: string | undefined;
-  counters: Counters | undefined;
+  counters?: Counters;
   stdout: Stdout;
   payload: Payload;
   /** Read only for a module that may have finished. */
-  family: Family | undefined;
+  family?: Family;
 }
 
 /** What is known of the pipe on which a module gives its result. */
@@ -48,12 +48,12 @@ export type Stdout =
 /** What is known of the directory into which a module unpacks itself. */
 export type Payload =
   | { state: "unpacking" }
-  /** `wroteOnlyZip` if it has written too little, beyond that directory's zip, for a result that Python would not buffer. */
+  /** `wroteOnlyZip`: beyond the zip, the module has written too little for a result that Python would not buffer. */
   | { state: "present"; directory: string; wroteOnlyZip: boolean }
   | { state: "gone" }
   | { state: "unknown"; error: string };
 
-/** The cheap signs of life, read at every scan. */
+/** The module's counters in /proc, which are cheap enough to read at every scan. */
 export interface Counters {
   main: ThreadStatus;
   wchan: string;
@@ -65,8 +65,9 @@ export interface Family {
   activity: Activity;
   /** The live descendants that still run the module's own program, parents first. */
   forks: { pid: number; startMs: number }[];
+  /** A live descendant runs another program. */
   hasProgram: boolean;
-  /** A zombie counts too. */
+  /** A zombie counts as a child too. */
   hasChild: boolean;
   connections: Socket[];
   /** There are connections, and a thread that sleeps on something other than a lock. */

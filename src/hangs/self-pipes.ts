@@ -1,7 +1,7 @@
 import { isLocal, type Socket } from "../linux/proc/sockets.ts";
 import { NEVER, type Scan } from "../model/scan.ts";
 
-/** The far ends of a module's local sockets, as far as they are known. A socket keeps its own for life. */
+/** The known peers of a module's local sockets. A socket's peer never changes. */
 export interface SocketPeers {
   answeredAt: number;
   byInode: ReadonlyMap<string, string>;
@@ -28,7 +28,7 @@ export function lacksSocketPeers({ byInode }: SocketPeers, connections: readonly
   return connections.some((socket) => isLocal(socket) && !byInode.has(socket.inode));
 }
 
-/** An event loop wakes itself through a pair of local sockets. Only one whose both ends are known to be here is left out. */
+/** Leaves out socket pairs with both ends known to be in the module, through which an event loop wakes itself. */
 export function withoutSelfPipes(connections: readonly Socket[], { byInode }: SocketPeers): Socket[] {
   const inodes = new Set<string | undefined>(connections.map(({ inode }) => inode));
   return connections.filter(({ inode }) => !inodes.has(byInode.get(inode)));

@@ -2,11 +2,10 @@ import type { Stack } from "../ansible/python/stack.ts";
 import type { Scan } from "../model/scan.ts";
 import type { ModuleSample } from "./sample.ts";
 
-/** The last attempt to read a module's stack, and what earlier ones have shown for good. */
+/** The last attempt to read a module's stack, and the lasting facts from earlier attempts. */
 export interface StackReading {
-  /** When the last attempt was answered. */
-  at: number;
-  /** The scan and the time at which `stack` came. They are earlier if a failed attempt has left a stack standing. */
+  attemptedAt: number;
+  /** The scan and the time at which `stack` came. Both are older than the attempt if that failed and kept the stack. */
   scan: number;
   readAt: number;
   /** Undefined if the attempt failed. */
@@ -16,11 +15,11 @@ export interface StackReading {
   sawModule: boolean;
   /** A stack has shown the module at work when it cannot have written a result yet. */
   sawResultToCome: boolean;
-  /** As of the last stack that could be read. */
+  /** Whether the last stack that could be read showed a timer. */
   hasTimer: boolean;
 }
 
-/** `last` and `sample` are the module at the scan before this one, and now. */
+/** `last` is the module at the previous scan, and `sample` is the module now. */
 export function stepStackReading(
   before: StackReading | undefined,
   last: ModuleSample,
@@ -30,11 +29,11 @@ export function stepStackReading(
   if (!scan.answers.stacks.has(sample.id)) return before;
   const stack = scan.answers.stacks.get(sample.id);
   // A failed read does not undo a stack that showed work.
-  if (!stack && before && stackShows(before, sample) === "work") return { ...before, at: scan.now };
+  if (!stack && before && stackShows(before, sample) === "work") return { ...before, attemptedAt: scan.now };
   const wroteOnlyZip = last.payload.state === "present" && last.payload.wroteOnlyZip;
   return {
     scan: scan.number,
-    at: scan.now,
+    attemptedAt: scan.now,
     readAt: scan.now,
     stack,
     sample: last,
@@ -44,7 +43,7 @@ export function stepStackReading(
   };
 }
 
-/** A stack that shows the exit stays valid. One that shows work expires when the module first writes, or finalizes. */
+/** A stack that shows the exit stays valid. A stack that shows work expires once the module writes or finalizes. */
 export function stackShows(reading: StackReading | undefined, sample: ModuleSample): Stack["shows"] {
   if (reading?.stack?.shows !== "work") return reading?.stack?.shows ?? "nothing";
   const hasWritten = sample.stdout === "written" && reading.sample.stdout !== "written";

@@ -9,7 +9,7 @@ import type { ModuleSample } from "./sample.ts";
 
 // The kill rule's decision in words, for ps, /status and the records of stalls.
 
-/** One wake-up may be the end of the result. It takes two to be restless. */
+/** A single wake-up may be the module writing the end of its result, so a restless module needs two. */
 const RESTLESS_WAKE_UPS = 2;
 
 export type ModuleState = "working" | "finished" | "exiting" | "hung";

@@ -12,7 +12,7 @@ import { NEVER } from "../model/scan.ts";
 const MAX_TRIED = 50;
 const RECHECK_MS = 60_000;
 
-/** Whether we can see, read and signal. That takes the whole table, so it is repeated only when the answer may differ. */
+/** Checks that the watchdog can see, read and signal Ansible. The check is costly, so its result is cached. */
 export class AccessCheck {
   private problem: AccessProblem | undefined;
   private checkedAt = NEVER;
@@ -20,7 +20,7 @@ export class AccessCheck {
   private kernelWorks = false;
   private readonly checked = new WeakSet<Proc>();
 
-  /** With `trySignal` off it makes no kill(2) call at all. */
+  /** With `trySignal` off, no kill(2) call is made at all. */
   constructor(
     private readonly host: Host,
     private readonly processIndex: ProcessIndex,
@@ -32,7 +32,7 @@ export class AccessCheck {
     const changed = this.processIndex.changes !== this.changes;
     this.changes = this.processIndex.changes;
     if (this.host.monotonicMs() - this.checkedAt >= RECHECK_MS || (changed && this.mayDiffer())) {
-      // Until the check succeeds, it is due.
+      // A check that throws stays due.
       this.checkedAt = NEVER;
       this.problem = this.findKernelProblem() ?? this.findProblem();
       this.checkedAt = this.host.monotonicMs();
@@ -43,7 +43,7 @@ export class AccessCheck {
   private mayDiffer(): boolean {
     const { runnersAndPlaybooks, table } = this.processIndex;
     const newcomers = [...runnersAndPlaybooks].filter((process) => !this.checked.has(process));
-    return this.problem !== undefined || table.size < MAX_TRIED || this.tryEach(newcomers).some(Boolean);
+    return this.problem !== undefined || table.size < MAX_TRIED || this.checkEach(newcomers).some(Boolean);
   }
 
   private findKernelProblem(): AccessProblem | undefined {
@@ -60,25 +60,25 @@ export class AccessCheck {
       return rootPid === undefined ? { problem: "alone", shared: isPause(table.get(1)) } : undefined;
     // Ansible and the operator must all be within reach. Until they show, any other container will do:
     // a pod may also have a proxy that runs as another user.
-    const needed = this.tryEach(
+    const required = this.checkEach(
       subjects.filter((subject) => isRunnerOrPlaybook(subject) || hasKind(subject, "operator")),
     );
-    if (needed.length > 0) return needed.find(Boolean);
-    // The newest: on a host, the oldest are the kernel's.
+    if (required.length > 0) return required.find(Boolean);
+    // Try the newest processes, since on a host the oldest are kernel threads.
     const problems: (AccessProblem | undefined)[] = [];
     for (const subject of subjects.slice(-MAX_TRIED)) {
-      problems.push(...this.tryEach([subject]));
+      problems.push(...this.checkEach([subject]));
       if (problems.includes(undefined)) return undefined;
     }
     return problems[0];
   }
 
-  private tryEach(subjects: Proc[]): (AccessProblem | undefined)[] {
+  private checkEach(subjects: Proc[]): (AccessProblem | undefined)[] {
     const { host } = this;
     return subjects.flatMap((subject) => {
       this.checked.add(subject);
       const readable = canRead(host, subject.pid);
-      // One that has just gone shows neither access nor the lack of it.
+      // A process that has just exited shows neither access nor the lack of it.
       if (readable === undefined) return [];
       const access = { canRead: readable, canSignal: !this.trySignal || canSignal(host, subject.pid) };
       if (access.canRead && access.canSignal) return [undefined];
@@ -88,7 +88,7 @@ export class AccessCheck {
   }
 }
 
-/** The processes that could be, or start, Ansible: not we, our own container or the pod's PID 1. */
+/** The processes that could be, or start, Ansible: all but the watchdog, its container and the pod's PID 1. */
 function findSubjects(host: Host, processIndex: ProcessIndex): Proc[] {
   const { table, root } = processIndex;
   if (processIndex.rootPid !== undefined) {
@@ -96,15 +96,15 @@ function findSubjects(host: Host, processIndex: ProcessIndex): Proc[] {
     return candidates.filter((other) => other.pid !== host.self.pid && isAlive(other) && processIndex.inScope(other));
   }
   const [self, init] = [table.get(host.self.pid), table.get(1)];
-  const ours = new Set(
+  const ownProcesses = new Set(
     self && [...table.subtree(self), ...processIndex.ancestors(self).filter(({ pid }) => pid === 1)],
   );
-  // In a container, whatever shares our mounts is a shell or a probe of our own.
+  // In a container, a process that shares the watchdog's mounts is a shell or a probe in the same container.
   const ownContainer = isPause(init) || hasKind(init, "watchdog") ? mountNamespace(host, host.self.pid) : undefined;
   return [...table.all()].filter((other) => {
     if (processIndex.ansible.has(other)) return true;
-    if (ours.has(other) || !isAlive(other) || isPause(other) || hasKind(other, "watchdog")) return false;
-    // runc, still as root, on its way to a probe or a kubectl exec.
+    if (ownProcesses.has(other) || !isAlive(other) || isPause(other) || hasKind(other, "watchdog")) return false;
+    // Skip runc, which is still root on its way to a probe or a kubectl exec.
     if (other.stat.comm.startsWith("runc:[")) return false;
     return ownContainer === undefined || mountNamespace(host, other.pid) !== ownContainer;
   });

@@ -8,7 +8,7 @@ import type { Host } from "../linux/host.ts";
 import { type Answers, noAnswers, type Request } from "../model/scan.ts";
 import type { Tools } from "./tools.ts";
 
-/** Requests are served one at a time from each of two queues, so that py-spy and ss never hold up the reading of files. */
+/** A queue serves one request at a time. py-spy and ss have their own, so that they never hold up file reads. */
 interface Queue {
   waiting: Request[];
   /** The key of the request that is being served. */
@@ -48,14 +48,14 @@ export class BackgroundReads {
   /** Drops the requests that have not been started, and queues these, the urgent ones first. */
   replace(requests: readonly Request[]): void {
     for (const queue of this.queues) queue.waiting = [];
-    this.add(requests.toSorted((one, other) => Number("urgent" in other) - Number("urgent" in one)));
+    this.add(requests.toSorted((a, b) => Number("urgent" in b) - Number("urgent" in a)));
   }
 
   add(requests: readonly Request[]): void {
-    const known = new Set(this.queues.flatMap(({ waiting, current }) => [current, ...waiting.map(keyOf)]));
+    const queuedKeys = new Set(this.queues.flatMap(({ waiting, current }) => [current, ...waiting.map(keyOf)]));
     for (const request of requests) {
-      if (!known.has(keyOf(request))) this.queues[NEEDS_TOOL.includes(request.kind) ? 0 : 1].waiting.push(request);
-      known.add(keyOf(request));
+      if (!queuedKeys.has(keyOf(request))) this.queues[NEEDS_TOOL.includes(request.kind) ? 0 : 1].waiting.push(request);
+      queuedKeys.add(keyOf(request));
     }
     for (const queue of this.queues) if (queue.current === undefined) queue.done = this.serve(queue);
   }
@@ -63,53 +63,54 @@ export class BackgroundReads {
   private async serve(queue: Queue): Promise<void> {
     for (let request = queue.waiting.shift(); request; request = queue.waiting.shift()) {
       queue.current = keyOf(request);
-      // The scan that asked ends first.
+      // Let the scan that made the request end first.
       await this.host.sleep(0);
-      const record = await this.read(request);
-      record(this.answers);
+      await this.read(request);
       this.listener.onAnswer();
     }
     queue.current = undefined;
   }
 
-  /** Returns the function that records the answer. A read that fails has an answer too, or its step would wait for ever. */
-  private async read(request: Request): Promise<(answers: Answers) => unknown> {
+  /**
+   * A read that fails gets an answer too, or the step that requested it would wait for ever.
+   * A scan replaces `this.answers`, so that field must be read only after the last `await`.
+   */
+  private async read(request: Request): Promise<unknown> {
     const { host, tools } = this;
-    const settle = async <T>(read: Promise<T> | undefined | false | ""): Promise<T | undefined> =>
+    const orUndefined = async <T>(read: Promise<T> | undefined | false | ""): Promise<T | undefined> =>
       (read || undefined)?.catch((error: unknown) => void this.listener.onError(error));
     if (request.kind === "traffic" || request.kind === "socketPeers") {
-      const found = await settle<unknown>(
-        request.kind === "traffic" ? tools.measureTraffic() : tools.readSocketPeers(),
-      );
-      return (answers) => Object.assign(answers, { [request.kind]: found ?? new Map() });
+      const read = request.kind === "traffic" ? tools.measureTraffic() : tools.readSocketPeers();
+      const found = await orUndefined<unknown>(read);
+      return Object.assign(this.answers, { [request.kind]: found ?? new Map() });
     }
     const { id } = request;
     const { artifacts: { path = "" } = {}, resource } = this.trees.get(id) ?? {};
     const readFacts = (isWanted: boolean) =>
-      settle(isWanted && path && resource && readResourceFacts(host, `${path}/../..`, resource));
+      orUndefined(isWanted && path && resource && readResourceFacts(host, `${path}/../..`, resource));
     switch (request.kind) {
       case "stack": {
-        const stack = await settle(tools.readStack(request.pid));
-        return ({ stacks }) => stacks.set(id, stack);
+        const stack = await orUndefined(tools.readStack(request.pid));
+        return this.answers.stacks.set(id, stack);
       }
       case "usage": {
-        const measured = await settle(host.usage(request.pid));
-        return ({ usage }) => usage.set(id, measured);
+        const usage = await orUndefined(host.usage(request.pid));
+        return this.answers.usage.set(id, usage);
       }
       case "taskState": {
-        const taskState = await settle(path && readTaskState(host, path, request.previous));
+        const taskState = await orUndefined(path && readTaskState(host, path, request.previous));
         const facts = await readFacts(request.withFacts);
-        return ({ taskStates }) => taskStates.set(id, { taskState, facts });
+        return this.answers.taskStates.set(id, { taskState, facts });
       }
       case "ending": {
-        const ending = (await settle(path && readEnding(host, path, resource !== undefined))) ?? { outcome: "unknown" };
-        const facts = await readFacts(request.withFacts || ending.outcome !== "successful");
-        return ({ endings }) => endings.set(id, { ending, facts });
+        const ending = await orUndefined(path && readEnding(host, path, resource !== undefined));
+        const facts = await readFacts(request.withFacts || ending?.outcome !== "successful");
+        return this.answers.endings.set(id, { ending: ending ?? { outcome: "unknown" }, facts });
       }
       case "changes": {
         const runDirs = request.jobs.filter((job) => dirname(job) === ".").map((job) => `${path}/../${job}`);
-        const tasks = await settle(path && readChangedInAll(host, runDirs));
-        return ({ changes }) => changes.set(id, tasks ?? []);
+        const tasks = await orUndefined(path && readChangedInAll(host, runDirs));
+        return this.answers.changes.set(id, tasks ?? []);
       }
     }
   }

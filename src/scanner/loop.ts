@@ -4,16 +4,16 @@ import type { Sink } from "../model/events.ts";
 import { Scanner, type ScanSettings } from "./scanner.ts";
 
 const MIN_DELAY_MS = 10;
-/** Answers that come together get one scan. */
+/** The wait after a background read, so that answers that come together share one scan. */
 const AFTER_ANSWER_MS = 25;
 const SLOW_START_MS = 50;
 const MIN_UNHEALTHY_AFTER_MS = 10_000;
 
-/** When the sidecar scans: at each interval, as a period ends, and when a slow look has been answered. */
+/** Schedules the scans: at each interval, when a period ends, and when a background read has been answered. */
 export class Loop {
   readonly scanner: Scanner;
   private readonly timer: Timer;
-  private readonly firstLooks: (() => void)[];
+  private readonly warmUpSteps: (() => void)[];
   private lastScanAt: number;
   private dueAt = 0;
   private spentMs = 0;
@@ -27,8 +27,8 @@ export class Loop {
     emit: Sink,
     private readonly onScan: (durationMs: number) => void = () => {},
   ) {
-    this.scanner = new Scanner(host, settings, { emit, onAnswer: () => this.hurry() });
-    this.firstLooks = this.scanner.sampler.firstLooks();
+    this.scanner = new Scanner(host, settings, { emit, onAnswer: () => this.scanSoon() });
+    this.warmUpSteps = this.scanner.sampler.warmUpSteps();
     this.timer = host.timer(() => this.tick());
     this.lastScanAt = host.monotonicMs();
   }
@@ -41,14 +41,14 @@ export class Loop {
     return this.host.monotonicMs() - this.lastScanAt < Math.max(MIN_UNHEALTHY_AFTER_MS, 3 * this.settings.intervalMs);
   }
 
-  /** Beside a crowd, each first look takes about as long as a scan, so probes get a turn between them. */
+  /** With many processes each warm-up step takes as long as a scan, so health probes get a turn between the steps. */
   start(): void {
     const startedAt = this.host.monotonicMs();
-    for (let look = this.firstLooks.shift(); look; look = this.firstLooks.shift()) {
-      // The scan meets the same failure, and tells of it.
-      attempt(look);
+    for (let step = this.warmUpSteps.shift(); step; step = this.warmUpSteps.shift()) {
+      // The first scan meets the same failure, and reports it.
+      attempt(step);
       if (this.host.monotonicMs() - startedAt < SLOW_START_MS) continue;
-      this.completed(startedAt);
+      this.recordScan(startedAt);
       this.sleep(MIN_DELAY_MS);
       return;
     }
@@ -60,7 +60,7 @@ export class Loop {
     this.timer.clear();
   }
 
-  /** Brings every run's task and wait up to date for someone who is looking, as far as `withinMs` allows. */
+  /** Brings every run's task and wait up to date for a status request, as far as `withinMs` allows. */
   async lookClosely(withinMs: number): Promise<void> {
     const { backgroundReads, sampler } = this.scanner;
     if (sampler.trees.all().length === 0) return;
@@ -70,15 +70,15 @@ export class Loop {
     this.scan(true);
   }
 
-  /** An idle operator's whole cost is this path, and after a sleep all code is cold: it touches as little as it can. */
+  /** This path is the whole cost beside an idle operator, and runs cold after a sleep, so keep it minimal. */
   private tick(): void {
     const startedAt = this.host.monotonicMs();
     if (this.scanner.needsScan()) {
-      if (this.firstLooks.length > 0) this.start();
+      if (this.warmUpSteps.length > 0) this.start();
       else this.scan(false);
       return;
     }
-    this.completed(startedAt);
+    this.recordScan(startedAt);
     this.sleep(this.settings.intervalMs);
   }
 
@@ -90,18 +90,17 @@ export class Loop {
     this.plannedMs = 0;
     try {
       wantedMs = Math.min(wantedMs, this.scanner.scan(plannedMs, inDetail));
-      this.completed(startedAt);
+      this.recordScan(startedAt);
     } catch (error) {
       this.scanner.reportError(error);
     }
     this.spentMs = this.host.monotonicMs() - startedAt;
-    // A slow scan still leaves the CPU alone for as long again.
-    this.sleep(
-      Math.ceil(Math.max(wantedMs - this.spentMs, Math.min(this.spentMs, this.settings.intervalMs), MIN_DELAY_MS)),
-    );
+    // After a slow scan, sleep at least as long as the scan took, up to the interval.
+    const minDelayMs = Math.max(MIN_DELAY_MS, Math.min(this.spentMs, this.settings.intervalMs));
+    this.sleep(Math.ceil(Math.max(wantedMs - this.spentMs, minDelayMs)));
   }
 
-  private completed(startedAt: number): void {
+  private recordScan(startedAt: number): void {
     this.lastScanAt = this.host.monotonicMs();
     this.onScan(this.lastScanAt - startedAt);
   }
@@ -112,7 +111,7 @@ export class Loop {
     this.timer.set(delayMs);
   }
 
-  private hurry(): void {
+  private scanSoon(): void {
     const delayMs = Math.ceil(Math.max(AFTER_ANSWER_MS, this.spentMs));
     const dueAt = this.host.monotonicMs() + delayMs;
     if (this.stopped || dueAt >= this.dueAt) return;

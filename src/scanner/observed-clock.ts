@@ -3,14 +3,14 @@ import type { Host } from "../linux/host.ts";
 import { Cgroup } from "../linux/proc/cgroup.ts";
 import { readRunnableMs } from "../linux/proc/clock.ts";
 
-/** The scheduler's period under Kubernetes. */
+/** The period of the CPU quota (cpu.max) under Kubernetes. */
 const PERIOD_MS = 100;
 /** A scan may be this late, or half its delay if that is more, and still count in full. */
 const TOLERANCE_MS = 500;
-/** What an unexplained gap counts for, so that a watchdog on a kernel that explains nothing gets there in the end. */
+/** What an unexplained gap counts for, so that periods still end on a kernel with no scheduler statistics. */
 const LATE_CREDIT_MS = 100;
 
-/** Keeps observed time: monotonic, but for the gaps in which the pod did not run. */
+/** Keeps observed time: monotonic time without the gaps in which the pod did not run. */
 export class ObservedClock {
   now = 0;
   private lastAt: number;
@@ -26,17 +26,17 @@ export class ObservedClock {
     return this.host.monotonicMs() - this.lastAt;
   }
 
-  /** `plannedMs` is how long the caller meant to sleep since the last call. `timing` if any period is running. */
-  advance(plannedMs: number, timing: boolean): { elapsedMs: number; sinceLastMs: number } {
+  /** `plannedMs` is the sleep that was planned since the last call. `isTiming` is true if any period is running. */
+  advance(plannedMs: number, isTiming: boolean): { elapsedMs: number; sinceLastMs: number } {
     const { elapsedMs } = this;
     this.lastAt += elapsedMs;
-    const sinceLastMs = observedMs(elapsedMs, plannedMs, timing ? this.takeStarvedMs() : 0);
-    if (!timing) this.runnableMs = 0;
+    const sinceLastMs = observedMs(elapsedMs, plannedMs, isTiming ? this.takeStarvedMs() : 0);
+    if (!isTiming) this.runnableMs = 0;
     this.now += sinceLastMs;
     return { elapsedMs, sinceLastMs };
   }
 
-  /** Kernels differ in whether a throttled thread counts as waiting for a CPU, so both are asked. */
+  /** Kernels differ in whether a throttled thread counts as waiting for a CPU, so both counters are read. */
   private takeStarvedMs(): number {
     this.cgroup ??= new Cgroup(this.host, this.host.self.pid);
     const runnableMs = attempt(() => readRunnableMs(this.host)) ?? 0;
@@ -50,7 +50,7 @@ export class ObservedClock {
 
 /**
  * How much of the time since the last scan was observed. A frozen pod is no evidence, as its modules could not work.
- * `starvedMs` is the time that we spent running or waiting for a CPU, during which they could.
+ * `starvedMs` is the time that the watchdog spent running or waiting for a CPU, in which modules could work.
  */
 function observedMs(elapsedMs: number, plannedMs: number, starvedMs: number): number {
   const onTime = elapsedMs <= plannedMs + starvedMs + Math.max(TOLERANCE_MS, plannedMs / 2);

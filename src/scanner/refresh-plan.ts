@@ -4,13 +4,13 @@ import type { RunTrees } from "../ansible/processes/run-trees.ts";
 import type { RefreshPlan } from "../linux/caches/process-table.ts";
 import type { State } from "./state.ts";
 
-/** A run's process goes unread for at most so many scans, and for none if they are this far apart. */
+/** The most scans for which a run's process goes unread. Scans that are SLOW_SCAN_MS apart read every process. */
 const UNREAD_SCANS = { running: 4, stalled: 9 };
 const SLOW_SCAN_MS = 2000;
 
 /**
- * Which processes a scan reads again. A run changes at its modules and its leaves, and when one of those goes its
- * parents are read too. So the rest are read less often, unless an abort may be near or someone is looking.
+ * Which processes a scan reads again. A run changes at its modules and its leaves, and when such a process exits its
+ * parents are read too. So the rest are read less often, unless an abort may be near or details were requested.
  */
 export function planRefresh(
   processIndex: ProcessIndex,
@@ -21,33 +21,29 @@ export function planRefresh(
   const { table } = processIndex;
   const [again, closely]: [Proc[], Proc[]] = [[], []];
   const afterOomKill = [...state.operators.values()].some(({ lastOomAt }) => lastOomAt === state.scan.now);
-  const everything = inDetail || afterOomKill || elapsedMs >= SLOW_SCAN_MS;
-  // Nothing else is read of a young module until it writes, and the write is seen with no scan.
-  const isUnread = (process: Proc): boolean => {
+  const readsAll = inDetail || afterOomKill || elapsedMs >= SLOW_SCAN_MS;
+  // A young module is not read until it writes to stdout, which inotify reports with no scan.
+  const isYoungAndSilent = (process: Proc): boolean => {
     const sample = state.modules.get(process.id)?.sample;
     return sample?.inScope === true && !sample.counters && isSilent(process);
   };
+  const isActiveLeaf = (process: Proc): boolean => table.children(process).size === 0 && !isYoungAndSilent(process);
   for (const { root, members } of trees.all()) {
     const run = state.runs.get(root.id);
     const readSince = table.round - (run?.stalled ? UNREAD_SCANS.stalled : UNREAD_SCANS.running);
-    if (everything || run?.overdue || state.aborts.has(root.id)) closely.push(...members);
-    else {
-      for (const one of members) {
-        if (table.children(one).size === 0 && !isUnread(one)) again.push(one);
-        else if (one.readAt <= readSince) again.push(one);
-      }
-    }
+    if (readsAll || run?.overdue || state.aborts.has(root.id)) closely.push(...members);
+    else again.push(...members.filter((member) => isActiveLeaf(member) || member.readAt <= readSince));
   }
   for (const process of processIndex.ansible)
     if (!state.runs.has(trees.of(process)?.root.id ?? "")) closely.push(process);
   for (const { sample, finishedAt } of state.modules.values()) {
     const process = table.get(sample.pid);
     const run = state.runs.get(sample.runId ?? "");
-    if (!process || (run && isUnread(process))) continue;
+    if (!process || (run && isYoungAndSilent(process))) continue;
     again.push(process);
-    const isLoose = sample.inScope && !run;
-    if (finishedAt === undefined && !isLoose) continue;
-    if (isLoose) closely.push(...processIndex.ancestors(process));
+    const isOutsideRuns = sample.inScope && !run;
+    if (finishedAt === undefined && !isOutsideRuns) continue;
+    if (isOutsideRuns) closely.push(...processIndex.ancestors(process));
     closely.push(...table.subtree(process));
   }
   return { again, closely };

@@ -19,7 +19,7 @@ import { isRunInUse, type Sample, type State } from "./state.ts";
 
 const MAX_YOUNG_MS = 10_000;
 
-export interface SamplerOptions {
+interface SamplerOptions {
   policy: Policy;
   rootPid: number | undefined;
   readOnly: boolean;
@@ -27,7 +27,7 @@ export interface SamplerOptions {
   onError(error: unknown): void;
 }
 
-export interface Occasion {
+interface SampleOptions {
   now: number;
   wallMs: number;
   /** Real time since the last scan. */
@@ -36,7 +36,7 @@ export interface Occasion {
   hasStacks: boolean;
 }
 
-/** Reads the host into plain data. The state tells it where to look closely; it decides nothing, and sends no signal. */
+/** Reads the host into plain data, guided by the last state. The sampler decides nothing and sends no signal. */
 export class Sampler {
   readonly processIndex: ProcessIndex;
   readonly trees: RunTrees;
@@ -48,7 +48,7 @@ export class Sampler {
   private readonly runs: RunReader;
   private readonly waits: WaitReader;
   private readonly access: AccessCheck;
-  /** For so long after its start, nothing that the watchdog decides depends on a module that has written nothing. */
+  /** For this long after a module starts, no decision depends on the module unless it writes to stdout. */
   private readonly youngMs: number;
 
   constructor(
@@ -72,22 +72,22 @@ export class Sampler {
     this.youngMs = Math.min(MAX_YOUNG_MS, Math.min(...periods) / 3);
   }
 
-  /** False when a scan is sure to find nothing new. It takes one system call. */
-  mayHaveNews(elapsedMs: number): boolean {
+  /** False when a scan is sure to find nothing new. The check takes one system call. */
+  mayHaveChanged(elapsedMs: number): boolean {
     return this.processIndex.ansible.size > 0 || !this.processIndex.table.isCurrent(elapsedMs);
   }
 
-  /** In scope, or detached before we saw it from a run that is. */
+  /** Whether a process is in scope, or detached from a run in scope before the watchdog saw the process. */
   isOurs(process: Proc): boolean {
     if (this.processIndex.inScope(process)) return true;
-    const marker = readArtifactsVariable(this.host, process.pid);
-    const isOurs = marker !== undefined && this.trees.all().some((tree) => tree.marker === marker);
-    if (isOurs) this.processIndex.adopt(process);
-    return isOurs;
+    const artifactsDir = readArtifactsVariable(this.host, process.pid);
+    const isFromRun = artifactsDir !== undefined && this.trees.all().some(({ marker }) => marker === artifactsDir);
+    if (isFromRun) this.processIndex.adopt(process);
+    return isFromRun;
   }
 
-  /** The parts of the first sample that can be taken ahead of it, in order. */
-  firstLooks(): (() => void)[] {
+  /** The parts of the first sample that can be done in advance, in order. */
+  warmUpSteps(): (() => void)[] {
     return [
       () => this.processIndex.refresh({ again: [], closely: [] }, 0),
       () => this.trees.update(),
@@ -101,11 +101,11 @@ export class Sampler {
     this.trees.update();
   }
 
-  take(state: State, { now, wallMs, elapsedMs, inDetail, hasStacks }: Occasion): Omit<Sample, "scan" | "dryRun"> {
+  take(state: State, { now, wallMs, elapsedMs, inDetail, hasStacks }: SampleOptions): Omit<Sample, "scan" | "dryRun"> {
     this.trees.keepOnly((id) => isRunInUse(state, id));
-    const isSilent = (module: Proc): boolean => this.results.stdout.stateOf(module, undefined) === "empty";
-    const focus = planRefresh(this.processIndex, this.trees, state, { elapsedMs, inDetail, isSilent });
-    this.processIndex.refresh({ ...focus, again: [...this.operators.processes(), ...focus.again] }, elapsedMs);
+    const isSilent = (module: Proc): boolean => this.results.stdout.stateOf(module) === "empty";
+    const plan = planRefresh(this.processIndex, this.trees, state, { elapsedMs, inDetail, isSilent });
+    this.processIndex.refresh({ ...plan, again: [...this.operators.processes(), ...plan.again] }, elapsedMs);
     this.trees.update();
     this.connections.startScan();
     const bootWallMs = this.processIndex.ansible.size > 0 ? readBootWallMs(this.host) : 0;
@@ -113,7 +113,9 @@ export class Sampler {
     const modules = this.modules.read(state.modules, { bootWallMs, youngSinceMs, hasStacks });
     const moduleIds = new Set(
       modules
-        .filter((one) => one.looksLikeModule || one.isWrapper || state.modules.get(one.id)?.reading?.sawModule)
+        .filter(
+          (module) => module.looksLikeModule || module.isWrapper || state.modules.get(module.id)?.reading?.sawModule,
+        )
         .map(({ id }) => id),
     );
     const moduleIdOf = (process: Proc): string | undefined => {

@@ -7,12 +7,13 @@ import type { Policy } from "../model/policy.ts";
 import { type Action, type Answers, noAnswers } from "../model/scan.ts";
 import { Aborter } from "../reconciles/aborts/aborter.ts";
 import { BackgroundReads } from "./background-reads.ts";
-import { readDryRun } from "./dry-run.ts";
-import type { DryRunReading } from "./health.ts";
+import { type DryRunReading, readDryRun } from "./dry-run.ts";
 import { ObservedClock } from "./observed-clock.ts";
 import { Sampler } from "./sampler.ts";
 import { INITIAL_STATE, isAtRest, resetTimers, type State, step } from "./state.ts";
 import { Tools } from "./tools.ts";
+
+const MAX_ERROR_FRAMES = 5;
 
 export interface ScanSettings extends Policy {
   rootPid: number | undefined;
@@ -21,17 +22,17 @@ export interface ScanSettings extends Policy {
   dryRunFile: string | undefined;
 }
 
-export interface ScanOptions {
+interface ScanOptions {
   emit?: Sink;
-  /** A slow look has been answered, so a scan would learn something. */
+  /** Called when a background read has been answered, so that a scan would learn something. */
   onAnswer?(): void;
-  /** Off, it makes no kill(2) call to check its access. */
+  /** If false, the scanner makes no kill(2) call to check its access. */
   trySignal?: boolean;
   /** The scanner sets no inotify watch, and carries out no kill and no abort. */
   readOnly?: boolean;
 }
 
-/** One scan from end to end: sample, step, tell, act, ask. It holds the state between scans. */
+/** Runs each scan (sample, decide, emit events, act, request reads), and holds the state between scans. */
 export class Scanner {
   state: State = INITIAL_STATE;
   readonly sampler: Sampler;
@@ -41,7 +42,7 @@ export class Scanner {
   private readonly clock: ObservedClock;
   private readonly emit: Sink;
   private readonly readOnly: boolean;
-  private wantedInMs = 0;
+  private nextScanInMs = 0;
 
   constructor(
     private readonly host: Host,
@@ -61,7 +62,7 @@ export class Scanner {
   /** False when a scan is sure to change nothing, which is how an operator spends most of its life. */
   needsScan(): boolean {
     const { elapsedMs } = this.clock;
-    return elapsedMs >= this.wantedInMs || !isAtRest(this.state) || this.sampler.mayHaveNews(elapsedMs);
+    return elapsedMs >= this.nextScanInMs || !isAtRest(this.state) || this.sampler.mayHaveChanged(elapsedMs);
   }
 
   readDryRun(): DryRunReading {
@@ -69,7 +70,7 @@ export class Scanner {
   }
 
   /**
-   * `plannedMs` is how long the caller meant to sleep since the last scan. Returns how soon the next is wanted.
+   * `plannedMs` is how long the caller meant to sleep since the last scan. Returns how soon the next scan is wanted.
    * Nothing is awaited in here, so no time passes between the last reading of a process and its signal.
    */
   scan(plannedMs: number, inDetail = false): number {
@@ -94,15 +95,15 @@ export class Scanner {
       };
       const { state, effects } = step(this.state, { ...read, scan, dryRun }, this.settings);
       this.state = state;
-      // A record is out before the signal that it announces.
+      // Events go first, so that a record is logged before the signal that it announces.
       for (const event of effects.events) this.emit(event);
       for (const action of effects.actions) this.act(action);
       this.aborter.keepOnly(state.aborts);
       backgroundReads.replace(effects.requests);
-      this.wantedInMs = effects.nextScanInMs;
+      this.nextScanInMs = effects.nextScanInMs;
       return effects.nextScanInMs;
     } catch (error) {
-      this.wantedInMs = 0;
+      this.nextScanInMs = 0;
       this.state = resetTimers(this.state);
       throw error;
     }
@@ -112,36 +113,28 @@ export class Scanner {
   judgeAgain(module: Module, stacks: Answers["stacks"] = new Map()): Module | undefined {
     const sample = this.sampler.modules.readAgain(module.sample);
     if (!sample) return undefined;
-    const scan = {
-      ...this.state.scan,
-      sinceLastMs: 0,
-      dryRun: this.readDryRun().on,
-      answers: { ...noAnswers(), stacks },
-    };
+    const answers = { ...noAnswers(), stacks };
+    const scan = { ...this.state.scan, sinceLastMs: 0, dryRun: this.readDryRun().on, answers };
     return stepModule(module, sample, scan, this.settings);
   }
 
-  /** Tells the frames, but never the message, which can quote a path or a file's content. */
+  /** Reports an error's stack frames but never its message, which can quote a path or a file's content. */
   reportError(error: unknown): void {
     const frames = error instanceof Error ? error.stack?.slice(String(error).length).match(/(?<=^ +at )\S+/gm) : [];
-    this.emit({ event: "scan_error", error: errorCode(error), at: frames?.slice(0, 5) ?? [] });
+    this.emit({ event: "scan_error", error: errorCode(error), at: frames?.slice(0, MAX_ERROR_FRAMES) ?? [] });
   }
 
   private act(action: Action): void {
     const { signals, survivors } = this.backgroundReads.answers;
     if (this.readOnly) {
       signals.set(action.id, { result: "withheld" });
-      return;
+    } else if (action.kind === "abort") {
+      const pids = this.aborter.end(action.id, this.state).survivors.map(({ pid }) => pid);
+      survivors.set(action.id, pids);
+    } else {
+      const module = this.state.modules.get(action.id);
+      const fresh = module && this.judgeAgain(module);
+      signals.set(action.id, killIfStillHung(this.host, fresh, action.record, this.emit));
     }
-    if (action.kind === "abort") {
-      survivors.set(
-        action.id,
-        this.aborter.end(action.id, this.state).survivors.map(({ pid }) => pid),
-      );
-      return;
-    }
-    const module = this.state.modules.get(action.id);
-    const fresh = module && this.judgeAgain(module);
-    signals.set(action.id, killIfStillHung(this.host, fresh, action.record, this.emit));
   }
 }

@@ -2,7 +2,6 @@ import { awaitsRecord, type Cures, type FindRun, stepCures } from "../hangs/cure
 import { type Modules, stepModules } from "../hangs/module.ts";
 import type { ModuleSample } from "../hangs/sample.ts";
 import { killPlanOf } from "../hangs/verdict.ts";
-import type { AccessProblem, WatchProblem } from "../model/events.ts";
 import type { Policy } from "../model/policy.ts";
 import { Effects, type Scan } from "../model/scan.ts";
 import { type Aborts, stepAborts } from "../reconciles/aborts/pending-aborts.ts";
@@ -13,20 +12,17 @@ import { findEnded, stepEnded } from "../reconciles/runs/ended-runs.ts";
 import { identify, type Run } from "../reconciles/runs/run.ts";
 import type { RunSample } from "../reconciles/runs/sample.ts";
 import { type LiveStreaks, stepStreaks } from "../reconciles/streaks/live-streaks.ts";
-import { type DryRunReading, HEALTHY, type Health, stepHealth } from "./health.ts";
+import { HEALTHY, type Health, type HealthSample, stepHealth } from "./health.ts";
 
 /** All that one scan read, as plain data. */
-export interface Sample {
+export interface Sample extends HealthSample {
   scan: Scan;
-  dryRun: DryRunReading;
-  problem: AccessProblem | undefined;
-  watchProblem: WatchProblem | undefined;
   modules: ModuleSample[];
   operators: OperatorSample[];
   runs: RunSample[];
 }
 
-/** All that the watchdog knows. A step makes a new one and leaves the old as it was. */
+/** All that the watchdog knows. A step returns a new state and leaves the old state unchanged. */
 export interface State extends OperatorState {
   scan: Omit<Scan, "answers">;
   health: Health;
@@ -60,34 +56,35 @@ export const INITIAL_STATE: State = {
   suspects: new Map(),
 };
 
-/** Every decision, with no I/O. Each line sees only what the lines above it have made. */
+/** Makes every decision of a scan, with no I/O. Each line sees only the results of the lines above. */
 export function step(before: State, sample: Sample, policy: Policy): { state: State; effects: Effects } {
   const { scan } = sample;
   const effects = new Effects();
-  const health = stepHealth(before.health, sample, effects);
+  const health = stepHealth(before.health, sample, scan.now, effects);
   const operators = new Map(
-    sample.operators.map((one) => [one.id, stepOperator(before.operators.get(one.id), one, scan)]),
+    sample.operators.map((operator) => [operator.id, stepOperator(before.operators.get(operator.id), operator, scan)]),
   );
   const modules = stepModules(before.modules, sample.modules, scan, policy, effects);
   const runs = stepRuns(before, sample, { operators, modules }, policy, effects);
-  const cures = stepCures(before.cures, modules, { scan, effects, findRun: runFinder(runs) });
+  const findRun: FindRun = (module) => {
+    const run = runs.get(module.sample.runId ?? "");
+    return run && { identity: identify(run), pending: run.progress.asked !== undefined };
+  };
+  const cures = stepCures(before.cures, modules, { scan, effects, findRun });
   const aborted = [...runs.values()].filter(
     (run) => run.abort === "sent" && before.runs.get(run.sample.id)?.abort !== "sent",
   );
   const aborts = stepAborts(before.aborts, aborted, scan, effects);
   const ended = stepEnded(findEnded(before, runs, scan, effects), aborts, scan, policy, effects);
   const suspects = noteSuspects({ operators, ended, suspects: before.suspects }, before.runs, runs, scan);
-  const { closed, ...casualties } = settle({ operators, ended, suspects }, scan, effects);
-  const holdingSlots = [...runs.values(), ...casualties.ended.map(({ run }) => run)].filter(
+  const { closed, ...operatorState } = settle({ operators, ended, suspects }, scan, effects);
+  const holdingSlots = [...runs.values(), ...operatorState.ended.map(({ run }) => run)].filter(
     (run) => run.sample.runner === "alive",
   );
   const running = holdingSlots.flatMap((run) => run.sample.resource ?? []);
   const resources = stepStreaks(before.resources, { closed, running, operators: operators.values() }, scan, effects);
   const { answers: _, ...lastScan } = scan;
-  return {
-    state: { scan: lastScan, health, modules, cures, runs, aborts, resources, ...casualties },
-    effects,
-  };
+  return { state: { scan: lastScan, health, modules, cures, runs, aborts, resources, ...operatorState }, effects };
 }
 
 function stepRuns(
@@ -113,17 +110,10 @@ function stepRuns(
       return operator && cpuThrottled(operator);
     },
   };
-  return new Map(runs.map((one) => [one.id, stepRun(before.runs.get(one.id), one, context)]));
+  return new Map(runs.map((run) => [run.id, stepRun(before.runs.get(run.id), run, context)]));
 }
 
-function runFinder(runs: State["runs"]): FindRun {
-  return ({ sample }) => {
-    const run = sample.runId === undefined ? undefined : runs.get(sample.runId);
-    return run && { identity: identify(run), pending: run.progress.asked !== undefined };
-  };
-}
-
-/** After a scan that failed: no evidence was seen, so grace and the time towards an abort start again. */
+/** A scan that failed saw no evidence, so grace periods and the time towards an abort start again. */
 export function resetTimers(state: State): State {
   const modules = new Map([...state.modules].map(([id, module]) => [id, { ...module, idle: undefined }]));
   const runs = new Map(
@@ -135,13 +125,13 @@ export function resetTimers(state: State): State {
   return { ...state, modules, runs };
 }
 
-/** Nothing is under way that a scan of an unchanged process table could move on. */
+/** True if a scan of an unchanged process table could not change the state. */
 export function isAtRest({ operators, modules, runs, aborts, ended }: State): boolean {
   for (const { unreported, diedAt } of operators.values()) if (unreported || diedAt !== undefined) return false;
   return modules.size + runs.size + aborts.size + ended.length === 0;
 }
 
-/** Whether a run's artifacts or processes may still be asked for. */
+/** Whether a run's artifacts or processes may still be needed. */
 export function isRunInUse({ runs, aborts, ended, resources }: State, id: string): boolean {
   if (runs.has(id) || aborts.has(id) || ended.some(({ run }) => run.sample.id === id)) return true;
   return [...resources.values()].some(({ lookup }) => lookup === id);

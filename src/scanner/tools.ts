@@ -7,24 +7,24 @@ import { parseSocketPeers, parseTraffic, SOCKET_PEER_ARGUMENTS, TRAFFIC_ARGUMENT
 import { NEVER } from "../model/scan.ts";
 
 const LIMITS = { timeoutMs: 5000, maxBytes: 1024 * 1024 };
-/** After a timeout ss is left alone for this long. Not so py-spy, whose timeout on one process says nothing of another. */
-const SS_REST_MS = 30_000;
+/** After a timeout ss is not run for this long. py-spy has no pause: its timeout concerns only one process. */
+const SS_PAUSE_MS = 30_000;
 const RECHECK_MS = 60_000;
 const MAX_MAPS_BYTES = 2 * 1024 * 1024;
-/** So many failed reads in a row mean that something forbids them. Once a read has worked, they must be of as many processes. */
+/** This many failed reads in a row mean that reads are forbidden. After any success, each pid counts only once. */
 const REFUSED_AFTER = 3;
 
-/** Why stacks cannot be had. */
+/** Why stacks cannot be read. */
 export type NoStacks = "off" | "yama" | "missing" | "refused";
 
-type Program = "py-spy" | "ss";
+type Tool = "py-spy" | "ss";
 
-/** The two helper programs: whether they can be used, and one run of each. */
+/** Runs py-spy and ss, and knows whether each can be used. */
 export class Tools {
-  private readonly found = new Map<Program, { at: number; usable: boolean }>();
+  private readonly availability = new Map<Tool, { at: number; usable: boolean }>();
   private ssTimedOutAt = NEVER;
   private hasReadStack = false;
-  /** The pids of the last reads, if all since the last success have failed. */
+  /** The pids of the most recent reads that failed since the last success. */
   private failedPids: number[] = [];
 
   constructor(
@@ -44,16 +44,16 @@ export class Tools {
     return this.canUse("py-spy") && this.failedPids.length < REFUSED_AFTER;
   }
 
-  /** Whether the program is worth trying. Cheap enough for every scan. */
-  canUse(program: Program): boolean {
+  /** Whether the tool is worth trying. Cheap enough for every scan. */
+  canUse(tool: Tool): boolean {
     const now = this.host.monotonicMs();
-    let found = this.found.get(program);
-    if (!found || now - found.at >= RECHECK_MS) {
-      const usable = program === "ss" ? this.host.hasProgram(program) : (this.whyNoStacks() ?? "refused") === "refused";
-      found = { at: now, usable };
-      this.found.set(program, found);
+    let cached = this.availability.get(tool);
+    if (!cached || now - cached.at >= RECHECK_MS) {
+      const usable = tool === "ss" ? this.host.hasProgram(tool) : (this.whyNoStacks() ?? "refused") === "refused";
+      cached = { at: now, usable };
+      this.availability.set(tool, cached);
     }
-    return found.usable && (program !== "ss" || now - this.ssTimedOutAt >= SS_REST_MS);
+    return cached.usable && (tool !== "ss" || now - this.ssTimedOutAt >= SS_PAUSE_MS);
   }
 
   async readStack(pid: number): Promise<Stack | undefined> {
@@ -61,7 +61,7 @@ export class Tools {
     const startOf = (): number | undefined => attempt(() => readStat(host, pid).startMs);
     const startMs = startOf();
     if (startMs === undefined || !yamaAllowsReading(host)) return undefined;
-    // Never the text output or --locals, which hold the target's secrets. --nonblocking never stops it.
+    // Never use the text output or --locals, which hold the module's secrets. --nonblocking does not stop the module.
     const output = await this.run("py-spy", ["dump", "--nonblocking", "--json", "--pid", String(pid)]);
     const maps = attempt(() => host.readLong(`/proc/${pid}/maps`, MAX_MAPS_BYTES));
     if (startOf() !== startMs) return undefined;
@@ -83,11 +83,11 @@ export class Tools {
     return parseSocketPeers((await this.run("ss", SOCKET_PEER_ARGUMENTS)) ?? "");
   }
 
-  private async run(program: Program, args: readonly string[]): Promise<string | undefined> {
-    const result = await this.host.run(program, args, LIMITS);
+  private async run(tool: Tool, args: readonly string[]): Promise<string | undefined> {
+    const result = await this.host.run(tool, args, LIMITS);
     if ("output" in result) return result.output;
-    if (result.failure === "timeout" && program === "ss") this.ssTimedOutAt = this.host.monotonicMs();
-    if (result.failure === "missing") this.found.delete(program);
+    if (result.failure === "timeout" && tool === "ss") this.ssTimedOutAt = this.host.monotonicMs();
+    if (result.failure === "missing") this.availability.delete(tool);
     return undefined;
   }
 }

@@ -11,10 +11,8 @@ import type { Family } from "../sample.ts";
 export function readFamily(host: Files, members: readonly Proc[], connections: Socket[]): Family {
   if (members.some(({ stale }) => stale)) throw failure("ESTALE", "a descendant could not be read");
   const descendants = members.slice(1).filter((member) => isAlive(member) && !isResourceTracker(member));
-  const activity = readActivity(
-    host,
-    members.map(({ pid }) => pid),
-  );
+  const pids = members.map(({ pid }) => pid);
+  const activity = readActivity(host, pids);
   const isOnLock = (tid: number): boolean => isFutex(attempt(() => readWchan(host, tid)) ?? "");
   return {
     activity,
@@ -26,7 +24,7 @@ export function readFamily(host: Files, members: readonly Proc[], connections: S
   };
 }
 
-/** The multiprocessing library starts this program, which does no work and ends by itself after the module. */
+/** Python's multiprocessing starts the resource tracker, which does no work and exits after the module. */
 function isResourceTracker({ command }: Proc): boolean {
   return command?.kind === "helper" && command.type === "resource_tracker";
 }

@@ -16,30 +16,30 @@ import { readFamily } from "./family.ts";
 import { type Candidate, Listings, PayloadCandidates } from "./payload-candidates.ts";
 import type { ResultWatcher } from "./result-watcher.ts";
 
-/** What is kept of a module between scans. An exec makes a new program, of which none of this holds. */
-interface Known {
+/** What is kept of a module between scans. An exec starts a new program, which gets a new entry and a new id. */
+interface CachedModule {
   id: string;
   command: Proc["command"];
-  isWrapper: boolean | undefined;
+  isWrapper?: boolean;
   payloads: PayloadCandidates;
 }
 
-export interface ReadOptions {
+interface ReadOptions {
   bootWallMs: number;
   youngSinceMs: number;
   hasStacks: boolean;
 }
 
-interface Reading {
+interface ModuleReading {
   process: Proc;
   launched: Launched | undefined;
-  known: Known;
+  cached: CachedModule;
   sample: ModuleSample;
 }
 
 /** Reads the evidence on every module. */
 export class ModuleReader {
-  private readonly known = new WeakMap<Proc, Known>();
+  private readonly cache = new WeakMap<Proc, CachedModule>();
 
   constructor(
     private readonly host: Host,
@@ -49,24 +49,24 @@ export class ModuleReader {
   ) {}
 
   idOf(process: Proc): string | undefined {
-    return this.known.get(process)?.id;
+    return this.cache.get(process)?.id;
   }
 
   /** The directories that exist, and that may be this module's payload directory. */
   candidatesOf(process: Proc): Candidate[] {
-    return this.known.get(process)?.payloads.remaining() ?? [];
+    return this.cache.get(process)?.payloads.remaining() ?? [];
   }
 
   /** A module that started after `youngSinceMs` since boot, and has written nothing, is not read any further. */
   read(before: Modules, { bootWallMs, youngSinceMs, hasStacks }: ReadOptions): ModuleSample[] {
-    // Once a module, always: a read that fails, or a parent that dies, must not pass for its exit.
+    // A module stays a module, so that a failed read or a dead parent is not mistaken for the module's exit.
     const isModule = (process: Proc): boolean =>
-      this.known.get(process)?.command === process.command || mayRunModule(this.processIndex.table, process);
-    // py-spy serves the modules in this order. By pid, the same ones would come last after every restart.
+      this.cache.get(process)?.command === process.command || mayRunModule(this.processIndex.table, process);
+    // py-spy reads the modules in this order. Sorted by pid, the same modules would come last after every restart.
     const readings = [...this.processIndex.tasks]
       .filter(isModule)
-      .sort((one, other) => one.stat.startMs - other.stat.startMs)
-      .map((process) => this.readProcess(process, before.get(this.knownOf(process).id)?.sample, youngSinceMs));
+      .sort((a, b) => a.stat.startMs - b.stat.startMs)
+      .map((process) => this.readProcess(process, before.get(this.cacheOf(process).id)?.sample, youngSinceMs));
     const listings = new Listings(this.host, bootWallMs);
     this.sources.results.update(listings.tempDirs, hasStacks);
     for (const reading of readings) {
@@ -78,108 +78,103 @@ export class ModuleReader {
     return readings.map(({ sample }) => sample);
   }
 
-  /** Reads one module, its ancestors and its descendants anew, with no cache. Undefined if it is gone or has become another program. */
+  /** Reads a module, its ancestors and its descendants with no cache. Undefined if the module has exited or exec'd. */
   readAgain({ id, pid }: ModuleSample): ModuleSample | undefined {
     const { processIndex, host } = this;
     const process = processIndex.table.get(pid);
     if (!process) return undefined;
     processIndex.refresh({ again: processIndex.ancestors(process), closely: processIndex.table.subtree(process) }, 0);
-    if (!isAlive(process) || this.knownOf(process).id !== id) return undefined;
+    if (!isAlive(process) || this.cacheOf(process).id !== id) return undefined;
     const reading = this.readProcess(process, undefined, Number.POSITIVE_INFINITY);
-    reading.known.payloads.forgetRuledOut();
+    reading.cached.payloads.forgetRuledOut();
     this.readResult(reading, new Listings(host, readBootWallMs(host)));
     this.sources.connections.forget(processIndex.table.subtree(process));
     this.readFamily(reading);
     return reading.sample;
   }
 
-  private knownOf(process: Proc): Known {
-    const last = this.known.get(process);
+  private cacheOf(process: Proc): CachedModule {
+    const last = this.cache.get(process);
     if (last && last.command === process.command) return last;
     const id = last ? `${last.id}+` : process.id;
-    const known = {
-      id,
-      command: process.command,
-      isWrapper: undefined,
-      payloads: new PayloadCandidates(this.host, process),
-    };
-    this.known.set(process, known);
-    return known;
+    const payloads = new PayloadCandidates(this.host, process);
+    const cached = { id, command: process.command, payloads };
+    this.cache.set(process, cached);
+    return cached;
   }
 
-  private readProcess(process: Proc, last: ModuleSample | undefined, youngSinceMs: number): Reading {
+  private readProcess(process: Proc, last: ModuleSample | undefined, youngSinceMs: number): ModuleReading {
     const { host, processIndex } = this;
     const { pid, stat, command } = process;
-    const known = this.knownOf(process);
+    const cached = this.cacheOf(process);
     const file = command?.kind === "module_file" ? command : undefined;
     const { stdout } = this.sources.results;
     const launched = findLaunch(processIndex.table, process);
     const sample: ModuleSample = {
-      id: known.id,
+      id: cached.id,
       pid,
       startMs: stat.startMs,
       name: file?.name,
       inScope: processIndex.inScope(process),
       runId: this.sources.trees.of(process)?.root.id,
-      launch: undefined,
       readerPid: launched?.reader.pid,
-      isWrapper: known.isWrapper,
+      isWrapper: cached.isWrapper,
       looksLikeModule: file !== undefined || isMarkedLaunch(processIndex.table, process),
       threads: stat.threads,
       cpuMs: stat.cpuMs,
       isFinalizing: !stat.handlesSigint,
       hasReapedChild: stat.hasReapedChild,
       unreadable: process.stale ? "read failed" : undefined,
-      counters: undefined,
       stdout: "unknown",
       payload: { state: "unpacking" },
-      family: undefined,
     };
-    if (!sample.inScope) return { process, launched, known, sample };
-    sample.unreadable ??= this.guard(() => {
+    if (!sample.inScope) return { process, launched, cached, sample };
+    sample.unreadable ??= this.tryRead(() => {
       if (launched && shimPassesPipes(host, pid, launched)) {
         sample.launch = launched.launch;
-        stdout.follow(process, launched.reader.pid);
+        stdout.attachAndConfirm(process, launched.reader.pid);
       }
-      if (stat.startMs > youngSinceMs && !last?.counters && stdout.stateOf(process, undefined) === "empty") return;
+      const isYoung = stat.startMs > youngSinceMs && !last?.counters;
+      if (isYoung && stdout.stateOf(process) === "empty") return;
       sample.counters = { main: readThreadStatus(host, pid, pid), io: readIo(host, pid), wchan: readWchan(host, pid) };
-      if (file) known.isWrapper ??= file.script !== undefined && isWrapperScript(host, pid, file.script);
+      if (file) cached.isWrapper ??= file.script !== undefined && isWrapperScript(host, pid, file.script);
     });
-    return { process, launched, known, sample };
+    return { process, launched, cached, sample };
   }
 
   /** Reads the two signs of a result: the payload directory and stdout. */
-  private readResult({ process, launched, known, sample }: Reading, listings: Listings): void {
+  private readResult({ process, launched, cached, sample }: ModuleReading, listings: Listings): void {
     const { counters } = sample;
     const { results } = this.sources;
-    const error = this.guard(() => {
-      if (!counters || known.isWrapper === false) return;
-      sample.payload = known.payloads.read(counters.io.writtenBytes, listings);
-      if (known.isWrapper || sample.name !== undefined || !launched || sample.payload.state === "unpacking") return;
+    const error = this.tryRead(() => {
+      if (!counters || cached.isWrapper === false) return;
+      sample.payload = cached.payloads.read(counters.io.writtenBytes, listings);
+      if (cached.isWrapper || sample.name !== undefined || !launched || sample.payload.state === "unpacking") return;
       const viaShell = (launched.shim ?? process).stat.ppid !== launched.reader.pid;
-      if (sample.launch && wasFedPayload(this.host, process.pid, launched.reader.pid, viaShell)) known.isWrapper = true;
+      if (sample.launch && wasFedPayload(this.host, process.pid, launched.reader.pid, viaShell))
+        cached.isWrapper = true;
     });
     if (error !== undefined) sample.payload = { state: "unknown", error };
-    const tempDir = chooseTempDir(known.payloads.tempDirs);
-    if (tempDir) results.starts?.add(tempDir);
-    sample.isWrapper = known.isWrapper;
+    const tempDir = chooseTempDir(cached.payloads.tempDirs);
+    if (tempDir) results.tempDirs?.add(tempDir);
+    sample.isWrapper = cached.isWrapper;
     sample.stdout = results.stdout.stateOf(process, tempDir?.id);
   }
 
-  private readFamily({ process, sample }: Reading): void {
-    sample.unreadable ??= this.guard(() => {
+  private readFamily({ process, sample }: ModuleReading): void {
+    sample.unreadable ??= this.tryRead(() => {
       const members = this.processIndex.table.subtree(process);
       sample.family = readFamily(this.host, members, this.sources.connections.of(members));
     });
   }
 
   /** Returns the errno if `read` fails. */
-  private guard(read: () => void): string | undefined {
+  private tryRead(read: () => void): string | undefined {
     try {
       read();
       return undefined;
     } catch (error) {
-      // Vanishing is normal, and a refusal shows in the verdict and in can_inspect.
+      // A process that exits is normal, and a denied read shows in the verdict and in can_inspect.
       if (!isGone(error) && !isDenied(error)) this.onError(error);
       return errorCode(error);
     }

@@ -6,15 +6,15 @@ import { attempt } from "../../linux/errors.ts";
 import type { Files } from "../../linux/host.ts";
 import { listPids, readArgv } from "../../linux/proc/process.ts";
 import { readStat } from "../../linux/proc/stat.ts";
-import type { Started } from "./stdout-watcher.ts";
+import type { StartedModule } from "./stdout-watcher.ts";
 
-/** A pid is taken a moment before it shows in /proc, so the last few are asked for twice. */
+/** A pid is allocated a moment before it shows in /proc, so the last few pids are probed twice. */
 const OVERLAP = 3;
-/** With more new pids than this, listing /proc is cheaper than asking for each. */
+/** With more new pids than this, listing /proc is cheaper than probing each pid. */
 const MAX_PROBES = 100;
 const SHELL = /^(ba|da|a)?sh$/;
 
-/** Finds the modules that have started since the last scan. It runs for every module, so it leaves the process table alone. */
+/** Finds modules that started since the last scan. This runs once per module, so it skips the costly table refresh. */
 export class NewModuleFinder {
   private lastPid: number | undefined;
   private readonly seen = new Set<number>();
@@ -26,7 +26,7 @@ export class NewModuleFinder {
     private readonly processIndex: ProcessIndex,
   ) {}
 
-  /** Call after each scan, whose process table then covers all that came before. */
+  /** Call after each scan, since the process table then covers every earlier pid. */
   reset(): void {
     this.lastPid = this.processIndex.table.lastPid;
     this.seen.clear();
@@ -37,10 +37,10 @@ export class NewModuleFinder {
     return this.lastPid === undefined || readLastPid(this.host) !== this.lastPid;
   }
 
-  findModules(): Started[] {
+  findModules(): StartedModule[] {
     this.starting ??= new Set(this.findStarting().map(({ pid }) => pid));
     const { host, processIndex, starting } = this;
-    const found: Started[] = [];
+    const found: StartedModule[] = [];
     for (const pid of [...starting, ...this.findNewPids()]) {
       starting.delete(pid);
       const stat = attempt(() => readStat(host, pid));
@@ -59,19 +59,12 @@ export class NewModuleFinder {
     const to = readLastPid(host);
     this.lastPid = to;
     const isNew = (pid: number): boolean => !seen.has(pid) && !this.processIndex.table.get(pid);
-    const pids: number[] = [];
-    if (from === undefined || to === undefined || to < from || to - from > MAX_PROBES) {
-      pids.push(
-        ...listPids(host)
-          .filter(isNew)
-          .sort((one, other) => one - other),
-      );
-    } else {
-      for (let pid = from + 1 - OVERLAP; pid <= to; pid++)
-        if (isNew(pid) && host.exists(`/proc/${pid}`)) pids.push(pid);
-    }
+    const canProbe = from !== undefined && to !== undefined && to >= from && to - from <= MAX_PROBES;
+    const pids = canProbe
+      ? range(from + 1 - OVERLAP, to).filter((pid) => isNew(pid) && host.exists(`/proc/${pid}`))
+      : listPids(host).filter(isNew);
     for (const pid of pids) seen.add(pid);
-    return pids;
+    return pids.sort((a, b) => a - b);
   }
 
   /** The childless shells, shims and forks that the last scan saw under workers. */
@@ -91,4 +84,8 @@ export class NewModuleFinder {
     }
     return found;
   }
+}
+
+function range(first: number, last: number): number[] {
+  return Array.from({ length: last - first + 1 }, (_, offset) => first + offset);
 }

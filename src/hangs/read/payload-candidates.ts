@@ -13,27 +13,27 @@ import { readPipeBirthMs } from "../../linux/proc/descriptors.ts";
 import { readVariables } from "../../linux/proc/process.ts";
 import type { Payload } from "../sample.ts";
 
-// A payload directory's name holds no pid, so all that can be done is to rule out those that a module cannot own.
+// A payload directory's name holds no pid, so the watchdog can only rule out directories that a module cannot own.
 
 /** Start times, uptime and file times each come in steps of up to 10 ms. */
 export const CLOCK_SLACK_MS = 50;
 /** Python keeps a result below this size in its buffer until the interpreter exits. */
 const STDOUT_BUFFER_BYTES = 8192;
 
-interface Listed extends PayloadEntry {
-  /** The module names in its zip, once that has been read. */
+interface ListedPayload extends PayloadEntry {
+  /** The module names in the directory's zip, once the zip has been read. */
   modules?: readonly string[];
 }
 
 export interface Candidate {
   parent: TempDir;
-  entry: Listed;
+  entry: ListedPayload;
 }
 
-/** One scan's look at the temporary directories, which all modules share. It must not outlive the scan. */
+/** The listings of temporary directories that all modules share during a scan. Do not keep them beyond that scan. */
 export class Listings {
   readonly tempDirs: TempDirFinder;
-  private readonly byId = new Map<string, { notBeforeMs: number; entries: Listed[] }>();
+  private readonly byId = new Map<string, { notBeforeMs: number; entries: ListedPayload[] }>();
 
   constructor(
     private readonly host: Host,
@@ -42,23 +42,24 @@ export class Listings {
     this.tempDirs = new TempDirFinder(host);
   }
 
-  bornSince(dir: TempDir, notBeforeMs: number): Listed[] {
-    const known = this.byId.get(dir.id);
-    if (known && known.notBeforeMs <= notBeforeMs) return known.entries.filter((one) => one.bornByMs >= notBeforeMs);
+  bornSince(dir: TempDir, notBeforeMs: number): ListedPayload[] {
+    const cached = this.byId.get(dir.id);
+    if (cached && cached.notBeforeMs <= notBeforeMs)
+      return cached.entries.filter((entry) => entry.bornByMs >= notBeforeMs);
     const entries = listPayloads(this.host, dir, notBeforeMs);
     this.byId.set(dir.id, { notBeforeMs, entries });
     return entries;
   }
 }
 
-/** The payload directories that may be one module's own: those that were born after it, and were there once it had unpacked. */
+/** The payload directories that may be a module's own: born after the module, and present once it had unpacked. */
 export class PayloadCandidates {
   /** Empty until the module has unpacked. */
   tempDirs: readonly TempDir[] = [];
   /** False while nothing has been made in the module's temporary directory since it started. */
-  mayHaveUnpacked = false;
+  private mayHaveUnpacked = false;
   private candidates: Candidate[] = [];
-  /** So many candidates, from the first on, are gone or belong to another module. */
+  /** How many candidates, counted from the first, are gone or belong to another module. */
   private ruledOut = 0;
   private listedAtBytes = 0;
   private notBeforeMs = Number.POSITIVE_INFINITY;
@@ -83,7 +84,7 @@ export class PayloadCandidates {
     return { state: "present", directory: candidate.entry.name, wroteOnlyZip: this.isOnlyZip(writtenBytes, candidate) };
   }
 
-  /** Has the next `read` check every candidate again. */
+  /** Makes the next `read` check every candidate again. */
   forgetRuledOut(): void {
     this.ruledOut = 0;
   }
@@ -96,10 +97,8 @@ export class PayloadCandidates {
     const { pid, stat } = this.module;
     // The pipes carry the wall clock as it was when the module started, whatever the clock has done since.
     const pipesMs = readPipeBirthMs(this.host, pid) ?? Number.NEGATIVE_INFINITY;
-    this.notBeforeMs = Math.min(
-      this.notBeforeMs,
-      Math.min(pipesMs, listings.bootWallMs + stat.startMs) - CLOCK_SLACK_MS,
-    );
+    const startedMs = Math.min(pipesMs, listings.bootWallMs + stat.startMs);
+    this.notBeforeMs = Math.min(this.notBeforeMs, startedMs - CLOCK_SLACK_MS);
     const tempDirs = listings.tempDirs.find(pid, stat.ppid);
     this.candidates = tempDirs.flatMap((parent) =>
       listings.bornSince(parent, this.notBeforeMs).map((entry) => ({ parent, entry })),
@@ -118,9 +117,8 @@ export class PayloadCandidates {
   }
 
   private mayBeOwn(candidate: Candidate): boolean {
-    return (
-      payloadExists(this.host, candidate.parent, candidate.entry.name) && nameFits(this.host, this.module, candidate)
-    );
+    const { host, module } = this;
+    return payloadExists(host, candidate.parent, candidate.entry.name) && nameFits(host, module, candidate);
   }
 
   private isOnlyZip(writtenBytes: number, candidate: Candidate): boolean {
@@ -141,6 +139,6 @@ export function nameFits(host: Host, { command }: Proc, { parent, entry }: Candi
   if (entry.name.startsWith(`ansible_${name}_payload_`) || entry.name.includes(`.${name}_payload_`)) return true;
   entry.modules ??= readPayloadModules(host, parent, entry.name);
   // A deprecated module's file has an underscore that its name in the zip may lack.
-  const bare = (text: string): string => text.replace(/^_+/, "");
-  return entry.modules?.map(bare).includes(bare(name)) ?? true;
+  const trimUnderscores = (text: string): string => text.replace(/^_+/, "");
+  return entry.modules?.map(trimUnderscores).includes(trimUnderscores(name)) ?? true;
 }

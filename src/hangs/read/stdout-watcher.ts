@@ -13,35 +13,35 @@ import { OwnPipes } from "./own-pipes.ts";
 import { CLOCK_SLACK_MS } from "./payload-candidates.ts";
 import type { NewPayload } from "./temp-dir-watcher.ts";
 
-/** A module takes longer than this from making its payload directory to its result: it compiles Ansible's utilities first. */
+/** A module's result comes at least this long after its payload directory, as it first compiles Ansible's utilities. */
 const NO_RESULT_WITHIN_MS = 50;
 
-export type Started = Pick<Proc, "id" | "pid" | "stat">;
+export type StartedModule = Pick<Proc, "id" | "pid" | "stat">;
 
-interface Watched {
+interface WatchedStdout {
   pid: number;
   stdout: Stdout;
   watch?: Watch;
-  /** The queue's count of overflows when the watch began. */
+  /** The inotify queue's count of overflows when the watch began. */
   overflows?: number;
-  /** The inode of the watched pipe, until that is known to be the one on which Ansible awaits the result. */
+  /** The inode of the watched pipe, until Ansible is known to await the result on that pipe. */
   unconfirmedPipe?: string;
   /** The errno with which the watch was refused. */
   refusal?: string;
   /** The watch began just as a payload directory appeared in the temporary directory with this id. */
-  promptIn?: string;
+  triggeredIn?: string;
 }
 
-/** Sees each module write to its stdout, through inotify on the pipe. That takes no byte from the pipe. */
+/** Sees each module write to its stdout, through an inotify watch that takes no byte from the pipe. */
 export class StdoutWatcher {
   readonly ownPipes: OwnPipes;
-  private readonly byId = new Map<string, Watched>();
+  private readonly byId = new Map<string, WatchedStdout>();
   private seenBySidecar: ReadonlyMap<number, Stdout> = new Map();
 
-  /** With no `watches`, as for a command that looks once, it tells only what the pipe and the counters show now. */
+  /** With no `inotify`, as in a one-off command, only the pipe's mtime and the I/O counters are used. */
   constructor(
     private readonly host: Host,
-    private readonly watches: Inotify | undefined,
+    private readonly inotify: Inotify | undefined,
   ) {
     this.ownPipes = new OwnPipes(host);
   }
@@ -52,25 +52,30 @@ export class StdoutWatcher {
   }
 
   /** Starts to watch a module, unless it is watched or has written. */
-  attach(module: Started, trigger?: NewPayload): Watched {
-    const known = this.byId.get(module.id);
-    if (known?.watch || known?.stdout === "written") return known;
-    const watched: Watched = { pid: module.pid, stdout: "unknown" };
+  attach(module: StartedModule, trigger?: NewPayload): WatchedStdout {
+    const existing = this.byId.get(module.id);
+    if (existing?.watch || existing?.stdout === "written") return existing;
+    const watched: WatchedStdout = { pid: module.pid, stdout: "unknown" };
     this.byId.set(module.id, watched);
     const pipe = readPipe(this.host, module.pid, 1);
     if (pipe === undefined) return watched;
     watched.unconfirmedPipe = pipe;
     try {
-      watched.watch = this.watch(module, watched);
+      watched.overflows = this.inotify?.overflows;
+      watched.watch = this.inotify?.add(`/proc/${module.pid}/fd/1`, ({ type }) => {
+        if (type !== "change") return;
+        watched.stdout = "written";
+        this.inotify?.retire(watched.watch);
+      });
     } catch (error) {
       return isGone(error) ? watched : Object.assign(watched, { stdout: "unwatched", refusal: errorCode(error) });
     }
-    if (this.lookBack(module, watched, trigger)) watched.unconfirmedPipe = undefined;
+    if (this.checkEarlierWrites(module, watched, trigger)) watched.unconfirmedPipe = undefined;
     return watched;
   }
 
-  /** `attach` for a scan, which knows the process that awaits the module's result. */
-  follow(module: Started, readerPid: number): void {
+  /** Attaches, and keeps the watch only if `readerPid`, which awaits the module's result, holds the watched pipe. */
+  attachAndConfirm(module: StartedModule, readerPid: number): void {
     const watched = this.attach(module);
     const pipe = watched.unconfirmedPipe;
     if (pipe === undefined) return;
@@ -79,19 +84,20 @@ export class StdoutWatcher {
     else this.release(module.id);
   }
 
-  /** `tempDirId` is the directory into which the module unpacks. Until that is known, a prompt watch counts as in time. */
-  stateOf(module: Started, tempDirId: string | undefined): Stdout {
+  /** `tempDirId` is where the module unpacks. Until that is known, a watch set as any payload appeared is in time. */
+  stateOf(module: StartedModule, tempDirId?: string): Stdout {
     const watched = this.byId.get(module.id);
     if (!watched) return "unknown";
-    const learnt = this.seenBySidecar.get(module.pid) ?? "unknown";
-    if (learnt === "written" || (learnt !== "unknown" && watched.stdout === "unknown")) return learnt;
+    const fromSidecar = this.seenBySidecar.get(module.pid) ?? "unknown";
+    if (fromSidecar === "written" || (fromSidecar !== "unknown" && watched.stdout === "unknown")) return fromSidecar;
     if (this.hasLostEvents(watched)) return "unwatched";
-    const { stdout, promptIn } = watched;
-    return stdout === "unknown" && promptIn !== undefined && promptIn === (tempDirId ?? promptIn) ? "empty" : stdout;
+    const { stdout, triggeredIn } = watched;
+    const beganInTime = triggeredIn !== undefined && triggeredIn === (tempDirId ?? triggeredIn);
+    return stdout === "unknown" && beganInTime ? "empty" : stdout;
   }
 
   releaseEnded(table: Table): void {
-    this.watches?.closeRetired();
+    this.inotify?.closeRetired();
     for (const [id, { pid }] of this.byId) if (table.get(pid)?.id !== id) this.release(id);
   }
 
@@ -105,29 +111,20 @@ export class StdoutWatcher {
     return error === undefined ? undefined : { problem: "refused", error };
   }
 
-  private watch({ pid }: Started, watched: Watched): Watch | undefined {
-    watched.overflows = this.watches?.overflows;
-    return this.watches?.add(`/proc/${pid}/fd/1`, ({ type }) => {
-      if (type !== "change") return;
-      watched.stdout = "written";
-      this.watches?.retire(watched.watch);
-    });
-  }
-
   /** Works out whether the module wrote before the watch began. True if the module had not begun to run by then. */
-  private lookBack(module: Started, watched: Watched, trigger: NewPayload | undefined): boolean {
+  private checkEarlierWrites(module: StartedModule, watched: WatchedStdout, trigger: NewPayload | undefined): boolean {
     if (readIo(this.host, module.pid).writtenBytes < MIN_UNPACKED_BYTES) {
       watched.stdout = "empty";
       return true;
     }
-    if (this.isStamped(module)) watched.stdout = "written_earlier";
-    else if (this.ownPipes.kernelStampsWrites()) watched.stdout = "empty";
-    else if (trigger && this.isNewborn(module, trigger)) watched.promptIn = trigger.parent.id;
-    return watched.promptIn !== undefined;
+    if (this.hasMtimeMoved(module)) watched.stdout = "written_earlier";
+    else if (this.ownPipes.writesMoveMtime()) watched.stdout = "empty";
+    else if (trigger && this.isJustCreated(module, trigger)) watched.triggeredIn = trigger.parent.id;
+    return watched.triggeredIn !== undefined;
   }
 
   /** Whether the pipe's mtime has moved since the module started, which a write does on some kernels. */
-  private isStamped({ pid, stat }: Started): boolean {
+  private hasMtimeMoved({ pid, stat }: StartedModule): boolean {
     const { host } = this;
     const writtenMs = host.stat(`/proc/${pid}/fd/1`, { followLink: true })?.mtimeMs ?? 0;
     // The wall clock may have stepped since, so the pipes' own times count too.
@@ -135,13 +132,13 @@ export class StdoutWatcher {
     return writtenMs > startedMs + CLOCK_SLACK_MS;
   }
 
-  private isNewborn({ pid }: Started, { parent, name }: NewPayload): boolean {
+  private isJustCreated({ pid }: StartedModule, { parent, name }: NewPayload): boolean {
     const info = attempt(() => this.host.stat(`${rootOf(pid)}${parent.pathInRoot}/${name}`));
     return parent.local && info !== undefined && this.host.wallMs() - info.birthtimeMs < NO_RESULT_WITHIN_MS;
   }
 
-  private hasLostEvents({ stdout, watch, overflows }: Watched): boolean {
-    return watch !== undefined && overflows !== this.watches?.overflows && (stdout === "empty" || stdout === "unknown");
+  private hasLostEvents({ stdout, watch, overflows }: WatchedStdout): boolean {
+    return watch !== undefined && overflows !== this.inotify?.overflows && (stdout === "empty" || stdout === "unknown");
   }
 
   private release(id: string): void {

@@ -7,9 +7,10 @@ import type { Inotify } from "../../linux/inotify.ts";
 
 const MAX_DIRECTORIES = 16;
 const MAX_NAMES = 1000;
-/** A directory in which other files cause so many events within a second is left unwatched for a while. */
+/** A directory in which other files cause more events than this within the window is left unwatched for a pause. */
 const MAX_OTHER_EVENTS = 100;
-const REST_MS = 10_000;
+const EVENT_WINDOW_MS = 1000;
+const PAUSE_MS = 10_000;
 
 export interface NewPayload {
   parent: TempDir;
@@ -19,59 +20,59 @@ export interface NewPayload {
 interface WatchedDir {
   dir: TempDir;
   watch?: Watch;
-  /** The payload directories that appeared in it. Node reports a removal as it does a creation. */
+  /** The payload directories that have appeared. Node.js reports a removal just as it does a creation. */
   names: Set<string>;
   otherEvents: number;
   countedSince: number;
-  restsUntil?: number;
+  pausedUntil?: number;
 }
 
-/** Tells when a module begins to run, by watching the temporary directories into which modules unpack. */
+/** Detects that a module begins to run, by watching the temporary directories into which modules unpack. */
 export class TempDirWatcher {
   /** A module has used a temporary directory that it did not inherit from the operator or the playbook. */
-  tasksChooseTheirOwn = false;
-  /** By id, the least recently used first. */
+  hasSeenTaskTempDir = false;
+  /** The watched directories by id, the least recently used first. */
   private readonly watched = new Map<string, WatchedDir>();
-  private followed = new WeakSet<Proc>();
+  private coveredProcesses = new WeakSet<Proc>();
 
   constructor(
     private readonly host: Host,
-    private readonly watches: Inotify,
+    private readonly inotify: Inotify,
     private readonly onStart: (payload: NewPayload) => void,
   ) {}
 
-  /** Inotify the temporary directory that modules inherit from each of these processes. */
-  follow(processes: readonly Proc[], finder: TempDirFinder): void {
-    for (const [id, { restsUntil }] of this.watched) {
-      if (restsUntil === undefined || this.host.monotonicMs() < restsUntil) continue;
+  /** Watches the temporary directory that modules inherit from each of these processes. */
+  watchInherited(processes: readonly Proc[], finder: TempDirFinder): void {
+    for (const [id, { pausedUntil }] of this.watched) {
+      if (pausedUntil === undefined || this.host.monotonicMs() < pausedUntil) continue;
       this.remove(id);
-      this.followed = new WeakSet();
+      this.coveredProcesses = new WeakSet();
     }
     for (const process of processes) {
-      if (this.followed.has(process)) continue;
+      if (this.coveredProcesses.has(process)) continue;
       const dirs = attempt(() => finder.find(process.pid, process.pid));
       const dir = dirs && chooseTempDir(dirs);
       // A restarted container's /tmp can have the id of the old one, so each new process renews the watch.
-      if (dirs && (!dir || this.renew(dir))) this.followed.add(process);
+      if (dirs && (!dir || this.renew(dir))) this.coveredProcesses.add(process);
     }
   }
 
-  /** For a directory that a module uses, which its task may have chosen. */
+  /** Watches a directory that a module uses, which the module's task may have chosen. */
   add(dir: TempDir): void {
     if (this.watched.has(dir.id)) return;
-    this.tasksChooseTheirOwn = true;
+    this.hasSeenTaskTempDir = true;
     this.renew(dir);
   }
 
   /** False if the watch was refused. Modules are then found by the scans alone. */
   private renew(dir: TempDir): boolean {
     const old = this.watched.get(dir.id);
-    if (old?.restsUntil !== undefined) return true;
-    const one: WatchedDir = old ?? { dir, names: new Set(), otherEvents: 0, countedSince: 0 };
-    const watch = attempt(() => this.watches.add(dir.path, (event) => this.take(one, event)));
+    if (old?.pausedUntil !== undefined) return true;
+    const entry: WatchedDir = old ?? { dir, names: new Set(), otherEvents: 0, countedSince: 0 };
+    const watch = attempt(() => this.inotify.add(dir.path, (event) => this.handleEvent(entry, event)));
     if (!watch) return false;
     this.remove(dir.id);
-    this.watched.set(dir.id, Object.assign(one, { watch }));
+    this.watched.set(dir.id, Object.assign(entry, { watch }));
     const [oldest] = this.watched.keys();
     if (oldest !== undefined && this.watched.size > MAX_DIRECTORIES) this.remove(oldest);
     return true;
@@ -82,21 +83,21 @@ export class TempDirWatcher {
     this.watched.delete(id);
   }
 
-  private take(one: WatchedDir, { type, name }: WatchEvent): void {
-    if (type !== "rename" || !isPayloadName(name)) this.countOtherEvent(one);
-    else if (!one.names.delete(name)) {
-      if (one.names.size >= MAX_NAMES) one.names.clear();
-      one.names.add(name);
-      if (this.watched.delete(one.dir.id)) this.watched.set(one.dir.id, one);
-      this.onStart({ parent: one.dir, name });
+  private handleEvent(entry: WatchedDir, { type, name }: WatchEvent): void {
+    if (type !== "rename" || !isPayloadName(name)) this.countOtherEvent(entry);
+    else if (!entry.names.delete(name)) {
+      if (entry.names.size >= MAX_NAMES) entry.names.clear();
+      entry.names.add(name);
+      if (this.watched.delete(entry.dir.id)) this.watched.set(entry.dir.id, entry);
+      this.onStart({ parent: entry.dir, name });
     }
   }
 
-  private countOtherEvent(one: WatchedDir): void {
+  private countOtherEvent(entry: WatchedDir): void {
     const now = this.host.monotonicMs();
-    if (now - one.countedSince > 1000) Object.assign(one, { otherEvents: 0, countedSince: now });
-    if (++one.otherEvents <= MAX_OTHER_EVENTS) return;
-    this.watches.retire(one.watch);
-    one.restsUntil = now + REST_MS;
+    if (now - entry.countedSince > EVENT_WINDOW_MS) Object.assign(entry, { otherEvents: 0, countedSince: now });
+    if (++entry.otherEvents <= MAX_OTHER_EVENTS) return;
+    this.inotify.retire(entry.watch);
+    entry.pausedUntil = now + PAUSE_MS;
   }
 }
