@@ -9,7 +9,7 @@ import { findTempDirectories, type Readers, removeTempDirectories, type TempDire
 
 /** Ends whole runs, for --abort-after and for the `abort` command. */
 export class Aborter {
-  private readonly leftovers = new Map<string, TempDirectory[]>();
+  private readonly tempDirectories = new Map<string, TempDirectory[]>();
 
   constructor(
     private readonly host: Host,
@@ -27,24 +27,25 @@ export class Aborter {
     const { host, readers } = this;
     const tree = readers.trees.get(runId);
     const remains = withoutSshTransports(host, readers.processIndex, tree ? readers.trees.remains(tree) : []);
-    const named = state.runs.get(runId)?.waiting?.stack?.stack?.payload;
-    const leftovers =
-      this.leftovers.get(runId) ?? findTempDirectories(host, remains, { readers, modules: state.modules, named });
-    this.leftovers.set(runId, leftovers);
+    const payloadOnStack = state.runs.get(runId)?.waiting?.stack?.stack?.payload;
+    const directories =
+      this.tempDirectories.get(runId) ??
+      findTempDirectories(host, remains, { readers, modules: state.modules, payloadOnStack });
+    this.tempDirectories.set(runId, directories);
     const survivors = remains.filter(({ pid, stat }) => kill(host, pid, stat.startMs).result !== "gone").map(toProgram);
     if (survivors.length > 0) return { survivors, removed: [] };
-    const removed = removeTempDirectories(host, leftovers);
+    const removed = removeTempDirectories(host, directories);
     this.forget(runId);
     return { survivors, removed };
   }
 
-  /** Lets go of the aborts that were given up. */
+  /** Releases the directories that are held for aborts that were given up. */
   keepOnly(runIds: { has(id: string): boolean }): void {
-    for (const id of this.leftovers.keys()) if (!runIds.has(id)) this.forget(id);
+    for (const id of this.tempDirectories.keys()) if (!runIds.has(id)) this.forget(id);
   }
 
   private forget(runId: string): void {
-    for (const { parent } of this.leftovers.get(runId) ?? []) parent.release();
-    this.leftovers.delete(runId);
+    for (const { parent } of this.tempDirectories.get(runId) ?? []) parent.release();
+    this.tempDirectories.delete(runId);
   }
 }

@@ -5,7 +5,7 @@ import { identify, type Run } from "../runs/run.ts";
 /** The runs that are being ended, by id. */
 export type Aborts = ReadonlyMap<string, { identity: RunIdentity; signalledAt: number }>;
 
-/** Signals each aborted run again at every scan until nothing is left, since it may fork while it is being ended. */
+/** Signals each aborted run at every scan until nothing is left, since it may fork while it is being ended. */
 export function stepAborts(before: Aborts, started: readonly Run[], scan: Scan, effects: Effects): Aborts {
   const after = new Map(before);
   for (const run of started) after.set(run.sample.id, { identity: identify(run), signalledAt: scan.now });

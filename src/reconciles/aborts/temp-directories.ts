@@ -13,12 +13,12 @@ import { readBootWallMs } from "../../linux/proc/clock.ts";
 import { resolveInRoot, rootOf } from "../../linux/proc/paths.ts";
 import { readVariables } from "../../linux/proc/process.ts";
 
-// The temporary directories that an aborted run would have removed itself. Only those that are surely its own count.
+// Finds the temporary directories that an aborted run would have removed itself, if they are surely its own.
 
 const CLOCK_SLACK_MS = 1000;
 
 export interface TempDirectory {
-  /** Held, since the way to it goes with the run's processes. */
+  /** Held open, since the path through /proc disappears with the run's processes. */
   parent: HeldDirectory;
   name: string;
 }
@@ -32,8 +32,8 @@ export interface Readers {
 interface Sources {
   readers: Readers;
   modules: Modules;
-  /** The payload directory that a stack of the run has shown. */
-  named: string | undefined;
+  /** The payload directory that a stack of the run has proven. */
+  payloadOnStack: string | undefined;
 }
 
 export function findTempDirectories(host: Host, processes: readonly Proc[], sources: Sources): TempDirectory[] {
@@ -47,30 +47,30 @@ export function findTempDirectories(host: Host, processes: readonly Proc[], sour
   );
 }
 
-/** Returns the names of those that it removed. */
-export function removeTempDirectories(host: Host, leftovers: readonly TempDirectory[]): string[] {
-  const remove = ({ parent, name }: TempDirectory): true => {
+/** Returns the names of the directories that were removed. */
+export function removeTempDirectories(host: Host, directories: readonly TempDirectory[]): string[] {
+  const remove = ({ parent, name }: TempDirectory): string => {
     host.removeTree(`${parent.path}/${name}`);
-    return true;
+    return name;
   };
-  return leftovers.filter((leftover) => attempt(() => remove(leftover))).map(({ name }) => name);
+  return directories.flatMap((directory) => attempt(() => remove(directory)) ?? []);
 }
 
-/** A playbook's own is named after its pid. One that ansible.cfg has moved is not found. */
+/** A playbook's local temporary directory has its pid in the name. A location set in ansible.cfg is not found. */
 function localDirectories(host: Host, playbook: Proc): string[] {
   if (!isPlaybook(playbook)) return [];
   const [local, ansibleHome, home = ""] = ["ANSIBLE_LOCAL_TEMP", "ANSIBLE_HOME", "HOME"].map(
     (name) => readVariables(host, playbook.pid, [name])[0],
   );
-  const named = (local ?? `${ansibleHome ?? "~/.ansible"}/tmp`).replace(/^~(?=\/)/, home);
-  const parent = named.startsWith("/") ? resolveInRoot(host, rootOf(playbook.pid), named) : undefined;
+  const configured = (local ?? `${ansibleHome ?? "~/.ansible"}/tmp`).replace(/^~(?=\/)/, home);
+  const parent = configured.startsWith("/") ? resolveInRoot(host, rootOf(playbook.pid), configured) : undefined;
   if (parent === undefined) return [];
   const pattern = new RegExp(`^ansible-local-${playbook.pid}[a-z0-9_]{8}$`);
   const startedMs = readBootWallMs(host) + playbook.stat.startMs - CLOCK_SLACK_MS;
   const paths = [...host.entries(parent)].filter((name) => pattern.test(name)).map((name) => `${parent}/${name}`);
   // Pods that share a home share pids too, so two matches say nothing.
-  const young = paths.filter((path) => (host.stat(path)?.ctimeMs ?? 0) >= startedMs);
-  return young.length === 1 ? young : [];
+  const createdSinceStart = paths.filter((path) => (host.stat(path)?.ctimeMs ?? 0) >= startedMs);
+  return createdSinceStart.length === 1 ? createdSinceStart : [];
 }
 
 /** The directory of a module's file is named after its worker. */
@@ -90,12 +90,12 @@ function payloadDirectory(
   host: Host,
   process: Proc,
   run: readonly Proc[],
-  { readers, modules, named }: Sources,
+  { readers, modules, payloadOnStack }: Sources,
 ): string[] {
   const candidates = readers.modules.candidatesOf(process);
   const pathOf = ({ parent, entry }: Candidate): string => `${parent.path}/${entry.name}`;
-  const shown = candidates.filter(({ entry }) => entry.name === named);
-  if (shown.length > 0) return shown.map(pathOf);
+  const proven = candidates.filter(({ entry }) => entry.name === payloadOnStack);
+  if (proven.length > 0) return proven.map(pathOf);
 
   const [only, ...others] = candidates;
   const module = modules.get(readers.modules.idOf(process) ?? "");

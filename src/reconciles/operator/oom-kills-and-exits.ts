@@ -1,5 +1,5 @@
 import type { RunHit, RunResult } from "../../model/events.ts";
-import type { Effects, Scan } from "../../model/scan.ts";
+import { type Effects, NEVER, type Scan } from "../../model/scan.ts";
 import { type EndedRun, wasKilled } from "../runs/ended-runs.ts";
 import { identify, type Run } from "../runs/run.ts";
 import type { Operator } from "./operator.ts";
@@ -8,23 +8,23 @@ import type { Operator } from "./operator.ts";
 
 /** A run that was hit fails within this time of the kill. */
 const OOM_WINDOW_MS = 5000;
-/** When the pod shuts down, our own SIGTERM comes within this time of the operator's end. */
+/** When the pod shuts down, the watchdog's own SIGTERM comes within this time of the operator's exit. */
 const SHUTDOWN_MS = 3000;
 /** A container's processes do not all die in the same instant. */
 const SAME_MOMENT_MS = 500;
 
 export interface OperatorState {
   operators: ReadonlyMap<string, Operator>;
-  /** Those whose outcome is still to be told, oldest first. */
+  /** The ended runs whose outcome has not been logged yet, oldest first. */
   ended: readonly EndedRun[];
-  /** The runs that lost a process as the kernel killed one, as they were before, by id. */
+  /** The runs that lost a process at the time of an OOM kill, as they were before it, by id. */
   suspects: ReadonlyMap<string, Run>;
 }
 
+/** An ended run whose cause is final, so that its outcome can be logged. */
 export interface ClosedRun extends EndedRun {
   cause: RunResult["cause"];
-  /** It went down with the operator. */
-  cutOff: boolean;
+  diedWithOperator: boolean;
 }
 
 export function noteSuspects(
@@ -33,81 +33,98 @@ export function noteSuspects(
   after: ReadonlyMap<string, Run>,
   scan: Scan,
 ): OperatorState["suspects"] {
-  const isOpen = (id: string): boolean => after.has(id) || ended.some(({ run }) => run.sample.id === id);
-  const kept = new Map([...suspects].filter(([id]) => isOpen(id)));
+  const isTracked = (id: string): boolean => after.has(id) || ended.some(({ run }) => run.sample.id === id);
+  const kept = new Map([...suspects].filter(([id]) => isTracked(id)));
   for (const [id, run] of before) {
-    const now = after.get(id)?.sample;
-    const lastOomAt = operators.get(run.sample.operatorId ?? "")?.lastOomAt;
-    // The count rises just before the victim goes, which may be a scan later.
-    if (lastOomAt === undefined || scan.now - lastOomAt > scan.sinceLastMs || now?.lostProcess === false) continue;
-    if (!kept.has(id)) kept.set(id, run);
+    const lastOomAt = operators.get(run.sample.operatorId ?? "")?.lastOomAt ?? NEVER;
+    // The cgroup's count of OOM kills rises just before the victim exits, which may be a scan later.
+    const isJustAfterKill = scan.now - lastOomAt <= scan.sinceLastMs;
+    const lostProcess = after.get(id)?.sample.lostProcess ?? true;
+    if (isJustAfterKill && lostProcess && !kept.has(id)) kept.set(id, run);
   }
   return kept;
 }
 
-/** Tells of OOM kills and deaths, and lets go of the ended runs that nothing more is to be learnt of. */
+/** Logs OOM kills and operator deaths, and closes the ended runs whose cause can no longer change. */
 export function settle(before: OperatorState, scan: Scan, effects: Effects): OperatorState & { closed: ClosedRun[] } {
+  const { suspects } = before;
   const operators = new Map(before.operators);
-  const closed = new Map<EndedRun, ClosedRun>();
-  const held = new Set<EndedRun>();
+  const victims = new Map<EndedRun, ClosedRun>();
+  const deferred: EndedRun[] = [];
   for (const [id, operator] of before.operators) {
-    const own = before.ended.filter(({ run }) => run.sample.operatorId === id);
-    const hit = own.filter((one) => wasKilled(one) && isOomVictim(one, operator, before.suspects));
-    const { unreported, diedAt } = operator;
-    if (diedAt !== undefined && (scan.now - diedAt < SHUTDOWN_MS || own.some(({ answer }) => !answer))) {
-      for (const one of own) held.add(one);
-      effects.scanWithin(Math.max(SAME_MOMENT_MS, diedAt + SHUTDOWN_MS - scan.now));
+    const ended = before.ended.filter(({ run }) => run.sample.operatorId === id);
+    const deferral = findDeferral(operator, ended, scan.now);
+    if (deferral) {
+      deferred.push(...deferral.runs);
+      effects.scanWithin(deferral.delayMs);
       continue;
     }
-    const isYoung = (one: EndedRun): boolean => wasKilled(one) && scan.now - one.at < SAME_MOMENT_MS;
-    if (diedAt === undefined && own.some(isYoung)) {
-      for (const one of own.filter(wasKilled)) held.add(one);
-      effects.scanWithin(SAME_MOMENT_MS);
-      continue;
+    const hasDied = operator.diedAt !== undefined;
+    const oomKilled = ended.filter((end) => isOomVictim(end, operator, suspects));
+    const interrupted = ended.filter(({ answer }) => hasDied && answer?.ending.outcome === "interrupted");
+    for (const end of [...oomKilled, ...interrupted]) {
+      const cause = oomKilled.includes(end) ? "oom_kill" : "operator_died";
+      victims.set(end, { ...end, cause, diedWithOperator: interrupted.includes(end) });
     }
-    if (unreported && (hit.length > 0 || diedAt !== undefined || scan.now - unreported.since >= OOM_WINDOW_MS)) {
-      const runs = hit.map((one) => describeHit(one, before));
-      effects.events.push({ event: "oom_kill", kills: unreported.kills, runs, limitBytes: operator.sample.limitBytes });
-      operators.set(id, { ...operator, unreported: undefined });
-    }
-    const cutOff = diedAt === undefined ? [] : own.filter(({ answer }) => answer?.ending.outcome === "interrupted");
-    for (const one of new Set([...hit, ...cutOff])) {
-      closed.set(one, {
-        ...one,
-        cause: hit.includes(one) ? "oom_kill" : "operator_died",
-        cutOff: cutOff.includes(one),
-      });
-    }
-    if (diedAt === undefined) continue;
-    operators.delete(id);
-    if (cutOff.length === 0 && !operator.sample.named) continue;
-    effects.events.push({
-      event: "operator_died",
-      pid: operator.sample.pid,
-      runs: cutOff.map((one) => describeHit(one, before)),
-      limitBytes: operator.sample.limitBytes,
-      cause: Math.abs(diedAt - operator.lastOomAt) <= OOM_WINDOW_MS ? "oom_kill" : undefined,
-    });
+    operators.set(id, emitOomKills(operator, describeHits(oomKilled, suspects), scan.now, effects));
+    emitDeath(operator, describeHits(interrupted, suspects), effects);
+    if (hasDied) operators.delete(id);
   }
-  // In the order of their ends, so that a resource's next run cannot overtake.
-  const firstOpen = before.ended.findIndex((one) => !one.answer || held.has(one));
-  const isDone = (one: EndedRun, index: number): boolean => closed.has(one) || firstOpen < 0 || index < firstOpen;
-  return {
-    operators,
-    suspects: before.suspects,
-    ended: before.ended.filter((one, index) => !isDone(one, index)),
-    closed: before.ended
-      .filter(isDone)
-      .map((one) => closed.get(one) ?? { ...one, cause: one.answer?.ending.cause, cutOff: false }),
-  };
+  return { operators, suspects, ...closeInOrder(before.ended, victims, deferred) };
 }
 
-function isOomVictim(one: EndedRun, { lastOomAt }: Operator, suspects: OperatorState["suspects"]): boolean {
-  return suspects.has(one.run.sample.id) || Math.abs(one.at - lastOomAt) <= OOM_WINDOW_MS;
+/** The ended runs of an operator that cannot be judged yet, and when to scan again for them. */
+function findDeferral(
+  { diedAt }: Operator,
+  ended: EndedRun[],
+  now: number,
+): { runs: EndedRun[]; delayMs: number } | undefined {
+  if (diedAt === undefined) {
+    // The operator may be about to die along with a run that was just killed.
+    const killed = ended.filter(wasKilled);
+    return killed.some(({ at }) => now - at < SAME_MOMENT_MS) ? { runs: killed, delayMs: SAME_MOMENT_MS } : undefined;
+  }
+  if (now - diedAt >= SHUTDOWN_MS && ended.every(({ answer }) => answer)) return undefined;
+  return { runs: ended, delayMs: Math.max(SAME_MOMENT_MS, diedAt + SHUTDOWN_MS - now) };
 }
 
-function describeHit({ run, answer }: EndedRun, { suspects }: OperatorState): RunHit {
-  const { sample, usage } = suspects.get(run.sample.id) ?? run;
-  const memory = { memoryBytes: sample.memoryBytes, peakMemoryBytes: usage.peakMemoryBytes };
-  return { ...identify(run), ...memory, uid: run.uid ?? answer?.facts?.uid, task: answer?.ending.task };
+/** OOM kills are logged once a victim is known, or once none can turn up any more. */
+function emitOomKills(operator: Operator, runs: RunHit[], now: number, effects: Effects): Operator {
+  const { unreported, diedAt, sample } = operator;
+  if (!unreported) return operator;
+  if (runs.length === 0 && diedAt === undefined && now - unreported.since < OOM_WINDOW_MS) return operator;
+  effects.events.push({ event: "oom_kill", kills: unreported.kills, runs, limitBytes: sample.limitBytes });
+  return { ...operator, unreported: undefined };
+}
+
+function emitDeath({ diedAt, lastOomAt, sample }: Operator, runs: RunHit[], effects: Effects): void {
+  if (diedAt === undefined || (runs.length === 0 && !sample.isAnsibleOperator)) return;
+  const cause = Math.abs(diedAt - lastOomAt) <= OOM_WINDOW_MS ? "oom_kill" : undefined;
+  effects.events.push({ event: "operator_died", pid: sample.pid, runs, limitBytes: sample.limitBytes, cause });
+}
+
+/** Victims close at once. Other runs close in the order of their ends, so a resource's next run cannot overtake. */
+function closeInOrder(
+  ended: readonly EndedRun[],
+  victims: ReadonlyMap<EndedRun, ClosedRun>,
+  deferred: readonly EndedRun[],
+): { ended: EndedRun[]; closed: ClosedRun[] } {
+  const firstOpen = ended.findIndex((end) => !end.answer || deferred.includes(end));
+  const open = firstOpen < 0 ? [] : ended.slice(firstOpen).filter((end) => !victims.has(end));
+  const closed = ended
+    .filter((end) => !open.includes(end))
+    .map((end) => victims.get(end) ?? { ...end, cause: end.answer?.ending.cause, diedWithOperator: false });
+  return { ended: open, closed };
+}
+
+function isOomVictim(end: EndedRun, { lastOomAt }: Operator, suspects: OperatorState["suspects"]): boolean {
+  return wasKilled(end) && (suspects.has(end.run.sample.id) || Math.abs(end.at - lastOomAt) <= OOM_WINDOW_MS);
+}
+
+function describeHits(ended: readonly EndedRun[], suspects: OperatorState["suspects"]): RunHit[] {
+  return ended.map(({ run, answer }) => {
+    const { sample, usage } = suspects.get(run.sample.id) ?? run;
+    const memory = { memoryBytes: sample.memoryBytes, peakMemoryBytes: usage.peakMemoryBytes };
+    return { ...identify(run), ...memory, uid: run.uid ?? answer?.facts?.uid, task: answer?.ending.task };
+  });
 }

@@ -10,24 +10,24 @@ import type { Operator, OperatorSample } from "./operator.ts";
 import { readSlots } from "./slots.ts";
 
 const MAX_KINDS = 100;
-/** Each holds two descriptors. A pod has one. */
+/** Each operator costs two open descriptors, and a pod normally has only one operator. */
 const MAX_OPERATORS = 8;
 
-interface Found {
+interface FoundOperator {
   process: Proc;
-  named: boolean;
+  isAnsibleOperator: boolean;
   cgroup: Cgroup;
   slots: ReadonlyMap<string, number>;
   limitBytes: number | undefined;
-  /** A step has seen it, so its absence from the state means that it has been let go. */
+  /** The operator has been in a sample, so its absence from the state means that its death was handled. */
   sampled: boolean;
 }
 
 /** Finds the operator by its runners, and reads its cgroup. */
 export class OperatorReader {
   hasSeenAny = false;
-  private readonly found = new Map<string, Found>();
-  private readonly operators = new WeakMap<RunTree, Proc | undefined>();
+  private readonly found = new Map<string, FoundOperator>();
+  private readonly operatorByRun = new WeakMap<RunTree, Proc | undefined>();
 
   constructor(
     private readonly host: Host,
@@ -38,10 +38,10 @@ export class OperatorReader {
     return [...this.found.values()].map(({ process }) => process);
   }
 
-  /** The parent that its runner had when we first saw it. */
+  /** The operator of a run: the parent that the runner had when it was first seen. */
   of(tree: RunTree): Proc | undefined {
-    if (!this.operators.has(tree)) this.operators.set(tree, this.add(tree));
-    return this.operators.get(tree);
+    if (!this.operatorByRun.has(tree)) this.operatorByRun.set(tree, this.add(tree));
+    return this.operatorByRun.get(tree);
   }
 
   read(known: ReadonlyMap<string, Operator>): OperatorSample[] {
@@ -51,22 +51,14 @@ export class OperatorReader {
       this.found.delete(id);
     }
     return [...this.found.values()].map((found) => {
-      const { process, named, cgroup, slots } = found;
-      const oomKills = cgroup.oomKills();
-      // The limit can be changed in place, and matters only when it is hit.
-      if (oomKills !== known.get(process.id)?.oomKills) found.limitBytes = cgroup.limitBytes() ?? found.limitBytes;
-      found.sampled = true;
+      const { process, isAnsibleOperator, cgroup, slots } = found;
       const { id, pid } = process;
-      return {
-        id,
-        pid,
-        alive: isAlive(process),
-        named,
-        slots,
-        oomKills,
-        limitBytes: found.limitBytes,
-        cpuPeriods: cgroup.cpuPeriods(),
-      };
+      const oomKills = cgroup.oomKills();
+      // The memory limit can be changed in place, and matters only when it is hit.
+      if (oomKills !== known.get(id)?.oomKills) found.limitBytes = cgroup.limitBytes() ?? found.limitBytes;
+      found.sampled = true;
+      const cgroupReadings = { oomKills, limitBytes: found.limitBytes, cpuPeriods: cgroup.cpuPeriods() };
+      return { id, pid, alive: isAlive(process), isAnsibleOperator, slots, ...cgroupReadings };
     });
   }
 
@@ -76,7 +68,7 @@ export class OperatorReader {
     if (!this.found.has(process.id) && this.found.size >= MAX_OPERATORS) return undefined;
     const found = this.found.get(process.id) ?? {
       process,
-      named: hasKind(process, "operator"),
+      isAnsibleOperator: hasKind(process, "operator"),
       cgroup: new Cgroup(this.host, process.pid),
       slots: new Map(),
       limitBytes: undefined,
@@ -85,8 +77,8 @@ export class OperatorReader {
     this.found.set(process.id, found);
     this.hasSeenAny = true;
     const kind = kindKey(resource);
-    const slots =
-      found.slots.has(kind) || found.slots.size >= MAX_KINDS ? undefined : readSlots(this.host, process.pid, resource);
+    if (found.slots.has(kind) || found.slots.size >= MAX_KINDS) return process;
+    const slots = readSlots(this.host, process.pid, resource);
     if (slots !== undefined) found.slots = new Map([...found.slots, [kind, slots]]);
     return process;
   }

@@ -7,11 +7,11 @@ export interface OperatorSample {
   id: string;
   pid: number;
   alive: boolean;
-  /** It is called ansible-operator. Any other may be a script that ends with its last run. */
-  named: boolean;
-  /** By `kindKey`. */
+  /** The process is called ansible-operator. Any other parent may be a script that ends with its last run. */
+  isAnsibleOperator: boolean;
+  /** How many runs may go on at once, by `kindKey`. */
   slots: ReadonlyMap<string, number>;
-  /** From its cgroup. Undefined where that cannot be read. */
+  /** The last three come from the operator's cgroup, and are undefined where that cannot be read. */
   oomKills: number | undefined;
   limitBytes: number | undefined;
   cpuPeriods: CpuPeriods | undefined;
@@ -22,11 +22,11 @@ export interface Operator {
   /** The last count that could be read: the cgroup goes with the container. */
   oomKills: number | undefined;
   lastOomAt: number;
-  /** The OOM kills that have not been told yet. */
+  /** The OOM kills that have not been logged yet. */
   unreported: { kills: number; since: number } | undefined;
   diedAt: number | undefined;
   /** Two earlier readings, of which the older is the start of the span for `cpuThrottled`. */
-  marks: readonly { at: number; periods: CpuPeriods }[];
+  cpuReadings: readonly { at: number; periods: CpuPeriods }[];
 }
 
 const THROTTLE_SPAN_MS = 30_000;
@@ -36,15 +36,18 @@ export function stepOperator(before: Operator | undefined, sample: OperatorSampl
   const oomKills = sample.oomKills ?? before?.oomKills;
   const kills = (oomKills ?? 0) - (before?.oomKills ?? oomKills ?? 0);
   const unreported = before?.unreported;
-  const marks = before?.marks ?? [];
-  const isMarkDue = now - (marks.at(-1)?.at ?? NEVER) >= THROTTLE_SPAN_MS;
+  const cpuReadings = before?.cpuReadings ?? [];
+  const isReadingDue = now - (cpuReadings.at(-1)?.at ?? NEVER) >= THROTTLE_SPAN_MS;
   return {
     sample,
     oomKills,
     lastOomAt: kills > 0 ? now : (before?.lastOomAt ?? NEVER),
     unreported: kills > 0 ? { kills: kills + (unreported?.kills ?? 0), since: unreported?.since ?? now } : unreported,
     diedAt: sample.alive ? undefined : (before?.diedAt ?? now),
-    marks: sample.cpuPeriods && isMarkDue ? [...marks.slice(-1), { at: now, periods: sample.cpuPeriods }] : marks,
+    cpuReadings:
+      sample.cpuPeriods && isReadingDue
+        ? [...cpuReadings.slice(-1), { at: now, periods: sample.cpuPeriods }]
+        : cpuReadings,
   };
 }
 
@@ -56,9 +59,9 @@ export function findFullKinds(operators: Iterable<Operator>, running: readonly R
   return new Set([...taken].flatMap(([kind, count]) => (count >= (slots.get(kind) ?? 1) ? kind : [])));
 }
 
-/** The share of the scheduler's recent periods in which its container hit its CPU limit. */
-export function cpuThrottled({ sample, marks }: Operator): number | undefined {
-  const [then, now] = [marks[0]?.periods, sample.cpuPeriods];
+/** The share of the scheduler's recent periods in which the operator's container hit its CPU limit. */
+export function cpuThrottled({ sample, cpuReadings }: Operator): number | undefined {
+  const [then, now] = [cpuReadings[0]?.periods, sample.cpuPeriods];
   if (!then || !now || now.all - then.all < MIN_PERIODS) return undefined;
   return Math.round((100 * (now.throttled - then.throttled)) / (now.all - then.all)) / 100;
 }

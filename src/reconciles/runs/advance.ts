@@ -2,168 +2,135 @@ import type { Module } from "../../hangs/module.ts";
 import type { Socket } from "../../linux/proc/sockets.ts";
 import type { Policy } from "../../model/policy.ts";
 import { type Effects, type Scan, seconds } from "../../model/scan.ts";
-import type { KillPlan, Wait } from "../../model/wait.ts";
-import { mayAbort, STARVED_SHARE } from "../aborts/rule.ts";
+import type { KillPlan } from "../../model/wait.ts";
+import { mayAbort } from "../aborts/rule.ts";
 import { describeWaiting, requestDetails, stepWaiting, type Waiting } from "../stalls/waiting.ts";
-import { hasUnread, type Progress, stepProgress } from "./progress.ts";
-import { identify, type Limits, limitsFor, type Run, stepUsage, taskTotalSeconds } from "./run.ts";
+import { hasUnreadEvents, stepProgress } from "./progress.ts";
+import { identify, limitsFor, MIN_WAIT_SAMPLES, type Run, stepUsage, taskTotalSeconds } from "./run.ts";
 import type { RunSample } from "./sample.ts";
 
-/** What the steps before this one have found. */
+/** What the earlier steps of a scan have found. */
 export interface RunContext {
   scan: Scan;
   policy: Policy;
   effects: Effects;
   canInspect: boolean;
   modules: ReadonlyMap<string, Module>;
-  /** The runs with a hung module, whose record will need the task. */
+  /** The ids of the runs with a hung module, whose log record will need the task. */
   curing: ReadonlySet<string | undefined>;
   killPlanOf(module: Module): KillPlan;
   cpuThrottled(operatorId: string | undefined): number | undefined;
 }
 
+/** Brings a run up to date with one scan, and logs its stall or starts its abort when either is due. */
 export function stepRun(before: Run | undefined, sample: RunSample, context: RunContext): Run {
-  const { scan, policy, effects } = context;
+  const { scan, effects } = context;
+  const run = updateRun(before, sample, context);
+  if (!before) effects.events.push({ event: "run_started", ...identify(run), pid: sample.pid });
+  if (run.progress.asked || needsTaskState(run, context)) requestTaskState(run, context);
+  const needsDetails = run.stalled || run.overdue;
+  const hasDetails = needsDetails && run.waiting && requestDetails(run.waiting, run.limits, scan, effects);
+  if (!run.stalled) emitStallOver(run, context);
+  else if (hasDetails) emitStall(run, context);
+  // An abort is not urgent, and its record is the only trace of the run, so it waits for the details.
+  if (hasDetails && run.overdue && before?.overdue) startAbort(run, context);
+  return run;
+}
+
+/** Returns a new run with a new `progress`, which the rest of the step may change without touching `before`. */
+function updateRun(before: Run | undefined, sample: RunSample, context: RunContext): Run {
+  const { scan, policy, canInspect } = context;
   const limits = before?.limits ?? limitsFor(sample, policy);
   const startedAt = before?.startedAt ?? scan.now - Math.max(0, scan.wallMs - sample.startedWallMs);
-  const seen = stepProgress(before, sample, scan);
-  const uid = scan.answers.taskStates.get(sample.id)?.facts?.uid ?? before?.uid;
-  const waiting = follow(before, sample, seen, limits, context);
-  // Telling busy from quiet takes two samples.
-  const isExplained = waiting !== undefined && waiting.samples > 1;
-  const stalled = isExplained && seen.knownAt - seen.at >= limits.stallMs;
-  const progress = requestTaskState(seen, sample, limits, stalled, uid, context);
+  const progress = stepProgress(before, sample, scan);
+  const waiting = updateWaiting(before, { sample, progress, limits }, context);
+  const isExplained = waiting !== undefined && waiting.samples >= MIN_WAIT_SAMPLES;
   const cpuThrottled = context.cpuThrottled(sample.operatorId);
-  const evidence = {
-    canInspect: context.canInspect,
-    reason: waiting?.current.wait.reason,
-    heldMs: isExplained ? progress.knownAt - Math.max(waiting.since, progress.at) : 0,
-    hasUnread: hasUnread(progress, sample),
-    cpuThrottled,
-  };
-  const run: Run = {
+  return {
     sample,
-    uid,
+    uid: scan.answers.taskStates.get(sample.id)?.facts?.uid ?? before?.uid,
     limits,
     startedAt,
     progress,
     waiting,
-    wait: waiting && describe(waiting, progress, limits, cpuThrottled, scan),
-    stalled,
-    logged: before?.logged ?? [],
-    overdue: mayAbort(evidence, policy.abortReasons, limits.abortMs),
+    wait: waiting && describeWaiting(waiting, progress.taskState, cpuThrottled, scan.now, limits.busyMs),
+    stalled: isExplained && progress.knownAt - progress.at >= limits.stallMs,
+    loggedReasons: before?.loggedReasons ?? [],
+    overdue: mayAbort({ sample, progress, waiting, limits }, policy.abortReasons, canInspect, cpuThrottled),
     abort: before?.abort,
     usage: stepUsage(before?.usage, sample, startedAt, scan.now),
   };
-  if (!before) effects.events.push({ event: "run_started", ...identify(run), pid: sample.pid });
-  const hasDetails =
-    (stalled || run.overdue) && waiting !== undefined && requestDetails(waiting, limits, scan, effects);
-  const told = emitStall(run, hasDetails, context);
-  return run.overdue ? abortIfConfirmed(told, hasDetails && before?.overdue === true, context) : told;
 }
 
-function follow(
+function updateWaiting(
   before: Run | undefined,
-  sample: RunSample,
-  progress: Progress,
-  limits: Limits,
+  { sample, progress, limits }: Pick<Run, "sample" | "progress" | "limits">,
   { scan, modules, killPlanOf }: RunContext,
 ): Waiting | undefined {
   const last = before?.waiting;
-  if (!last && !sample.wait) return undefined;
-  // A taskState can date a progress back to before the wait began, which then goes on.
-  const movedOn = before && progress.at !== before.progress.at && progress.at >= (last?.since ?? 0);
-  const surroundings = {
+  // The events can date new progress to before the wait began. Such progress does not end the wait.
+  const hasProgressed = before && progress.at !== before.progress.at && progress.at >= (last?.since ?? 0);
+  const waitContext = {
     modules,
     killPlanOf,
     taskState: progress.taskState,
     runnerLost: sample.runner === "lost",
-    hasEvents: scan.now - progress.eventAt < Math.min(limits.stallMs, limits.abortMs),
+    hasRecentEvents: scan.now - progress.eventAt < Math.min(limits.stallMs, limits.abortMs),
     busySince: scan.now - limits.busyMs,
-    // Traffic is measured again after this long, so the measurements leave no gap.
+    // Traffic is measured at this interval, so a silence this long leaves no gap between measurements.
     isSilent: ({ inode }: Socket) => (last?.traffic?.byInode.get(inode)?.silentMs ?? 0) >= 2 * limits.busyMs,
     now: scan.now,
   };
-  return stepWaiting(
-    movedOn ? undefined : last,
-    sample.wait,
-    surroundings,
-    before?.logged.length ? limits.holdMs : 0,
-    scan,
-  );
+  const holdMs = before?.loggedReasons.length ? limits.holdMs : 0;
+  return stepWaiting(hasProgressed ? undefined : last, sample.wait, waitContext, holdMs, scan);
 }
 
-/** Events are read only when someone needs the task, or they alone can tell whether the run is stuck. */
-function requestTaskState(
-  progress: Progress,
-  sample: RunSample,
-  { stallMs, holdMs }: Limits,
-  stalled: boolean,
-  uid: string | undefined,
-  { scan, policy, effects, curing }: RunContext,
-): Progress {
-  const { now } = scan;
-  if (!progress.asked) {
-    if (!hasUnread(progress, sample)) return progress;
-    const sinceReadMs = now - progress.readAt;
-    const isDue = now - progress.at >= 2 * holdMs && sinceReadMs >= holdMs;
-    const decidesStall = !stalled && now - progress.at >= stallMs;
-    const isWanted = scan.inDetail || (curing.has(sample.id) && sinceReadMs > 0);
-    if (!isDue && !decidesStall && !isWanted) return progress;
-  }
+/** Events are read only when a report needs the task, or when they alone can show whether the run is stuck. */
+function needsTaskState({ sample, progress, limits, stalled }: Run, { scan, curing }: RunContext): boolean {
+  const quietMs = scan.now - progress.at;
+  const sinceReadMs = scan.now - progress.readAt;
+  const isDue = quietMs >= 2 * limits.holdMs && sinceReadMs >= limits.holdMs;
+  const decidesStall = !stalled && quietMs >= limits.stallMs;
+  const isForReport = scan.inDetail || (curing.has(sample.id) && sinceReadMs > 0);
+  return hasUnreadEvents(progress, sample) && (isDue || decidesStall || isForReport);
+}
+
+function requestTaskState({ sample, progress, uid }: Run, { scan, policy, effects }: RunContext): void {
   const withFacts = policy.kubeEvents && uid === undefined;
   effects.requests.push({ kind: "taskState", id: sample.id, previous: progress.taskState, withFacts });
-  return progress.asked ? progress : { ...progress, asked: { at: now, eventMs: sample.eventMs } };
+  progress.asked ??= { at: scan.now, eventMs: sample.eventMs };
 }
 
-function describe(
-  waiting: Waiting,
-  { taskState }: Progress,
-  limits: Limits,
-  throttled: number | undefined,
-  scan: Scan,
-): Wait {
-  const hasHosts = taskState !== undefined && taskState.hosts.length > 0;
-  return {
-    ...describeWaiting(waiting, scan.now, limits.busyMs),
-    hosts: hasHosts ? taskState.hosts : undefined,
-    answered: hasHosts ? taskState.answered : undefined,
-    cpuThrottled: (throttled ?? 0) >= STARVED_SHARE ? throttled : undefined,
-  };
-}
-
-/** A stall is told once its details are in, and once per reason. One that ends before that is not told at all. */
-function emitStall(run: Run, hasDetails: boolean, { scan, effects }: RunContext): Run {
-  const { wait, logged, progress } = run;
-  if (!run.stalled || !wait) {
-    if (logged.length > 0) effects.events.push({ event: "stall_over", ...identify(run) });
-    return logged.length > 0 ? { ...run, logged: [] } : run;
-  }
-  if (!hasDetails || logged.includes(wait.reason) || run.abort === "sent") return run;
+/** A stall is logged once per reason. */
+function emitStall(run: Run, { scan, effects }: RunContext): void {
+  const { wait, loggedReasons } = run;
+  if (!wait || loggedReasons.includes(wait.reason) || run.abort === "sent") return;
   effects.events.push({
     event: "stall",
     ...identify(run),
-    quietSeconds: seconds(scan.now - progress.at),
+    quietSeconds: seconds(scan.now - run.progress.at),
     taskTotalSeconds: taskTotalSeconds(run, scan),
     ...wait,
   });
-  return { ...run, logged: [...logged, wait.reason] };
+  run.loggedReasons = [...loggedReasons, wait.reason];
 }
 
-/** An abort is not urgent, and its record is all that tells of it, so it waits for the details. */
-function abortIfConfirmed(run: Run, confirmed: boolean, { scan, effects }: RunContext): Run {
-  const { dryRun } = scan;
-  if (!run.wait || run.abort === "sent" || (dryRun && run.abort === "announced")) return run;
-  if (!confirmed) return run;
+function emitStallOver(run: Run, { effects }: RunContext): void {
+  if (run.loggedReasons.length > 0) effects.events.push({ event: "stall_over", ...identify(run) });
+  run.loggedReasons = [];
+}
+
+function startAbort(run: Run, { scan: { now, dryRun }, effects }: RunContext): void {
+  if (!run.wait || run.abort === "sent" || (dryRun && run.abort === "announced")) return;
   effects.events.push({
     event: "abort",
     ...identify(run),
     by: "sidecar",
     runPid: run.sample.pid,
-    quietSeconds: seconds(scan.now - run.progress.at),
+    quietSeconds: seconds(now - run.progress.at),
     dryRun,
     repeated: run.abort === "announced",
     ...run.wait,
   });
-  return { ...run, abort: dryRun ? "announced" : "sent" };
+  run.abort = dryRun ? "announced" : "sent";
 }

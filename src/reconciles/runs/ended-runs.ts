@@ -4,50 +4,46 @@ import type { Effects, Scan } from "../../model/scan.ts";
 import type { Aborts } from "../aborts/pending-aborts.ts";
 import { identify, type Run } from "./run.ts";
 
-/** A run that is over for the operator, from the scan that missed its runner until its outcome is told. */
+/** A run that is over for the operator, from the scan that missed its runner until its outcome is logged. */
 export interface EndedRun {
-  /** As it last was. */
+  /** The run as of the last scan that saw its runner. */
   run: Run;
   at: number;
   wallMs: number;
-  /** When its runner was last seen. */
-  seenWallMs: number;
-  /** Its playbook is still there. */
-  goesOn: boolean;
+  /** When the runner was last seen. */
+  lastSeenWallMs: number;
+  playbookAlive: boolean;
+  /** What the artifacts say, once they have been read. */
   answer: { ending: Ending; facts: ResourceFacts | undefined } | undefined;
 }
 
-/** Adds the runs that have just ended, or lost their runner, to those that had before. */
+/** Adds the runs that have just ended, or lost their runner, to the ended runs of the last scan. */
 export function findEnded(
   before: { runs: ReadonlyMap<string, Run>; ended: readonly EndedRun[] },
   runs: ReadonlyMap<string, Run>,
   scan: Scan,
   effects: Effects,
 ): EndedRun[] {
-  const ended = before.ended.map((one) =>
-    one.goesOn && !runs.has(one.run.sample.id) ? { ...one, goesOn: false } : one,
-  );
+  const ended = before.ended.map((end) => ({
+    ...end,
+    playbookAlive: end.playbookAlive && runs.has(end.run.sample.id),
+  }));
   for (const [id, run] of before.runs) {
     const runner = runs.get(id)?.sample.runner;
     if (runner === run.sample.runner) continue;
     if (run.sample.runner !== "lost") {
-      ended.push({
-        run,
-        at: scan.now,
-        wallMs: scan.wallMs,
-        seenWallMs: scan.wallMs - scan.sinceLastMs,
-        goesOn: runner !== undefined,
-        answer: undefined,
-      });
-    } else if (run.logged.length > 0 && !before.ended.some((one) => one.run.sample.id === id)) {
-      // Its outcome was told when it lost its runner.
+      const { now: at, wallMs } = scan;
+      const lastSeenWallMs = wallMs - scan.sinceLastMs;
+      ended.push({ run, at, wallMs, lastSeenWallMs, playbookAlive: runner !== undefined, answer: undefined });
+    } else if (run.loggedReasons.length > 0 && !before.ended.some((end) => end.run.sample.id === id)) {
+      // The run's outcome was logged when it lost its runner, so only the stall is left to end.
       effects.events.push({ event: "stall_over", ...identify(run), outcome: "interrupted" });
     }
   }
   return ended;
 }
 
-/** Has each one's artifacts read. */
+/** Requests the artifacts of each ended run, after any abort of it is complete. */
 export function stepEnded(
   ended: readonly EndedRun[],
   aborts: Aborts,
@@ -55,21 +51,21 @@ export function stepEnded(
   policy: Policy,
   effects: Effects,
 ): EndedRun[] {
-  return ended.map((one) => {
-    const { id } = one.run.sample;
-    const answer = one.answer ?? withKnownOutcome(scan.answers.endings.get(id), one.goesOn);
+  return ended.map((end) => {
+    const { id } = end.run.sample;
+    const answer = end.answer ?? withKnownOutcome(scan.answers.endings.get(id), end.playbookAlive);
     if (!answer && !aborts.has(id)) effects.requests.push({ kind: "ending", id, withFacts: policy.kubeEvents });
-    return answer === one.answer ? one : { ...one, answer };
+    return { ...end, answer };
   });
 }
 
 /** A playbook that outlives its runner shows what happened, though the artifacts do not. */
-function withKnownOutcome(answer: EndedRun["answer"], goesOn: boolean): EndedRun["answer"] {
-  if (!goesOn || answer?.ending.outcome !== "unknown") return answer;
+function withKnownOutcome(answer: EndedRun["answer"], playbookAlive: boolean): EndedRun["answer"] {
+  if (!playbookAlive || answer?.ending.outcome !== "unknown") return answer;
   return { ...answer, ending: { ...answer.ending, outcome: "interrupted", cause: "runner_killed" } };
 }
 
-/** Its task did not fail by itself: a process of it was killed. */
+/** Whether the run failed because one of its processes was killed, other than by an abort. */
 export function wasKilled({ run, answer }: EndedRun): boolean {
   return run.abort !== "sent" && answer?.ending.cause?.endsWith("_killed") === true;
 }

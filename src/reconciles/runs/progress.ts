@@ -4,19 +4,20 @@ import type { RunSample } from "./sample.ts";
 
 /**
  * When a run last made progress. A new worker is progress for certain, and costs nothing to see.
- * Other events may be mere retries, so they count once the taskState has been read.
+ * Other events may be mere retries, so they count only once they have been read.
  */
 export interface Progress {
   at: number;
   wallMs: number;
-  /** Up to this time there is no event that we have not read. */
+  /** Every event up to this time has been read. */
   knownAt: number;
   /** When the last event of any kind came. */
   eventAt: number;
   taskState: TaskState | undefined;
   readAt: number;
-  /** The `eventMs` that the taskState covers. */
+  /** The `eventMs` of the sample for which the events were last read. */
   readEventMs: number | undefined;
+  /** The request to read the events, while it is unanswered. */
   asked: { at: number; eventMs: number | undefined } | undefined;
 }
 
@@ -31,14 +32,15 @@ export function stepProgress(
   };
   if (before && sample.eventMs !== before.sample.eventMs) progress.eventAt = scan.now;
   const hasNewWorker = before && sample.workerStartMs > before.sample.workerStartMs;
-  const hasMoved = before && sample.eventMs === undefined && sample.signature !== before.sample.signature;
-  if (hasNewWorker || hasMoved) advance(scan.now, scan.wallMs);
+  const hasNewProcess =
+    before && sample.eventMs === undefined && sample.processSignature !== before.sample.processSignature;
+  if (hasNewWorker || hasNewProcess) advance(scan.now, scan.wallMs);
 
   const answer = scan.answers.taskStates.get(sample.id);
   if (answer && progress.asked) {
     const { taskState } = answer;
     const { eventMs = scan.wallMs } = sample;
-    // Where events are not kept, as in an AWX job pod, each must pass for progress.
+    // Where events are not kept, as in an AWX job pod, every event counts as progress.
     const writtenMs = taskState ? taskState.progress?.writtenMs : sample.eventMs;
     const isNew = !taskState || taskState.progress?.counter !== progress.taskState?.progress?.counter;
     // File times are compared only with each other, since the wall clock may have stepped.
@@ -46,23 +48,23 @@ export function stepProgress(
     const { at: knownAt, eventMs: readEventMs } = progress.asked;
     Object.assign(progress, { taskState, knownAt, readEventMs, readAt: scan.now, asked: undefined });
   }
-  if (!hasUnread(progress, sample)) progress.knownAt = scan.now;
+  if (!hasUnreadEvents(progress, sample)) progress.knownAt = scan.now;
   return progress;
 }
 
-export function hasUnread(progress: Progress, sample: RunSample): boolean {
+export function hasUnreadEvents(progress: Progress, sample: RunSample): boolean {
   return sample.eventMs !== undefined && sample.eventMs !== progress.readEventMs;
 }
 
-/** It may have been stuck since before we started. */
+/** A run may have been stuck since before the watchdog started, so its newest worker dates the progress. */
 function firstProgress(sample: RunSample, { now, wallMs }: Scan): Progress {
-  const ago = (thenMs: number): number => now - Math.max(0, wallMs - Math.max(sample.startedWallMs, thenMs));
-  const at = ago(sample.workerStartWallMs);
+  const toScanTime = (thenMs: number): number => now - Math.max(0, wallMs - Math.max(sample.startedWallMs, thenMs));
+  const at = toScanTime(sample.workerStartWallMs);
   return {
     at,
     wallMs: wallMs - (now - at),
     knownAt: at,
-    eventAt: ago(sample.eventMs ?? 0),
+    eventAt: toScanTime(sample.eventMs ?? 0),
     taskState: undefined,
     readAt: NEVER,
     readEventMs: undefined,

@@ -7,12 +7,7 @@ import { isAlive } from "../../linux/caches/process-table.ts";
 import type { Host } from "../../linux/host.ts";
 import type { RunSample } from "./sample.ts";
 
-export interface Times {
-  wallMs: number;
-  bootWallMs: number;
-}
-
-/** Turns a run's tree into plain data. It reads one file; the rest is in the process table. */
+/** Turns a run's process tree into a sample. Only the time of the last event needs a read from the host. */
 export class RunReader {
   private readonly lastMembers = new WeakMap<RunTree, readonly Proc[]>();
 
@@ -21,27 +16,31 @@ export class RunReader {
     private readonly memory: MemoryMeter,
   ) {}
 
-  read(tree: RunTree, before: RunSample | undefined, operatorId: string | undefined, times: Times): RunSample {
+  read(
+    tree: RunTree,
+    before: RunSample | undefined,
+    operatorId: string | undefined,
+    { wallMs, bootWallMs }: { wallMs: number; bootWallMs: number },
+  ): RunSample {
     const { root, members, artifacts } = tree;
     const last = this.lastMembers.get(tree) ?? [];
     const lostProcess = !last.every(holdsMemory);
     const alive = members.filter(holdsMemory);
     this.lastMembers.set(tree, alive);
     const eventMs = artifacts && readEventMs(this.host, artifacts);
-    let cpuMs = 0;
     let workerStartMs = before?.workerStartMs ?? root.stat.startMs;
-    let signature = "";
+    let processSignature = "";
     for (const { pid, stat, command } of members) {
-      cpuMs += stat.cpuMs + stat.childCpuMs;
       const isAnsible = command?.kind === "playbook";
       if (eventMs !== undefined) {
-        // Not a worker's fork, or a playbook that a task runs: each attempt of a retry has those.
-        const isOwn = pid === tree.playbook?.pid || stat.ppid === tree.playbook?.pid;
-        if (isAnsible && isOwn) workerStartMs = Math.max(workerStartMs, stat.startMs);
+        // A worker's fork or a nested playbook is no progress, since each attempt of a retry starts new ones.
+        const isPlaybookOrWorker = pid === tree.playbook?.pid || stat.ppid === tree.playbook?.pid;
+        if (isAnsible && isPlaybookOrWorker) workerStartMs = Math.max(workerStartMs, stat.startMs);
       } else if (isAnsible || command?.kind === "module_file") {
-        // With no events, a module is all that shows a loop's next item. Workers that fit between two scans show as reaped CPU time.
+        // With no events, only a new module shows a loop's next item.
+        // Workers that start and exit between two scans show as the CPU time of reaped children.
         workerStartMs = Math.max(workerStartMs, stat.startMs);
-        signature += isAnsible ? `${pid}:${stat.childCpuMs},` : `${pid},`;
+        processSignature += isAnsible ? `${pid}:${stat.childCpuMs},` : `${pid},`;
       }
     }
     const isDying = hasLostMemory(root) || (tree.playbook !== undefined && hasLostMemory(tree.playbook));
@@ -53,15 +52,15 @@ export class RunReader {
       job: tree.job,
       operatorId,
       runner: hasOwnRunner ? "alive" : tree.hasRunner ? "lost" : "none",
-      startedWallMs: before?.startedWallMs ?? Math.min(times.wallMs, times.bootWallMs + root.stat.startMs),
+      startedWallMs: before?.startedWallMs ?? Math.min(wallMs, bootWallMs + root.stat.startMs),
       eventMs,
       workerStartMs,
-      workerStartWallMs: times.bootWallMs + workerStartMs,
-      signature,
+      workerStartWallMs: bootWallMs + workerStartMs,
+      processSignature,
       membersChanged: lostProcess || last.length !== alive.length,
       lostProcess,
-      cpuMs,
-      // The record of a run that was cut off gives what it had, not what was left as it died.
+      cpuMs: members.reduce((sum, { stat }) => sum + stat.cpuMs + stat.childCpuMs, 0),
+      // A killed run is logged with the memory that it had, not with what was left as it died.
       memoryBytes: before && isDying ? before.memoryBytes : this.memory.bytes(alive),
       wait: undefined,
     };

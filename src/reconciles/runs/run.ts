@@ -17,10 +17,11 @@ export interface Run {
   /** `waiting`, as it is reported. */
   wait: Wait | undefined;
   stalled: boolean;
-  /** The reasons logged for the present stall. */
-  logged: readonly StallReason[];
-  /** It has passed --abort-after. The next scan reads all its processes, and only that one may end it. */
+  /** The reasons that have been logged for the present stall. */
+  loggedReasons: readonly StallReason[];
+  /** The run has passed --abort-after. The next scan reads all its processes, and only that scan may abort it. */
   overdue: boolean;
+  /** `announced` in a dry run. */
   abort: "announced" | "sent" | undefined;
   usage: RunUsage;
 }
@@ -30,21 +31,20 @@ export interface Limits {
   abortMs: number;
   /** For how long work that came in a burst is remembered. */
   busyMs: number;
-  /** How long a new reason must hold, and how often a quiet run is looked at. */
+  /** How long a new reason must hold before it is reported. Also paces the reads of a quiet run. */
   holdMs: number;
 }
 
-export interface RunUsage {
+interface RunUsage {
   peakMemoryBytes: number;
   /** Two earlier readings, of which the older is the start of the span for `cpuCores`. */
-  marks: readonly [CpuMark, CpuMark];
+  cpuReadings: readonly [CpuReading, CpuReading];
 }
 
-interface CpuMark {
-  at: number;
-  cpuMs: number;
-}
+type CpuReading = { at: number; cpuMs: number };
 
+/** Distinguishing a busy process from an idle one takes two samples. */
+export const MIN_WAIT_SAMPLES = 2;
 const MAX_BUSY_MS = 30_000;
 const MAX_HOLD_MS = 10_000;
 const CPU_SPAN_MS = 15_000;
@@ -59,15 +59,16 @@ export function limitsFor({ resource }: RunSample, policy: Policy): Limits {
 
 export function stepUsage(before: RunUsage | undefined, sample: RunSample, startedAt: number, now: number): RunUsage {
   const start = { at: startedAt, cpuMs: 0 };
-  const { peakMemoryBytes, marks } = before ?? { peakMemoryBytes: 0, marks: [start, start] };
+  const { peakMemoryBytes, cpuReadings } = before ?? { peakMemoryBytes: 0, cpuReadings: [start, start] };
   return {
     peakMemoryBytes: Math.max(peakMemoryBytes, sample.memoryBytes),
-    marks: now - marks[1].at < CPU_SPAN_MS ? marks : [marks[1], { at: now, cpuMs: sample.cpuMs }],
+    cpuReadings:
+      now - cpuReadings[1].at < CPU_SPAN_MS ? cpuReadings : [cpuReadings[1], { at: now, cpuMs: sample.cpuMs }],
   };
 }
 
 export function cpuCoresOf({ usage, sample }: Run, now: number): number {
-  const [{ at, cpuMs }] = usage.marks;
+  const [{ at, cpuMs }] = usage.cpuReadings;
   return Math.round((1000 * Math.max(0, sample.cpuMs - cpuMs)) / Math.max(now - at, MIN_CPU_SPAN_MS)) / 1000;
 }
 
@@ -75,22 +76,23 @@ export function identify({ sample, uid, progress }: Run): RunIdentity {
   return { resource: sample.resource, uid, job: sample.job, task: progress.taskState?.task };
 }
 
-/** The whole time in its task, with all attempts. */
+/** The time that the run has spent in its current task, over all attempts. */
 export function taskTotalSeconds({ progress }: Run, { wallMs }: Pick<Scan, "wallMs">): number | undefined {
   const startedMs = progress.taskState?.taskStartedMs;
   return startedMs === undefined ? undefined : seconds(Math.max(0, wallMs - startedMs));
 }
 
-/** Whether a scan is to read what the run waits for. That is dear, so a quiet run is read only now and then. */
+/** Whether a scan should read what the run waits for. The read is costly, so it is done only now and then. */
 export function needsWaitSample(run: Run, now: number, membersChanged: boolean, policy: Policy): boolean {
-  const { stallMs, abortMs, busyMs, holdMs } = run.limits;
-  const { waiting } = run;
+  const { waiting, limits } = run;
+  const { stallMs, abortMs, busyMs, holdMs } = limits;
+  const canAbort = Number.isFinite(abortMs);
   const quietMs = now - run.progress.at;
-  // Ahead of the stall, so that its first reason already knows of work that comes in bursts.
-  if (quietMs < stallMs - busyMs && !(Number.isFinite(abortMs) && quietMs >= holdMs)) return false;
-  if (!waiting || waiting.samples < 2 || membersChanged) return true;
-  // A stall can last for days. Work that it showed must not be forgotten before the next look.
-  const isSettled = run.logged.includes(waiting.current.wait.reason) && waiting.current === waiting.reported;
-  if (now - waiting.sampledAt >= (isSettled ? busyMs : holdMs) / 2) return true;
-  return Number.isFinite(abortMs) && policy.abortReasons.includes(waiting.current.wait.reason);
+  // Sampling starts ahead of the stall, so that the first reason accounts for work that comes in bursts.
+  if (quietMs < stallMs - busyMs && !(canAbort && quietMs >= holdMs)) return false;
+  if (!waiting || waiting.samples < MIN_WAIT_SAMPLES || membersChanged) return true;
+  // A stall can last for days, so a logged one is sampled less often, but before its last work is forgotten.
+  const isLogged = run.loggedReasons.includes(waiting.current.wait.reason) && waiting.current === waiting.reported;
+  if (now - waiting.sampledAt >= (isLogged ? busyMs : holdMs) / 2) return true;
+  return canAbort && policy.abortReasons.includes(waiting.current.wait.reason);
 }

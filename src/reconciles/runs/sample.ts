@@ -3,7 +3,7 @@ import type { Activity } from "../../linux/proc/activity.ts";
 import type { Socket } from "../../linux/proc/sockets.ts";
 import type { Program } from "../../model/wait.ts";
 
-/** One reconcile, as one scan read it: an ansible-runner, or a playbook with none above it. */
+/** A run as one scan read it: an ansible-runner, or a playbook with no runner above it. */
 export interface RunSample {
   id: string;
   pid: number;
@@ -13,19 +13,19 @@ export interface RunSample {
   /** `lost` for a playbook that has outlived its runner. */
   runner: "alive" | "lost" | "none";
   startedWallMs: number;
-  /** When its last event was written, if it has events. */
+  /** When the run's last event was written, if it has events. */
   eventMs: number | undefined;
-  /** The start of its newest playbook or worker, since boot and by the wall clock. */
+  /** The start of the newest playbook or worker, since boot and by the wall clock. */
   workerStartMs: number;
   workerStartWallMs: number;
   /** For a run with no events: changes with each new worker or module. */
-  signature: string;
-  /** Some process of it has come or gone, and one has gone, since the last scan. */
+  processSignature: string;
+  /** A process has started or ended since the last scan. */
   membersChanged: boolean;
   lostProcess: boolean;
   cpuMs: number;
   memoryBytes: number;
-  /** Read only while it is quiet, or someone is looking. */
+  /** Read only while the run makes no progress, or for a detailed scan. */
   wait: WaitSample | undefined;
 }
 
@@ -35,7 +35,7 @@ export interface WaitSample {
   modules: WaitingProcess[];
   /** The live workers with no module under them. */
   workers: Worker[];
-  /** Set if it has no live worker at all. */
+  /** Set if the run has no live worker at all. */
   mainProcess: MainProcess | undefined;
   pipeHolder: { waiter: Program; holder: Program } | undefined;
   apiProxy: string | undefined;
@@ -46,17 +46,17 @@ export interface WaitingProcess {
   pid: number;
   stopped: boolean;
   child: Program | undefined;
-  /** Its own and its descendants'. */
+  /** The connections of the process and its descendants. */
   connections: Socket[];
 }
 
 export interface Worker extends WaitingProcess {
   activity: Activity;
-  /** Every one of its threads. */
+  /** Every thread of the worker waits on a futex. */
   allOnFutex: boolean;
 }
 
-/** The playbook with all under it, or the runner if there is no playbook. */
+/** The playbook with its descendants, or the runner if there is no playbook. */
 export interface MainProcess {
   id: string;
   pid: number;

@@ -21,10 +21,10 @@ const UNREADABLE: WaitSample = {
   apiProxy: undefined,
 };
 
-/** Undefined for a process that is no module. A module's id is not its process's after an exec. */
+/** Undefined for a process that is not a module. After an exec, a module's id differs from that of its process. */
 type ModuleIdOf = (process: Proc) => string | undefined;
 
-/** Reads the facts from which `explainWait` tells what a run waits for. */
+/** Reads the facts from which `explainWait` works out what a run waits for. */
 export class WaitReader {
   private readonly pipes: PipeHolders;
 
@@ -46,65 +46,61 @@ export class WaitReader {
     const alive = tree.members.filter(isAlive);
     const modulesOf = (process: Proc): Proc[] => table.subtree(process).filter(moduleIdOf);
     const workers = alive.filter((member) => isWorker(table, member));
-    // A worker that polls an async job waits for that job. The run does not wait for one whose worker has moved on.
+    // A worker that polls an async job waits for that job. A job whose worker has exited holds nothing up.
     const awaited = workers.flatMap((worker) => {
       const jobs = alive.filter(({ command }) => command?.kind === "async_wrapper" && command.workerPid === worker.pid);
       return jobs.length > 0 ? jobs : worker;
     });
     const modules = [...new Set(awaited.flatMap(modulesOf))];
-    const bare = awaited.filter((process) => modulesOf(process).length === 0);
+    const withoutModule = awaited.filter((process) => modulesOf(process).length === 0);
     const sample = {
       unreadable: false,
       modules: modules.map((module) => ({ ...this.readWaiter(module), id: moduleIdOf(module) ?? module.id })),
-      workers: bare.filter((process) => workers.includes(process)).map((worker) => this.readWorker(worker)),
+      workers: withoutModule.filter((process) => workers.includes(process)).map((worker) => this.readWorker(worker)),
       mainProcess: workers.length === 0 ? this.readMainProcess(tree) : undefined,
-      pipeHolder: this.findPipeHolder([...modules, ...bare]),
+      pipeHolder: this.findPipeHolder([...modules, ...withoutModule]),
     };
     const waiters = [...sample.modules, ...sample.workers, ...(sample.mainProcess ? [sample.mainProcess] : [])];
     const peers = waiters.flatMap(({ connections }) => connections.map(({ address }) => address));
-    const local = peers.filter((peer) => peer.startsWith("127.0.0.1:"));
-    const listeners = (operator && local.length > 0 && attempt(() => this.connections.listenersOf(operator))) || [];
-    return { ...sample, apiProxy: listeners.find(({ address }) => local.includes(address))?.address };
+    const loopback = peers.filter((peer) => peer.startsWith("127.0.0.1:"));
+    const listeners = (operator && loopback.length > 0 && attempt(() => this.connections.listenersOf(operator))) || [];
+    return { ...sample, apiProxy: listeners.find(({ address }) => loopback.includes(address))?.address };
   }
 
   private readWaiter(process: Proc, forkedFrom?: Proc): WaitingProcess {
     const family = this.familyOf(process);
-    const held = this.connections.of(family);
-    const inherited = forkedFrom && held.length > 0 ? this.connections.of([forkedFrom]).map(({ inode }) => inode) : [];
-    // "sh" tells nobody anything.
+    const sockets = this.connections.of(family);
+    const inherited =
+      forkedFrom && sockets.length > 0 ? this.connections.of([forkedFrom]).map(({ inode }) => inode) : [];
+    // The program that a shell runs says more than the shell.
     const child = family.slice(1).find((member) => !hasKind(member, "shell")) ?? family[1];
     return {
       id: process.id,
       pid: process.pid,
       stopped: "Tt".includes(process.stat.state),
       child: child && toProgram(child),
-      connections: awaitable(held.filter(({ inode }) => !inherited.includes(inode))),
+      connections: awaitableSockets(sockets.filter(({ inode }) => !inherited.includes(inode))),
     };
   }
 
   private readWorker(worker: Proc): Worker {
     const waiter = this.readWaiter(worker, this.table.parent(worker));
     const activity = readActivity(this.host, [worker.pid]);
-    return {
-      ...waiter,
-      activity,
-      allOnFutex: [...activity.threads.keys()].every((tid) => isFutex(readWchan(this.host, tid))),
-    };
+    const allOnFutex = [...activity.threads.keys()].every((tid) => isFutex(readWchan(this.host, tid)));
+    return { ...waiter, activity, allOnFutex };
   }
 
   private readMainProcess({ root, playbook, workerPids }: RunTree): MainProcess {
     const mainProcess = playbook && isAlive(playbook) ? playbook : root;
     const family = this.familyOf(mainProcess);
+    const pids = family.map(({ pid }) => pid);
     return {
       id: mainProcess.id,
       pid: mainProcess.pid,
       isPlaybook: mainProcess === playbook,
-      activity: readActivity(
-        this.host,
-        family.map(({ pid }) => pid),
-      ),
+      activity: readActivity(this.host, pids),
       majorFaults: family.reduce((sum, { stat }) => sum + stat.majorFaults, 0),
-      connections: awaitable(this.connections.of(family)),
+      connections: awaitableSockets(this.connections.of(family)),
       hadWorker: workerPids.length > 0,
     };
   }
@@ -117,14 +113,14 @@ export class WaitReader {
     return undefined;
   }
 
-  /** It and its live descendants, but for those that idle by design. */
+  /** A process and its live descendants, except for helpers, which are idle by design. */
   private familyOf(process: Proc): Proc[] {
     return this.table.subtree(process).filter((member) => isAlive(member) && !hasKind(member, "helper"));
   }
 }
 
-/** Self-pipes have two ends, so only an odd number of local sockets is sure to hold a connection. The kill rule asks ss. */
-function awaitable(sockets: readonly Socket[]): Socket[] {
+/** A self-pipe has two ends, so only an odd number of local sockets is sure to include a real connection. */
+function awaitableSockets(sockets: readonly Socket[]): Socket[] {
   const allPaired = sockets.filter(isLocal).length % 2 === 0;
   return sockets.filter((socket) => socket.state !== "sending" && !(allPaired && isLocal(socket)));
 }

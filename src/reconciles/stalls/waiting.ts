@@ -1,11 +1,12 @@
+import type { TaskState } from "../../ansible/artifacts/types.ts";
 import type { Stack } from "../../ansible/python/stack.ts";
-import type { Traffic } from "../../linux/ss.ts";
 import { type Effects, NEVER, type Scan } from "../../model/scan.ts";
 import type { Wait } from "../../model/wait.ts";
+import { isStarved } from "../aborts/rule.ts";
 import type { Limits } from "../runs/run.ts";
 import type { WaitSample } from "../runs/sample.ts";
-import { describeConnections, type Measurement } from "./connections.ts";
-import { type Explanation, explainWait, type Facts } from "./explain.ts";
+import { describeConnections, type TrafficMeasurement } from "./connections.ts";
+import { type Explanation, explainWait, type WaitFacts } from "./explain.ts";
 import { stepWorkHistories, type WorkHistories } from "./work-history.ts";
 
 /** What a quiet run has waited for since its last progress. */
@@ -14,63 +15,79 @@ export interface Waiting {
   sampledAt: number;
   samples: number;
   workHistories: WorkHistories;
-  /** As of this scan, and since when its reason has held. */
+  /** The explanation as of this scan, and since when its reason has held. */
   current: Explanation;
   since: number;
-  /** What is reported. It follows `current` once that has held for a while, so that reasons do not flap. */
+  /** The explanation to report. `current` replaces it only after holding for a while, so reasons do not flap. */
   reported: Explanation;
-  /** When its finished module last showed work. */
+  /** When the run's finished module last showed work. */
   atWorkAt: number;
   stack: { id: string; reason: string; at: number; stack: Stack | undefined } | undefined;
-  traffic: Measurement | undefined;
+  traffic: TrafficMeasurement | undefined;
 }
-
-export type Surroundings = Omit<Facts, "sample" | "workHistories">;
 
 /** `holdMs` is how long a new reason must hold before it replaces the reported one. */
 export function stepWaiting(
   before: Waiting | undefined,
-  fresh: WaitSample | undefined,
-  surroundings: Surroundings,
+  newSample: WaitSample | undefined,
+  facts: Omit<WaitFacts, "sample" | "workHistories">,
   holdMs: number,
   scan: Scan,
 ): Waiting | undefined {
-  const sample = fresh ?? before?.sample;
-  if (!sample) return undefined;
-  const { now, answers } = scan;
-  const workHistories =
-    before && fresh
-      ? stepWorkHistories(before.workHistories, before.sample, fresh, now, now - before.sampledAt)
-      : (before?.workHistories ?? new Map());
-  const current = explainWait({ ...surroundings, sample, workHistories });
-  const { reason } = current.wait;
-  const since = before?.current.wait.reason === reason ? Math.min(before.since, now) : scan.readBy;
-  const isSame = before?.reported.wait.reason === reason;
+  const { now } = scan;
+  const samples = newSample ? addSample(before, newSample, now) : before;
+  if (!samples) return undefined;
+  const current = explainWait({ ...facts, sample: samples.sample, workHistories: samples.workHistories });
+  const since = before?.current.wait.reason === current.wait.reason ? Math.min(before.since, now) : scan.readBy;
   const atWorkAt = current.wait.killPlan?.plan === "at_work" ? now : (before?.atWorkAt ?? NEVER);
-  // A healthy module can work for seconds as it exits. One that is idle is told at once.
-  const follows = !before || isSame || (reason === "exit_hang" && atWorkAt < now) || Math.max(0, now - since) >= holdMs;
-  // Between two bursts of work it looks idle, and the advice must not flap either.
-  const isBetweenBursts = isSame && reason === "exit_hang" && atWorkAt < now && atWorkAt >= surroundings.busySince;
-  const reported = before && (!follows || isBetweenBursts) ? before.reported : current;
-  const asked = before?.reported;
+  const latest = { current, since, atWorkAt };
+  const reported = before && keepsReport(before.reported, latest, facts, holdMs) ? before.reported : current;
   return {
-    sample,
-    sampledAt: fresh || !before ? now : before.sampledAt,
-    samples: (before?.samples ?? 0) + (fresh ? 1 : 0),
-    workHistories,
-    current,
-    since,
+    ...samples,
+    ...latest,
     reported,
-    atWorkAt,
-    stack:
-      asked?.subject && answers.stacks.has(asked.subject.id)
-        ? { id: asked.subject.id, reason: asked.wait.reason, at: now, stack: answers.stacks.get(asked.subject.id) }
-        : before?.stack,
-    traffic: answers.traffic ? { at: now, byInode: pick(answers.traffic, reported) } : before?.traffic,
+    stack: stepStack(before, scan),
+    traffic: stepTraffic(before, reported, scan),
   };
 }
 
-/** Asks for the stack and the traffic that a report needs, and again as they age. True if it has all that can be had. */
+function addSample(
+  before: Waiting | undefined,
+  sample: WaitSample,
+  now: number,
+): Pick<Waiting, "sample" | "sampledAt" | "samples" | "workHistories"> {
+  const workHistories = before ? stepWorkHistories(before.workHistories, before, sample, now) : new Map();
+  return { sample, sampledAt: now, samples: (before?.samples ?? 0) + 1, workHistories };
+}
+
+/** Whether the explanation that was reported at the last scan stands, in place of the current one. */
+function keepsReport(
+  reported: Explanation,
+  { current, since, atWorkAt }: Pick<Waiting, "current" | "since" | "atWorkAt">,
+  { now, busySince }: Pick<WaitFacts, "now" | "busySince">,
+  holdMs: number,
+): boolean {
+  const isIdleExitHang = current.wait.reason === "exit_hang" && atWorkAt < now;
+  // An exiting module looks idle between two bursts of work, and the advice must not flap.
+  if (reported.wait.reason === current.wait.reason) return isIdleExitHang && atWorkAt >= busySince;
+  // A healthy module can work for seconds as it exits, but an idle one is reported at once.
+  return !isIdleExitHang && Math.max(0, now - since) < holdMs;
+}
+
+/** A stack that arrives belongs to the explanation for which the last scan requested it. */
+function stepStack(before: Waiting | undefined, { now, answers }: Scan): Waiting["stack"] {
+  const id = before?.reported.subject?.id;
+  if (!before || id === undefined || !answers.stacks.has(id)) return before?.stack;
+  return { id, reason: before.reported.wait.reason, at: now, stack: answers.stacks.get(id) };
+}
+
+function stepTraffic(before: Waiting | undefined, { connections = [] }: Explanation, scan: Scan): Waiting["traffic"] {
+  const { traffic } = scan.answers;
+  if (!traffic) return before?.traffic;
+  return { at: scan.now, byInode: new Map(connections.map(({ inode }) => [inode, traffic.get(inode)])) };
+}
+
+/** Requests the stack and the traffic that a report needs, and again as they age. True if neither is missing. */
 export function requestDetails(
   waiting: Waiting,
   { busyMs, holdMs }: Limits,
@@ -80,37 +97,41 @@ export function requestDetails(
   const { reported, stack, traffic } = waiting;
   const { subject, connections = [] } = reported;
   const ageMs = (reading: { at: number } | undefined): number => scan.now - (reading?.at ?? NEVER);
-  const readable = scan.canReadStacks && subject !== undefined;
-  const needsStack = readable && !hasStack(waiting);
-  // A process that works moves on, and only /status would show it.
-  if (needsStack || (readable && scan.inDetail && ageMs(stack) >= 2 * busyMs)) {
+  const canReadStack = scan.canReadStacks && subject !== undefined;
+  const lacksStack = canReadStack && !hasStack(waiting);
+  // The stack of a working process goes stale, but only /status would show a newer one.
+  const isStale = scan.inDetail && ageMs(stack) >= 2 * busyMs;
+  if (canReadStack && (lacksStack || isStale))
     effects.requests.push({ kind: "stack", id: subject.id, pid: subject.pid });
-  }
+
   const tcp = scan.canMeasureTraffic ? connections.filter(({ protocol }) => protocol === "tcp") : [];
   const isMeasured = tcp.every(({ inode }) => traffic?.byInode.has(inode));
-  if (tcp.length > 0 && ageMs(traffic) >= (isMeasured ? 2 * busyMs : holdMs))
-    effects.requests.push({ kind: "traffic" });
-  return !needsStack && isMeasured;
+  const intervalMs = isMeasured ? 2 * busyMs : holdMs;
+  if (tcp.length > 0 && ageMs(traffic) >= intervalMs) effects.requests.push({ kind: "traffic" });
+  return !lacksStack && isMeasured;
 }
 
 /** The reported wait with all that is known of it. Data counts as moving if it did within `busyMs`. */
-export function describeWaiting(waiting: Waiting, now: number, busyMs: number): Wait {
+export function describeWaiting(
+  waiting: Waiting,
+  taskState: TaskState | undefined,
+  cpuThrottled: number | undefined,
+  now: number,
+  busyMs: number,
+): Wait {
   const stack = hasStack(waiting) ? waiting.stack?.stack : undefined;
+  const awaitingHosts = taskState?.hosts.length ? taskState : undefined;
   return {
     ...waiting.reported.wait,
     ...describeConnections(waiting.reported.connections ?? [], waiting.traffic, waiting.sample.apiProxy, now, busyMs),
     where: stack?.where,
     stack: stack?.threads,
+    hosts: awaitingHosts?.hosts,
+    answered: awaitingHosts?.answered,
+    cpuThrottled: isStarved(cpuThrottled) ? cpuThrottled : undefined,
   };
 }
 
 function hasStack({ stack, reported }: Waiting): boolean {
   return stack !== undefined && stack.id === reported.subject?.id && stack.reason === reported.wait.reason;
-}
-
-function pick(
-  traffic: ReadonlyMap<string, Traffic>,
-  { connections = [] }: Explanation,
-): Map<string, Traffic | undefined> {
-  return new Map(connections.map(({ inode }) => [inode, traffic.get(inode)]));
 }

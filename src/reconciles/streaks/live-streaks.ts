@@ -7,40 +7,40 @@ import { identify } from "../runs/run.ts";
 import { extendStreak, LOOPING_RUNS, overdueAfterMs, type Streak } from "./streak.ts";
 
 export const MAX_STREAKS = 200;
-const MIN_WAIT_MS = 1000;
+const MIN_SCAN_DELAY_MS = 1000;
 
-export interface LiveStreak extends Streak {
-  /** The last time at which it had a run, or could not have had one. */
+interface LiveStreak extends Streak {
+  /** The last time at which the resource had a run, or had to wait for a slot. */
   busyAt: number;
-  /** The run whose artifacts lead to those of the others, while `changedTasks` is being looked up. */
+  /** While `changedTasks` is being read: the id of the run beside whose artifacts the earlier ones are found. */
   lookup: string | undefined;
 }
 
 /** By `resourceKey`. */
 export type LiveStreaks = ReadonlyMap<string, LiveStreak>;
 
-export interface Runs {
+interface Runs {
   closed: readonly ClosedRun[];
-  /** Those with a run that holds a slot, or whose outcome is still to be told. */
+  /** The resources with a run that holds a slot, or whose outcome has not been logged yet. */
   running: readonly Resource[];
   operators: Iterable<Operator>;
 }
 
 export function stepStreaks(before: LiveStreaks, runs: Runs, scan: Scan, effects: Effects): LiveStreaks {
   const after = new Map(before);
-  for (const closed of runs.closed) close(after, closed, scan, effects);
+  for (const closed of runs.closed) recordOutcome(after, closed, scan, effects);
   const running = new Set(runs.running.map(resourceKey));
   const fullKinds = findFullKinds(runs.operators, runs.running);
   for (const [key, last] of after) {
-    const tracked = emitLooping(last, scan, effects);
-    const waitsForSlot = tracked.failures > 0 && fullKinds.has(kindKey(tracked.resource));
-    const leftMs = tracked.busyAt + overdueAfterMs(tracked) - scan.now;
-    if (running.has(key) || waitsForSlot || tracked.lookup) after.set(key, { ...tracked, busyAt: scan.now });
+    const streak = emitLooping(last, scan, effects);
+    const waitsForSlot = streak.failures > 0 && fullKinds.has(kindKey(streak.resource));
+    const leftMs = streak.busyAt + overdueAfterMs(streak) - scan.now;
+    if (running.has(key) || waitsForSlot || streak.lookup) after.set(key, { ...streak, busyAt: scan.now });
     else if (leftMs <= 0) after.delete(key);
     else {
-      after.set(key, tracked);
-      // No sooner, or each streak of a busy operator would cost a scan of its own.
-      effects.scanWithin(Math.max(leftMs, MIN_WAIT_MS));
+      after.set(key, streak);
+      // Without a minimum delay, each streak of a busy operator would cost a scan of its own.
+      effects.scanWithin(Math.max(leftMs, MIN_SCAN_DELAY_MS));
     }
   }
   if (after.size <= MAX_STREAKS) return after;
@@ -49,27 +49,24 @@ export function stepStreaks(before: LiveStreaks, runs: Runs, scan: Scan, effects
   return new Map([...after].sort(([, a], [, b]) => length(b) - length(a) || b.busyAt - a.busyAt).slice(0, MAX_STREAKS));
 }
 
-function close(resources: Map<string, LiveStreak>, closed: ClosedRun, scan: Scan, effects: Effects): void {
-  const { sample, logged } = closed.run;
+function recordOutcome(streaks: Map<string, LiveStreak>, closed: ClosedRun, scan: Scan, effects: Effects): void {
+  const { sample, loggedReasons } = closed.run;
   const { resource, startedWallMs } = sample;
   const result = describeResult(closed);
-  if (logged.length > 0 && !closed.goesOn && !closed.cutOff) {
+  if (loggedReasons.length > 0 && !closed.playbookAlive && !closed.diedWithOperator) {
     effects.events.push({ event: "stall_over", ...identify(closed.run), outcome: result.outcome });
   }
   const key = resourceKey(resource);
   // A runner that is short of CPU takes seconds to exit after it has written its status.
-  const endedWallMs = Math.max(closed.answer?.ending.endedMs ?? closed.wallMs, closed.seenWallMs);
-  const streak = resource && extendStreak(resources.get(key), { resource, result, startedWallMs, endedWallMs });
+  const endedWallMs = Math.max(closed.answer?.ending.endedMs ?? closed.wallMs, closed.lastSeenWallMs);
+  const streak = resource && extendStreak(streaks.get(key), { resource, result, startedWallMs, endedWallMs });
   if (streak) {
     const startsLooping = streak.backToBack >= LOOPING_RUNS && !streak.changedTasks;
-    resources.set(key, { ...streak, busyAt: scan.now, lookup: startsLooping ? sample.id : undefined });
+    streaks.set(key, { ...streak, busyAt: scan.now, lookup: startsLooping ? sample.id : undefined });
   }
   const failed = result.outcome !== "successful" && result.outcome !== "unknown";
-  effects.events.push(
-    failed
-      ? { event: "run_failed", ...result, consecutiveFailures: streak?.failures }
-      : { event: "run_ended", ...result },
-  );
+  if (failed) effects.events.push({ event: "run_failed", ...result, consecutiveFailures: streak?.failures });
+  else effects.events.push({ event: "run_ended", ...result });
 }
 
 function describeResult({ run, at, answer, cause }: ClosedRun): RunResult {
@@ -91,21 +88,14 @@ function describeResult({ run, at, answer, cause }: ClosedRun): RunResult {
   };
 }
 
-function emitLooping(tracked: LiveStreak, scan: Scan, effects: Effects): LiveStreak {
-  const { lookup, resource, last, jobs } = tracked;
-  if (lookup === undefined) return tracked;
+function emitLooping(streak: LiveStreak, scan: Scan, effects: Effects): LiveStreak {
+  const { lookup, resource, last, jobs, backToBack } = streak;
+  if (lookup === undefined) return streak;
   const changedTasks = scan.answers.changes.get(lookup);
   if (!changedTasks) {
     effects.requests.push({ kind: "changes", id: lookup, jobs });
-    return tracked;
+    return streak;
   }
-  effects.events.push({
-    event: "looping",
-    resource,
-    uid: last.uid,
-    job: last.job,
-    runs: tracked.backToBack,
-    changedTasks,
-  });
-  return { ...tracked, changedTasks, lookup: undefined };
+  effects.events.push({ event: "looping", resource, uid: last.uid, job: last.job, runs: backToBack, changedTasks });
+  return { ...streak, changedTasks, lookup: undefined };
 }

@@ -9,29 +9,29 @@ import { findFullKinds, type Operator } from "../operator/operator.ts";
 import type { Run } from "../runs/run.ts";
 import { BACK_TO_BACK_MS, extendStreak, LOOPING_RUNS, MAX_OVERDUE_MS, overdueAfterMs, type Streak } from "./streak.ts";
 
-interface Present {
+interface CurrentState {
   scan: Pick<Scan, "wallMs">;
   runs: ReadonlyMap<string, Run>;
   operators: ReadonlyMap<string, Operator>;
 }
 
-const OUTLIER_MS = 10_000;
+const OUTLIER_SLACK_MS = 10_000;
 
 /** The streak that a sidecar would have by now, from the runs whose artifacts the operator has kept. */
-export async function replayStreak(host: Host, found: FoundResource, state: Present): Promise<Streak | undefined> {
+export async function replayStreak(host: Host, found: FoundResource, state: CurrentState): Promise<Streak | undefined> {
   const { resource, path } = found;
   const running = [...state.runs.values()].map(({ sample }) => sample).filter(({ runner }) => runner === "alive");
   const current = running.find((run) => resourceKey(run.resource) === resourceKey(resource));
   const resources = running.flatMap((run) => run.resource ?? []);
-  const mayWait = current || findFullKinds(state.operators.values(), resources).has(kindKey(resource));
-  // A deleted resource leaves its artifacts behind, and failed runs are dear to read.
-  if (!mayWait && state.scan.wallMs - (await readLastEndMs(host, found)) >= MAX_OVERDUE_MS) return undefined;
+  const isRunningOrQueued = current || findFullKinds(state.operators.values(), resources).has(kindKey(resource));
+  // A deleted resource leaves its artifacts behind, and failed runs are costly to read.
+  if (!isRunningOrQueued && state.scan.wallMs - (await readLastEndMs(host, found)) >= MAX_OVERDUE_MS) return undefined;
 
   const past = await readPastRuns(host, found, new Set(running.flatMap(({ job }) => job ?? [])), state.scan.wallMs);
   const slowness = past.map((run) => (run.ending.outcome === "successful" ? readSlownessMs(host, run) : 0));
-  // The rest before a run that is still going is as unsure as any other.
-  const going = current ? [{ startedMs: current.startedWallMs, endedMs: state.scan.wallMs }] : [];
-  const slacksMs = estimateSlacks([...past, ...going], slowness);
+  // The rest before a run that is still going is as uncertain as any other.
+  const ongoing = current ? [{ startedMs: current.startedWallMs, endedMs: state.scan.wallMs }] : [];
+  const slacksMs = estimateSlacks([...past, ...ongoing], slowness);
   let streak: Streak | undefined;
   for (const [index, { job, startedMs, endedMs, ending }] of past.entries()) {
     const { outcome, cause, task } = ending;
@@ -43,42 +43,31 @@ export async function replayStreak(host: Host, found: FoundResource, state: Pres
 
   const restedMs = (current?.startedWallMs ?? state.scan.wallMs) - streak.endedWallMs;
   if (streak.failures > 0) {
-    if (!mayWait && restedMs >= overdueAfterMs(streak)) return undefined;
-    return {
-      ...streak,
-      last: { ...streak.last, finalizer: (await readResourceFacts(host, path, resource))?.finalizer },
-    };
+    if (!isRunningOrQueued && restedMs >= overdueAfterMs(streak)) return undefined;
+    const facts = await readResourceFacts(host, path, resource);
+    return { ...streak, last: { ...streak.last, finalizer: facts?.finalizer } };
   }
   const maxRestMs = current
     ? BACK_TO_BACK_MS + (slacksMs.at(-1) ?? 0)
     : overdueAfterMs(streak) + (slowness.at(-1) ?? 0);
   if (restedMs > maxRestMs) return undefined;
   if (streak.backToBack < LOOPING_RUNS) return streak;
-  return {
-    ...streak,
-    changedTasks: await readChangedInAll(
-      host,
-      past.slice(-LOOPING_RUNS).map(({ runDir }) => runDir),
-    ),
-  };
+  const runDirs = past.slice(-LOOPING_RUNS).map(({ runDir }) => runDir);
+  return { ...streak, changedTasks: await readChangedInAll(host, runDirs) };
 }
 
 /**
- * By how much the rest before each run may seem longer than it was. That is only an estimate, which a moment of
- * load can spoil, so where most of the last runs were back to back the others get more.
+ * By how much the rest before each run may seem longer than it was. A moment of load can spoil the estimate,
+ * so every run gets more slack if most of the last runs were back to back.
  */
 export function estimateSlacks(
   past: readonly Pick<PastRun, "startedMs" | "endedMs">[],
   slownessMs: readonly number[],
 ): number[] {
   const slacksMs = past.map((_, index) => (slownessMs[index - 1] ?? 0) + (slownessMs[index] ?? 0));
-  const prompt = past
-    .map(
-      ({ startedMs }, index) =>
-        startedMs - (past[index - 1]?.endedMs ?? startedMs) <= BACK_TO_BACK_MS + (slacksMs[index] ?? 0),
-    )
-    .slice(1)
-    .slice(-LOOPING_RUNS);
-  const mostly = prompt.filter(Boolean).length > prompt.length / 2;
-  return slacksMs.map((slackMs) => slackMs + (mostly ? OUTLIER_MS : 0));
+  const restsMs = past.map(({ startedMs }, index) => startedMs - (past[index - 1]?.endedMs ?? startedMs));
+  const wasBackToBack = restsMs.map((restMs, index) => restMs <= BACK_TO_BACK_MS + (slacksMs[index] ?? 0));
+  const recent = wasBackToBack.slice(1).slice(-LOOPING_RUNS);
+  const isMostlyBackToBack = recent.filter(Boolean).length > recent.length / 2;
+  return slacksMs.map((slackMs) => slackMs + (isMostlyBackToBack ? OUTLIER_SLACK_MS : 0));
 }

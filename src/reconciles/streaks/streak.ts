@@ -2,7 +2,7 @@ import type { Task } from "../../ansible/artifacts/types.ts";
 import type { Resource } from "../../ansible/resource.ts";
 import type { RunResult } from "../../model/events.ts";
 
-/** The operator starts a run at once if the resource changed during the last. A reconcilePeriod is longer. */
+/** The operator starts a run at once if the resource changed during the last run. A reconcilePeriod is longer. */
 export const BACK_TO_BACK_MS = 2000;
 /** Start and end times are only this exact. Runs that overlap by more are side by side. */
 const OVERLAP_MS = 250;
@@ -19,9 +19,9 @@ export interface Streak {
   resource: Resource;
   failures: number;
   backToBack: number;
-  /** Of the last runs back to back. */
+  /** The jobs of the latest runs that were back to back. */
   jobs: readonly string[];
-  /** Those that changed in all of them, once it is looping. */
+  /** The tasks that changed in all of those jobs, once the resource is looping. */
   changedTasks: readonly Task[] | undefined;
   last: RunResult;
   endedWallMs: number;
@@ -29,12 +29,12 @@ export interface Streak {
   longestGapMs: number | undefined;
 }
 
-export interface CountedRun {
+interface CountedRun {
   resource: Resource;
   result: RunResult;
   startedWallMs: number;
   endedWallMs: number;
-  /** By how much the rest before it may seem longer than it was. */
+  /** By how much the rest before the run may seem longer than it was. */
   slackMs?: number;
 }
 
@@ -48,7 +48,8 @@ export function extendStreak(before: Streak | undefined, run: CountedRun): Strea
     const longestGapMs = before?.failures ? Math.max(gapMs, before.longestGapMs ?? 0) : undefined;
     return { ...fresh, failures: (before?.failures ?? 0) + 1, longestGapMs };
   }
-  const from = before?.backToBack && gapMs > -OVERLAP_MS && gapMs <= BACK_TO_BACK_MS + slackMs ? before : fresh;
+  const isBackToBack = gapMs > -OVERLAP_MS && gapMs <= BACK_TO_BACK_MS + slackMs;
+  const from = before?.backToBack && isBackToBack ? before : fresh;
   const jobs = [...from.jobs, ...(result.job ? [result.job] : [])].slice(-LOOPING_RUNS);
   return { ...fresh, backToBack: from.backToBack + 1, jobs, changedTasks: from.changedTasks, longestGapMs: undefined };
 }
@@ -56,7 +57,7 @@ export function extendStreak(before: Streak | undefined, run: CountedRun): Strea
 /** How long with no run, though a slot is free, ends the streak: the resource has come to rest, or was deleted. */
 export function overdueAfterMs({ failures, longestGapMs }: Streak): number {
   if (failures === 0) return 2 * BACK_TO_BACK_MS;
-  // There may have been failures before we started, so the waits that we saw say more than our count.
+  // Failures from before the watchdog started are not counted, so the observed waits say more than the count.
   const backoffMs =
     longestGapMs === undefined ? MAX_BACKOFF_MS : Math.max(FIRST_BACKOFF_MS * 2 ** failures, 2 * longestGapMs);
   return Math.min(MAX_OVERDUE_MS, OVERDUE_FACTOR * backoffMs + OVERDUE_SLACK_MS);
