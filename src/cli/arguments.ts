@@ -9,46 +9,47 @@ export const VERSION: string = manifest.version;
 interface Subcommand {
   about: string;
   resource?: "optional" | "required";
-  /** The help for the command's own flags. */
-  json?: string;
+  json?: true;
+  /** The help for --force, if the command has that flag. */
   force?: string;
-  /** The settings that its help lists. Every command accepts them all, so that one set of flags fits each. */
+  /** The settings that the command's help lists. Every command accepts them all, so that one set of flags fits each. */
   settings?: (keyof Settings)[];
 }
 
 const SCAN_SETTINGS: (keyof Settings)[] = ["stacks", "rootPid", "listen"];
 
 const SUBCOMMANDS = {
-  run: { about: "run the sidecar: scan, cure hung modules, log and serve metrics (the default command)" },
+  run: { about: "run the sidecar: end hung modules, log stalls and serve metrics (the default command)" },
   ps: {
     about: "show each reconcile, its task and what it waits for; with RESOURCE, its Python stacks too",
     resource: "optional",
-    json: "print JSON",
+    json: true,
     settings: ["stallAfter", "grace", "restlessGrace", ...SCAN_SETTINGS],
   },
   cure: {
-    about: "end the finished module that a run waits for, so that the task keeps its result",
+    about: "end a module that has finished but hangs at exit; the task keeps its result and the playbook continues",
     resource: "required",
-    force: "also end a module that does not show that it has finished, and also in dry run",
+    force: "end the module even in dry run, or if it may not have finished, which can fail the task",
     settings: ["dryRun", "dryRunFile", ...SCAN_SETTINGS],
   },
   abort: {
-    about: "end one stalled run, so that the operator starts it again",
+    about: "kill one stalled reconcile in mid-task; the operator then runs the playbook again from the first task",
     resource: "required",
-    force: "also end a run that is not stalled, and also in dry run",
+    force: "end the run even in dry run, or if it is not stalled",
     settings: ["stallAfter", "dryRun", "dryRunFile", ...SCAN_SETTINGS],
   },
   history: {
-    about: "list recent runs; with RESOURCE, its slowest tasks too",
+    about: "list recent reconciles and their outcomes; with RESOURCE, its slowest tasks too",
     resource: "optional",
-    json: "print JSON",
+    json: true,
     settings: ["rootPid"],
   },
   doctor: { about: "check that the operator's processes can be seen, read and signalled", settings: SCAN_SETTINGS },
 } satisfies Record<string, Subcommand>;
 
 const RESOURCE_FORMS = "Kind/namespace/name, Kind/name or a job id";
-const ABOUT = "Ends Ansible modules that hang after writing their result, and names every other stuck reconcile.";
+const ABOUT = "Ends Ansible modules that hang after writing their result, and explains every other stuck reconcile.";
+const DEFAULT_HELP_INTRO = "Each command has its own --help. This is the help for run, the default command:";
 const NOTES = `
 Each setting also has an environment variable: --grace-period is ANSIBLE_WATCHDOG_GRACE_PERIOD. The flag wins.
 Write a duration as 250ms, 30s, 1m30s or bare seconds. For a list, repeat the flag or use commas.`;
@@ -68,17 +69,14 @@ export function parseArguments(args: readonly string[], env: NodeJS.ProcessEnv, 
   const program: Command = new Command("ansible-watchdog")
     .description(ABOUT)
     .version(VERSION)
-    .addHelpText(
-      "after",
-      () =>
-        `\nEach command has its own --help. This is the default one's:\n\n${program.commands[0]?.helpInformation()}${NOTES}`,
-    )
+    .addHelpText("after", () => `\n${DEFAULT_HELP_INTRO}\n\n${program.commands[0]?.helpInformation()}${NOTES}`)
     .configureOutput({ outputError: () => {} })
     .exitOverride();
   for (const [name, spec] of Object.entries<Subcommand>(SUBCOMMANDS)) {
     const command = program.command(name, { isDefault: name === "run" }).description(spec.about);
     if (spec.resource) command.argument(spec.resource === "required" ? "<RESOURCE>" : "[RESOURCE]", RESOURCE_FORMS);
-    for (const flag of ["json", "force"] as const) if (spec[flag]) command.option(`--${flag}`, spec[flag]);
+    if (spec.json) command.option("--json", "print JSON");
+    if (spec.force) command.option("--force", spec.force);
     addSettings(command, spec.settings, flags);
     command.addHelpText("after", NOTES).action(() => {
       const { json = false, force = false } = command.opts();
@@ -90,8 +88,9 @@ export function parseArguments(args: readonly string[], env: NodeJS.ProcessEnv, 
   } catch (error) {
     if (!(error instanceof CommanderError)) throw error;
     if (error.exitCode === 0) return undefined;
-    const needs = `this command needs a RESOURCE, which is ${RESOURCE_FORMS}; ps lists them`;
-    const message = error.code === "commander.missingArgument" ? needs : error.message.replace(/^error: |\.$/g, "");
+    const noResource = `this command needs a RESOURCE, which is ${RESOURCE_FORMS}; "ansible-watchdog ps" lists them`;
+    const message =
+      error.code === "commander.missingArgument" ? noResource : error.message.replace(/^error: |\.$/g, "");
     throw new UsageError(`${printable(message.replaceAll("\n", " "))}; see --help`);
   }
   const settings = resolveSettings(flags, env);
@@ -114,17 +113,19 @@ function addSettings(command: Command, listed: readonly string[] | undefined, fl
 
 /** Flags may stand before the command, and a switch such as --dry-run must not take the command or RESOURCE as its value. */
 function putCommandFirst(args: readonly string[]): string[] {
-  const isCommand = (word: string): boolean => word === "help" || Object.hasOwn(SUBCOMMANDS, word);
+  const isCommand = (arg: string): boolean => arg === "help" || Object.hasOwn(SUBCOMMANDS, arg);
   const argumentOf = (arg = ""): string | undefined =>
     Object.values(SETTINGS).find(({ flag }) => arg === `--${flag}`)?.value;
-  const words = args.map((arg, at) => {
+  const normalized = args.map((arg, at) => {
     const next = args[at + 1] ?? "";
     return argumentOf(arg) === "[boolean]" && (isCommand(next) || next.includes("/")) ? `${arg}=true` : arg;
   });
-  const at = words.findIndex((word, index) => !word.startsWith("-") && argumentOf(words[index - 1]) === undefined);
-  const command = words[at];
-  if (command === undefined) return words;
-  if (isCommand(command)) return [command, ...words.toSpliced(at, 1)];
+  const at = normalized.findIndex(
+    (arg, index) => !arg.startsWith("-") && argumentOf(normalized[index - 1]) === undefined,
+  );
+  const command = normalized[at];
+  if (command === undefined) return normalized;
+  if (isCommand(command)) return [command, ...normalized.toSpliced(at, 1)];
   throw new UsageError(
     `unknown command "${printable(command)}"; the commands are ${Object.keys(SUBCOMMANDS).join(", ")}`,
   );

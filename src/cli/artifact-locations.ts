@@ -9,16 +9,15 @@ export interface ArtifactLocations {
   runningJobs: ReadonlySet<string>;
 }
 
-/** The processes through whose roots the operator's artifacts may be found, and what runs now. */
+/** Where to search for ansible-runner's artifacts (under /proc/PID/root of these pids), and which jobs still run. */
 export function findArtifactLocations({ sampler: { processIndex }, state }: Scanner): ArtifactLocations {
   const inScope = [...processIndex.table.all()].filter((process) => isAlive(process) && processIndex.inScope(process));
+  const runs = [...state.runs.values()];
   return {
     pids: inScope.filter((process) => !hasKind(process, "watchdog") && !process.stat.forked).map(({ pid }) => pid),
     runnerDirs: inScope.flatMap(({ pid, command }) =>
       command?.kind === "runner" ? { pid, directory: command.directory } : [],
     ),
-    runningJobs: new Set(
-      [...state.runs.values()].flatMap(({ sample }) => (sample.runner === "alive" && sample.job) || []),
-    ),
+    runningJobs: new Set(runs.flatMap(({ sample }) => (sample.runner === "alive" && sample.job) || [])),
   };
 }

@@ -8,11 +8,11 @@ import { cure } from "./commands/cure.ts";
 import { doctor } from "./commands/doctor.ts";
 import { history } from "./commands/history.ts";
 import { ps } from "./commands/ps.ts";
-import type { Answer } from "./result.ts";
+import type { CommandResult } from "./result.ts";
 import { UsageError, unknownVariables } from "./settings.ts";
 
-const COMMANDS: Record<Invocation["command"], (host: Host, invocation: Invocation) => Promise<Answer>> = {
-  // Loaded late, so that the other commands do not pay for the server.
+const COMMANDS: Record<Invocation["command"], (host: Host, invocation: Invocation) => Promise<CommandResult>> = {
+  // Loaded late, so that the other commands do not load the HTTP server.
   run: async (host, invocation) => (await import("./commands/run.ts")).run(host, invocation),
   ps,
   cure,
@@ -21,7 +21,7 @@ const COMMANDS: Record<Invocation["command"], (host: Host, invocation: Invocatio
   history,
 };
 
-function complain(message: string): void {
+function printError(message: string): void {
   process.stderr.write(`ansible-watchdog: ${message}\n`);
 }
 
@@ -29,25 +29,25 @@ async function main(): Promise<number> {
   const invocation = parseArguments(process.argv.slice(2), process.env, linuxHost);
   if (!invocation) return 0;
   if (process.platform !== "linux") {
-    complain(`the watchdog reads Linux's /proc, so it cannot run on ${process.platform}`);
+    printError(`the watchdog reads Linux's /proc, so it cannot run on ${process.platform}`);
     return 1;
   }
-  // The sidecar logs these.
+  // The sidecar reports unknown variables in its log instead.
   const ignored = invocation.command === "run" ? [] : unknownVariables(process.env);
-  for (const variable of ignored) complain(`${variable} is not a setting, and is ignored`);
+  for (const variable of ignored) printError(`${variable} is not a setting, and is ignored; see --help`);
   const { status, text, error } = await COMMANDS[invocation.command](linuxHost, invocation);
   if (text !== undefined) await new Promise((resolve) => process.stdout.write(text, resolve));
-  if (error !== undefined) complain(error);
+  if (error !== undefined) printError(error);
   return status;
 }
 
-// A reader that goes away is no reason to crash.
+// A closed pipe, as with `| head`, is no reason to crash.
 for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
 
 // Exits by force: a blocked stdout or an open connection must not keep the pod from terminating.
 process.exit(
   await main().catch((error: unknown) => {
-    complain(error instanceof UsageError ? error.message : `the command failed unexpectedly (${errorCode(error)})`);
+    printError(error instanceof UsageError ? error.message : `the command failed unexpectedly (${errorCode(error)})`);
     return error instanceof UsageError ? 2 : 1;
   }),
 );

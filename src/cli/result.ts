@@ -1,9 +1,9 @@
-import type { Resource } from "../ansible/resource.ts";
 import { resourceSelector } from "../ansible/resource.ts";
 import { printable } from "../linux/printable.ts";
+import type { RunIdentity } from "../model/events.ts";
 
 /** What a command prints on stdout and on stderr, and its exit status. */
-export interface Answer {
+export interface CommandResult {
   status: 0 | 1;
   text?: string;
   error?: string;
@@ -12,9 +12,9 @@ export interface Answer {
 export function unknownResource(
   selector: string,
   what: string,
-  known: readonly { resource?: Resource; job?: string }[],
+  known: readonly RunIdentity[],
   ifNone = "No reconciles are running.",
-): Answer {
+): CommandResult {
   const names = new Set(known.flatMap(({ resource, job }) => (resource ? resourceSelector(resource) : (job ?? []))));
   const listed = names.size > 0 ? `These exist:\n${[...names].map((name) => `  ${name}`).join("\n")}` : ifNone;
   return { status: 1, error: `no ${what} matches "${printable(selector)}". ${listed}` };

@@ -37,22 +37,19 @@ export function parseChoice<T extends string>(text: string, choices: readonly T[
 }
 
 export function parseList<T>(text: string, parseItem: (item: string) => T | undefined): T[] | undefined {
-  const items = text
-    .split(/[,\n]/)
-    .map((item) => item.trim())
-    .filter(Boolean)
-    .map(parseItem);
+  const trimmed = text.split(/[,\n]/).map((item) => item.trim());
+  const items = trimmed.filter(Boolean).map(parseItem);
   return items.every((item) => item !== undefined) ? items : undefined;
 }
 
 interface PerNameRules {
-  /** For a list that has exceptions only. */
+  /** Applies when every item has a name, as in `AWXBackup=2h`. */
   defaultMs: number;
   parseName(text: string): string | undefined;
   allowsOff: boolean;
 }
 
-/** `5m,AWXBackup=2h`. Two durations for one name are refused: `1,5h` may be meant as one and a half hours. */
+/** Parses `5m,AWXBackup=2h`. Two durations for one name are refused: `1,5h` may be meant as one and a half hours. */
 export function parsePerName(text: string, { defaultMs, parseName, allowsOff }: PerNameRules): PerName | undefined {
   if (/=\s*\d+,\d/.test(text)) return undefined;
   const entries = parseList(text, (item): [string, number] | undefined => {

@@ -1,5 +1,6 @@
 import { printable } from "../linux/printable.ts";
 import { parseBoolean } from "../model/boolean.ts";
+import type { PerName } from "../model/policy.ts";
 import { STALL_REASONS } from "../model/wait.ts";
 import {
   parseAddress,
@@ -13,11 +14,9 @@ import {
 } from "./setting-values.ts";
 
 const PREFIX = "ANSIBLE_WATCHDOG_";
-/** What Kubernetes sets for a Service whose name starts with ours. */
+/** The variables that Kubernetes sets for a Service whose name starts with ansible-watchdog. */
 const SERVICE_VARIABLE = /_(PORT(_\d+_(TCP|UDP|SCTP)(_[A-Z]+)?)?|SERVICE_(HOST|PORT(_\w+)?))$/;
 const LOG_LEVELS = ["trace", "debug", "info", "warn", "error", "fatal", "silent"] as const;
-const BOOLEAN = "true/false, yes/no, on/off or 1/0";
-const PER_KIND = "one duration above 0 (or off) for all, and one per Kind, such as 5m,AWXBackup=1.5h";
 
 /** A wrong flag or variable: the message is the one line that the user sees. */
 export class UsageError extends Error {}
@@ -27,6 +26,7 @@ export interface Setting<T> {
   /** The argument's name in --help. */
   value: string;
   help: string;
+  /** Completes "it takes …" in the error for a wrong value. */
   accepts: string;
   default?: string;
   /** Repeats of the flag add up. With `exceptions`, a later plain duration replaces an earlier one. */
@@ -34,12 +34,26 @@ export interface Setting<T> {
   parse(text: string): T | undefined;
 }
 
+function onOff(flag: string, byDefault: "on" | "off", help: string): Setting<boolean> & { default: string } {
+  const accepts = "true/false, yes/no, on/off or 1/0";
+  return { flag, value: "[boolean]", help, accepts, default: byDefault, parse: parseBoolean };
+}
+
+function perKind(defaultMs: number): Omit<Setting<PerName>, "flag" | "help"> {
+  return {
+    value: "<durations>",
+    accepts: "a duration above 0 (or off), with optional overrides by Kind, such as 5m,AWXBackup=1.5h",
+    list: true,
+    parse: (text) => parsePerName(text, { defaultMs, parseName: parseKind, allowsOff: true }),
+  };
+}
+
 export const SETTINGS = {
   grace: {
     flag: "grace-period",
     value: "<durations>",
-    help: "how long a finished module may sit still before it is ended; module=duration overrides it, as in 30s,k8s=2s",
-    accepts: "one duration above 0 for all, and one per module, such as 30s, 1m30s or 30s,k8s=2s",
+    help: "how long a module that has written its result may hang, completely still, before it is ended; module=duration overrides it, as in 30s,k8s=2s",
+    accepts: "a duration above 0, with optional overrides by module, such as 30s, 1m30s or 30s,k8s=2s",
     default: "30s",
     list: "exceptions",
     parse: (text: string) =>
@@ -50,46 +64,32 @@ export const SETTINGS = {
   restlessGrace: {
     flag: "restless-grace-period",
     value: "<durations>",
-    help: "the same for one that shows no work but is not still or has something pending, or off; never less than its grace (default: ten times that)",
-    accepts: "one duration above 0 (or off) for all, and one per module, such as 5m or off,k8s=1m",
+    help: "the grace period for a finished module that does no work, but still wakes up or may have work pending; off never ends such a module; at least --grace-period (default: ten times --grace-period)",
+    accepts: "a duration above 0 (or off), with optional overrides by module, such as 5m or off,k8s=1m",
     list: "exceptions",
     parse: (text: string) => parsePerName(text, { defaultMs: 0, parseName: parseModuleName, allowsOff: true }),
   },
-  stacks: {
-    flag: "stacks",
-    value: "[boolean]",
-    help: "read Python stacks, with the py-spy on PATH, where the kernel allows it",
-    accepts: BOOLEAN,
-    default: "on",
-    parse: parseBoolean,
-  },
+  stacks: onOff("stacks", "on", "read Python stacks with py-spy, if it is on PATH and the kernel allows it"),
   intervalMs: {
     flag: "interval",
     value: "<duration>",
-    help: "time between scans",
+    help: "time between scans of the pod's processes",
     accepts: "a duration from 50ms to 1h, such as 1s",
     default: "1s",
     parse: (text: string) => parseDurationWithin(text, 50, 3_600_000),
   },
-  dryRun: {
-    flag: "dry-run",
-    value: "[boolean]",
-    help: "decide, log and count, but send no signal",
-    accepts: BOOLEAN,
-    default: "off",
-    parse: parseBoolean,
-  },
+  dryRun: onOff("dry-run", "off", "log and count what would be ended, but end nothing"),
   dryRunFile: {
     flag: "dry-run-file",
     value: "<path>",
-    help: "dry run while this file holds a true value; it is re-read",
+    help: "turn dry run on while this file holds true, yes, on or 1; a change needs no restart",
     accepts: "a file's path",
     parse: (text: string) => text.trim() || undefined,
   },
   excludeModules: {
     flag: "exclude-module",
     value: "<names>",
-    help: "modules never to end; with any given, pipelined modules, whose name is unknown, are spared too",
+    help: "never end these modules; if any is given, pipelined modules are never ended either, as their names are unknown",
     accepts: "module names separated by commas, such as k8s_exec,helm",
     default: "",
     list: true,
@@ -103,41 +103,27 @@ export const SETTINGS = {
     parse: parsePid,
   },
   stallAfter: {
+    ...perKind(300_000),
     flag: "stall-after",
-    value: "<durations>",
-    help: "no progress for this long is a stall; Kind=duration overrides it, as in 5m,AWXBackup=2h",
-    accepts: PER_KIND,
+    help: "report a run as stalled after this long without progress; Kind=duration overrides it, as in 5m,AWXBackup=2h",
     default: "5m",
-    list: true,
-    parse: (text: string) => parsePerName(text, { defaultMs: 300_000, parseName: parseKind, allowsOff: true }),
   },
   abortAfter: {
+    ...perKind(Number.POSITIVE_INFINITY),
     flag: "abort-after",
-    value: "<durations>",
-    help: "end a run that has made no progress for this long; takes Kind=duration too. This acts without proof, and the playbook starts again from the top",
-    accepts: PER_KIND,
+    help: "kill a run after this long without progress; Kind=duration overrides it. The current task is cut off, and the operator runs the playbook again from the first task",
     default: "off",
-    list: true,
-    parse: (text: string) =>
-      parsePerName(text, { defaultMs: Number.POSITIVE_INFINITY, parseName: parseKind, allowsOff: true }),
   },
   abortReasons: {
     flag: "abort-reason",
     value: "<reasons>",
-    help: `the stall reasons that may be aborted, out of ${STALL_REASONS.join(", ")}`,
+    help: `the stall reasons to which --abort-after applies, out of ${STALL_REASONS.join(", ")}`,
     accepts: `any of ${STALL_REASONS.join(", ")}`,
     default: "worker_lock,no_worker",
     list: true,
     parse: (text: string) => parseList(text, (item) => parseChoice(item, STALL_REASONS)),
   },
-  kubeEvents: {
-    flag: "kube-events",
-    value: "[boolean]",
-    help: "post Kubernetes Events on the custom resource, with the pod's service account",
-    accepts: BOOLEAN,
-    default: "off",
-    parse: parseBoolean,
-  },
+  kubeEvents: onOff("kube-events", "off", "post Kubernetes Events on custom resources, as the pod's service account"),
   listen: {
     flag: "listen",
     value: "<[host]:port>",
@@ -149,7 +135,7 @@ export const SETTINGS = {
   logLevel: {
     flag: "log-level",
     value: "<level>",
-    help: LOG_LEVELS.join(", "),
+    help: `the lowest level to log, out of ${LOG_LEVELS.join(", ")}`,
     accepts: `one of ${LOG_LEVELS.join(", ")}`,
     default: "info",
     parse: (text: string) => parseChoice(text.replace(/warning/i, "warn"), LOG_LEVELS),
@@ -163,7 +149,7 @@ export type Settings = {
     : ReturnType<Specs[Key]["parse"]>;
 };
 
-export function variableOf(setting: Setting<unknown>): string {
+function variableOf(setting: Setting<unknown>): string {
   return PREFIX + setting.flag.toUpperCase().replaceAll("-", "_");
 }
 
@@ -189,7 +175,7 @@ export function wrongValue(setting: Setting<unknown>, text: string, fromVariable
   return new UsageError(`--${setting.flag}${source}: "${printable(text)}" is not valid; it takes ${setting.accepts}`);
 }
 
-/** Names only, as a value may be a secret. */
+/** The ANSIBLE_WATCHDOG_ variables that are not settings. Returns only names, because a value may be a secret. */
 export function unknownVariables(env: NodeJS.ProcessEnv): string[] {
   const known = Object.values(SETTINGS).map(variableOf);
   return Object.keys(env)

@@ -1,18 +1,21 @@
 import { matchesSelector } from "../ansible/resource.ts";
+import type { Host } from "../linux/host.ts";
+import { CONFIRM_WITHIN_MS, confirmDelayMs } from "../model/scan.ts";
 import { identify, type Run } from "../reconciles/runs/run.ts";
 import { describeAccess } from "../report/messages/access.ts";
 import { formatResource } from "../report/messages/format.ts";
+import type { Scanner } from "../scanner/scanner.ts";
 import type { State } from "../scanner/state.ts";
-import { type Answer, unknownResource } from "./result.ts";
+import { type CommandResult, unknownResource } from "./result.ts";
 
-// What `abort` and `cure` share: finding the one run that the user means.
+// What `abort` and `cure` share: finding the run that the user means, and confirming that its processes are gone.
 
-export function refuse(error: string): Answer {
+export function refuse(error: string): CommandResult {
   return { status: 1, error: `nothing was ended: ${error}` };
 }
 
-/** The run that RESOURCE names, or else the command's answer. Of a resource's two runs, it takes the only stalled one. */
-export function findTarget({ runs, health }: State, selector: string): Run | Answer {
+/** The run that RESOURCE names, or else a refusal. If several runs match and only one is stalled, picks that run. */
+export function findTarget({ runs, health }: State, selector: string): Run | CommandResult {
   if (health.problem) {
     const { summary, nextStep } = describeAccess(health.problem);
     return refuse(`${summary}. ${nextStep}`);
@@ -22,11 +25,30 @@ export function findTarget({ runs, health }: State, selector: string): Run | Ans
   const [run, ...others] = stalled.length === 1 ? stalled : matching;
   if (!run) return unknownResource(selector, "running reconcile", [...runs.values()].map(identify));
   if (others.length === 0) return run;
-  return refuse(
-    `${matching.length} runs match. Name one by its job: ${matching.map(({ sample }) => sample.job).join(", ")}`,
-  );
+  const jobs = matching.map(({ sample }) => sample.job).join(", ");
+  return refuse(`${matching.length} runs match. Repeat the command with one of their job ids: ${jobs}`);
 }
 
 export function nameRun({ sample: { resource, job } }: Run): string {
   return resource ? `${formatResource(resource)} (job ${job})` : `job ${job}`;
+}
+
+export function nameRunAndTask(run: Run): string {
+  const task = run.progress.taskState?.task;
+  return task ? `${nameRun(run)} in the task "${task.name}"` : nameRun(run);
+}
+
+/** Repeats `signal`, which returns the processes that it still found, until none is left or the time is up. */
+export async function signalUntilGone<T>(host: Host, { sampler }: Scanner, run: Run, signal: () => T[]): Promise<T[]> {
+  const startedAt = host.monotonicMs();
+  for (let sinceMs = 0; ; sinceMs = host.monotonicMs() - startedAt) {
+    const survivors = signal();
+    if (survivors.length === 0 || sinceMs >= CONFIRM_WITHIN_MS) return survivors;
+    await host.sleep(confirmDelayMs(sinceMs));
+    sampler.follow(run.sample.id);
+  }
+}
+
+export function reportSurvivors(run: Run, names: string): CommandResult {
+  return { status: 1, error: `SIGKILL did not end ${names} of ${nameRun(run)}. Look for a stuck mount on the node.` };
 }

@@ -21,7 +21,7 @@ export interface Address {
 }
 
 export function createServer(routes: Routes): FastifyInstance {
-  // No route has a schema, and the real compilers take megabytes.
+  // No route has a schema, and Fastify's schema compilers take megabytes of memory.
   const noCompiler = () => (): never => {
     throw new Error("schemas are not in use");
   };
@@ -34,8 +34,8 @@ export function createServer(routes: Routes): FastifyInstance {
     schemaController: { compilersFactory: { buildValidator: noCompiler, buildSerializer: noCompiler } },
   });
   limitConnections(app);
-  const metrics = shared(routes.metrics);
-  const status = shared(async () => `${JSON.stringify(await routes.status())}\n`);
+  const metrics = coalesce(routes.metrics);
+  const status = coalesce(async () => `${JSON.stringify(await routes.status())}\n`);
   app.get("/metrics", async (_, reply) => reply.type(routes.metricsType).send(await metrics()));
   app.get("/healthz", (_, reply) =>
     routes.healthy()
@@ -44,7 +44,9 @@ export function createServer(routes: Routes): FastifyInstance {
   );
   app.get("/status", async (request, reply) => {
     if (!isLoopback(request.socket.remoteAddress)) {
-      return reply.code(403).send("/status names tasks, so it answers on loopback only; use kubectl port-forward\n");
+      return reply
+        .code(403)
+        .send("/status shows task names, so it is served on localhost only; use kubectl port-forward\n");
     }
     return reply.type("application/json").send(await status());
   });
@@ -55,7 +57,7 @@ export function createServer(routes: Routes): FastifyInstance {
   return app;
 }
 
-/** Returns the address that it listens on. */
+/** Returns the bound address. With no host, tries IPv6 and then IPv4. */
 export async function listen(app: FastifyInstance, { host, port }: Address): Promise<string> {
   try {
     await app.listen({ host: host ?? "::", port });
@@ -72,8 +74,8 @@ function isLoopback(address: string | undefined): boolean {
   return /^(::1$|(::ffff:)?127\.)/.test(address ?? "");
 }
 
-/** Requests that arrive together get one answer, so a crowd costs no more than one client. */
-function shared(produce: () => Promise<string>): () => Promise<string> {
+/** Requests that arrive together share one response, so many clients cost no more than one. */
+function coalesce(produce: () => Promise<string>): () => Promise<string> {
   let pending: Promise<string> | undefined;
   return () => {
     pending ??= produce().finally(() => {
@@ -83,7 +85,7 @@ function shared(produce: () => Promise<string>): () => Promise<string> {
   };
 }
 
-/** Drops the oldest connection for a new one. Refusing the new one would let idle clients lock out the probe. */
+/** Drops the oldest connection for a new one. Refusing the new one would let idle clients lock out the liveness probe. */
 function limitConnections(app: FastifyInstance): void {
   const open = new Set<Socket>();
   app.server.on("connection", (socket: Socket) => {

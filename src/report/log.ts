@@ -6,7 +6,7 @@ import { describeAccess } from "./messages/access.ts";
 import { describeEvent } from "./messages/events.ts";
 import { describeWait } from "./messages/stalls.ts";
 
-/** An error is logged again only after it has stayed away for this long. */
+/** A scan error is logged again only after it has not occurred for this long. */
 const ERROR_QUIET_MS = 600_000;
 
 export function createLogSink(log: Logger, clocks: Clocks): Sink {
@@ -17,10 +17,9 @@ export function createLogSink(log: Logger, clocks: Clocks): Sink {
     return now - lastAt < ERROR_QUIET_MS;
   };
   return (event) => {
-    const level = levelOf(event);
-    if (!log.isLevelEnabled(level) || (event.event === "scan_error" && isRepeat(event.error))) return;
+    if (event.event === "scan_error" && isRepeat(event.error)) return;
     const message = describeEvent(event);
-    if (message !== undefined) log[level](toRecord(event), message);
+    if (message !== undefined) log[levelOf(event)](toRecord(event), message);
   };
 }
 

@@ -1,19 +1,15 @@
 import type { Clocks } from "../linux/host.ts";
 import type { Sink } from "../model/events.ts";
 
-const KEPT = 20;
+const MAX_RECORDS = 20;
 
-/** Newest first. */
-export interface RecentLists {
-  recentKills: object[];
-  recentAborts: object[];
-}
+export type RecentLists = Record<"recentKills" | "recentAborts", object[]>;
 
-/** Keeps the last few kills and aborts in `lists`, for /status. */
+/** Keeps the last few kills and aborts in `lists`, newest first, for /status. */
 export function createRecentSink(lists: RecentLists, clocks: Clocks): Sink {
   return ({ event, ...record }) => {
     const name = event === "hang_outcome" ? "recentKills" : event === "abort" ? "recentAborts" : undefined;
-    if (name)
-      lists[name] = [{ time: new Date(clocks.wallMs()).toISOString(), ...record }, ...lists[name]].slice(0, KEPT);
+    if (!name) return;
+    lists[name] = [{ time: new Date(clocks.wallMs()).toISOString(), ...record }, ...lists[name]].slice(0, MAX_RECORDS);
   };
 }

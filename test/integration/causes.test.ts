@@ -28,7 +28,7 @@ describe.concurrent("a daemon that holds the output of a module that is still al
     const { program, msg, nextStep } = await stall(watchdog, "pipe_held");
     expect(program.name).toBe(name);
     expect(msg).toContain(`${name} (pid ${program.pid})`);
-    expect(`${msg} ${nextStep}`).not.toMatch(/Let it run|module has exited/);
+    expect(`${msg} ${nextStep}`).not.toMatch(/Let (it|the task) run|module has exited/);
     signal(program.pid, "SIGKILL");
     await run.succeeds();
   });
@@ -154,20 +154,20 @@ describe.concurrent("the advice on a finished module", () => {
   });
 
   const finished = (mode) => (box) => box.scenario(mode).task;
-  const AT_WORK = /not ended while that lasts/;
+  const AT_WORK = /never ends a module that may be at work/;
   // On a busy machine a thread that wakes can wait for the disk or a core. The kill rule must take that for work.
   const HELD_UP = /waits for a disk|still uses CPU/;
 
   it.for([
-    ["in dry run", finished("hang_del"), ["--dry-run"], /not ended, because dry run/],
+    ["in dry run", finished("hang_del"), ["--dry-run"], /does not end it, because dry run/],
     [
       "that is excluded",
       finished("hang_del"),
       ["--exclude-module", "scenario"],
-      /not ended, because of --exclude-module/,
+      /does not end it, because --exclude-module/,
     ],
-    ["in its grace period", finished("hang_del"), ["--grace-period", "scenario=1h"], /watchdog ends it .* 1h0m/],
-    ["that is restless", finished("hang_waker"), ["--restless-grace-period", "2h"], /watchdog ends it .* 2h0m/],
+    ["in its grace period", finished("hang_del"), ["--grace-period", "scenario=1h"], /sidecar ends the module .* 1h0m/],
+    ["that is restless", finished("hang_waker"), ["--restless-grace-period", "2h"], /sidecar ends the module .* 2h0m/],
     [
       "that is restless for good",
       finished("hang_waker"),
@@ -185,7 +185,7 @@ describe.concurrent("the advice on a finished module", () => {
       const [run] = (await watchdog.status()).runs;
       const expected = HELD_UP.test(run.wait.summary) ? AT_WORK : words;
       expect([run.wait.reason, said(run)]).toEqual(["exit_hang", expect.stringMatching(expected)]);
-      expect(/watchdog ends it/.test(said(run))).toBe(expected.source.includes("watchdog ends it"));
+      expect(/sidecar ends the module/.test(said(run))).toBe(expected.source.includes("sidecar ends the module"));
       expect(said(run)).not.toMatch(/fails? the task/);
       return expected === words && ++looks === 10;
     });

@@ -73,13 +73,13 @@ describe.concurrent("ps", () => {
         PLAYBOOK:N
   where work_child (ansible/modules/scenario.py:N)
   why   module scenario (pid N) waits for its child sleep (pid N)
-  next  Check what that program waits for. Ending it fails the task.
+  next  Check what that program waits for. Ending the program fails the task.
   abort ansible-watchdog abort AWX/prod/demo
   run   job N, running for Ns, N MiB, N cores
   N runner
   └ N playbook
     └ N worker
-      └ N module scenario: not finished: its stack shows that its code has not ended
+      └ N module scenario: running; its stack shows that its code has not ended
         └ N sleep
 
 N reconcile, N stalled.

@@ -1,30 +1,30 @@
 import { matchesSelector } from "../../ansible/resource.ts";
 import type { Host } from "../../linux/host.ts";
 import { printableBytes } from "../../linux/printable.ts";
-import { CONFIRM_WITHIN_MS, confirmDelayMs } from "../../model/scan.ts";
+import type { RunIdentity } from "../../model/events.ts";
 import type { Program } from "../../model/wait.ts";
 import type { Run } from "../../reconciles/runs/run.ts";
-import { formatDuration } from "../../report/messages/format.ts";
+import { formatDuration, nameProgram } from "../../report/messages/format.ts";
 import { snapshotOf } from "../../report/snapshot/snapshot.ts";
 import type { Scanner } from "../../scanner/scanner.ts";
 import type { Invocation } from "../arguments.ts";
-import { scanInDetail } from "../look.ts";
-import type { Answer } from "../result.ts";
-import { findTarget, nameRun, refuse } from "../target-run.ts";
+import type { CommandResult } from "../result.ts";
+import { scanInDetail } from "../scans.ts";
+import { findTarget, nameRun, nameRunAndTask, refuse, reportSurvivors, signalUntilGone } from "../target-run.ts";
 
-export async function abort(host: Host, { settings, resource: selector = "", force }: Invocation): Promise<Answer> {
-  // A stack tells the run's payload directory from its twins'.
-  const scanner = await scanInDetail(host, settings, {
-    trySignal: true,
-    isSelected: (run) => matchesSelector(selector, run),
-  });
+export async function abort(
+  host: Host,
+  { settings, resource: selector = "", force }: Invocation,
+): Promise<CommandResult> {
+  // A stack shows which payload directory is this run's, when other runs use the same module.
+  const isSelected = (run: RunIdentity): boolean => matchesSelector(selector, run);
+  const scanner = await scanInDetail(host, settings, { trySignal: true, isSelected });
   const { health, scan } = scanner.state;
   const run = findTarget(scanner.state, selector);
   if ("status" in run) return run;
   if (!run.stalled && !force) {
-    const [quiet, threshold] = [scan.now - run.progress.at, run.limits.stallMs].map((ms) =>
-      Number.isFinite(ms) ? formatDuration(ms) : "off",
-    );
+    const quiet = formatDuration(scan.now - run.progress.at);
+    const threshold = Number.isFinite(run.limits.stallMs) ? formatDuration(run.limits.stallMs) : "off";
     return refuse(
       `${nameRun(run)} is not stalled. Its last progress was ${quiet} ago, and --stall-after is ${threshold}. --force ends it anyway.`,
     );
@@ -33,32 +33,26 @@ export async function abort(host: Host, { settings, resource: selector = "", for
   return endRun(host, scanner, run);
 }
 
-async function endRun(host: Host, scanner: Scanner, run: Run): Promise<Answer> {
+async function endRun(host: Host, scanner: Scanner, run: Run): Promise<CommandResult> {
   const signalled = new Map<number, Program>();
-  // The kernel's name for a playbook and its workers is "ansible-playboo".
+  // Processes are listed by role, because the kernel names a playbook and all its workers "ansible-playboo".
   const { runs } = await snapshotOf(host, scanner, { inDetail: false });
   const { processes = [] } = runs.find(({ pid }) => pid === run.sample.pid) ?? {};
   const roles = new Map(processes.flatMap(({ pid, role }) => (role === "other" ? [] : [[pid, role]])));
   const list = (programs: Iterable<Program>): string =>
-    [...programs].map(({ name, pid }) => `${roles.get(pid) ?? name} (pid ${pid})`).join(", ");
-  const startedAt = host.monotonicMs();
-  for (let sinceMs = 0; ; sinceMs = host.monotonicMs() - startedAt) {
-    const { survivors, removed } = scanner.aborter.end(run.sample.id, scanner.state);
-    for (const program of survivors) signalled.set(program.pid, program);
-    if (survivors.length === 0) {
-      const task = run.progress.taskState?.task;
-      const lines = [
-        `Ended ${nameRun(run)}${task ? ` in the task "${task.name}"` : ""}. Nothing is left of it.`,
-        `  ended    ${list(signalled.values()) || "nothing: it had just ended by itself"}`,
-        ...(removed.length > 0
-          ? [`  removed  ${removed.map((directory) => printableBytes(directory)).join(", ")}`]
-          : []),
-      ];
-      return { status: 0, text: `${lines.join("\n")}\n` };
-    }
-    if (sinceMs >= CONFIRM_WITHIN_MS)
-      return { status: 1, error: `could not end all of ${nameRun(run)}. Still there: ${list(survivors)}` };
-    await host.sleep(confirmDelayMs(sinceMs));
-    scanner.sampler.follow(run.sample.id);
-  }
+    [...programs].map(({ name, pid }) => nameProgram({ name: roles.get(pid) ?? name, pid })).join(", ");
+  let removed: readonly string[] = [];
+  const survivors = await signalUntilGone(host, scanner, run, () => {
+    const attempt = scanner.aborter.end(run.sample.id, scanner.state);
+    for (const program of attempt.survivors) signalled.set(program.pid, program);
+    removed = attempt.removed;
+    return attempt.survivors;
+  });
+  if (survivors.length > 0) return reportSurvivors(run, list(survivors));
+  const lines = [
+    `Ended ${nameRunAndTask(run)}. None of its processes is left.`,
+    `  ended    ${list(signalled.values()) || "nothing: the run had just ended by itself"}`,
+  ];
+  if (removed.length > 0) lines.push(`  removed  ${removed.map((path) => printableBytes(path)).join(", ")}`);
+  return { status: 0, text: `${lines.join("\n")}\n` };
 }

@@ -8,22 +8,27 @@ import { verdictOf } from "../../hangs/verdict.ts";
 import { isAlive } from "../../linux/caches/process-table.ts";
 import type { Host } from "../../linux/host.ts";
 import { kill } from "../../linux/signal.ts";
-import { type Answers, CONFIRM_WITHIN_MS, confirmDelayMs } from "../../model/scan.ts";
+import type { Answers } from "../../model/scan.ts";
 import type { Run } from "../../reconciles/runs/run.ts";
+import { nameProgram } from "../../report/messages/format.ts";
 import { nameModule } from "../../report/messages/stalls.ts";
 import type { Scanner } from "../../scanner/scanner.ts";
 import type { Invocation } from "../arguments.ts";
-import { scanInDetail } from "../look.ts";
-import type { Answer } from "../result.ts";
-import { findTarget, nameRun, refuse } from "../target-run.ts";
+import type { CommandResult } from "../result.ts";
+import { scanInDetail } from "../scans.ts";
+import { findTarget, nameRun, nameRunAndTask, refuse, reportSurvivors, signalUntilGone } from "../target-run.ts";
 
-export async function cure(host: Host, { settings, resource: selector = "", force }: Invocation): Promise<Answer> {
+export async function cure(
+  host: Host,
+  { settings, resource: selector = "", force }: Invocation,
+): Promise<CommandResult> {
   const scanner = await scanInDetail(host, settings, { trySignal: true });
   const run = findTarget(scanner.state, selector);
   if ("status" in run) return run;
 
   const awaited = await readAwaitedModules(scanner, run);
-  if (awaited.length === 0) return refuse(`${nameRun(run)} waits for no module. ps shows what it waits for.`);
+  if (awaited.length === 0)
+    return refuse(`${nameRun(run)} waits for no module. "ansible-watchdog ps" shows its state.`);
 
   const finished = awaited.filter(({ evidence }) => describeFinish(evidence) !== undefined);
   if (finished.length === 0) {
@@ -34,7 +39,7 @@ export async function cure(host: Host, { settings, resource: selector = "", forc
       return refuse(`none of the modules of ${nameRun(run)} shows that it has finished.${verdicts}`);
     if (!force) {
       return refuse(
-        `the module of ${nameRun(run)} does not show that it has finished. --force ends it anyway, which fails the task if it has not.${verdicts}`,
+        `the module of ${nameRun(run)} does not show that it has finished. --force ends it anyway, which fails the task if the module is still at work.${verdicts}`,
       );
     }
   }
@@ -53,47 +58,37 @@ async function readAwaitedModules(scanner: Scanner, { waiting }: Run): Promise<M
   return modules.flatMap((module) => scanner.judgeAgain(module, stacks) ?? []);
 }
 
-async function endModules(host: Host, { sampler }: Scanner, run: Run, modules: readonly Module[]): Promise<Answer> {
-  const { processIndex } = sampler;
-  const doomed = new Set(modules.flatMap(({ sample }) => processIndex.table.get(sample.pid) ?? []));
-  const startedAt = host.monotonicMs();
-  for (let sinceMs = 0; ; sinceMs = host.monotonicMs() - startedAt) {
+async function endModules(host: Host, scanner: Scanner, run: Run, modules: readonly Module[]): Promise<CommandResult> {
+  const { processIndex } = scanner.sampler;
+  const targets = new Set(modules.flatMap(({ sample }) => processIndex.table.get(sample.pid) ?? []));
+  const isEndable = (child: Proc): boolean => isAlive(child) && !hasKind(child, "helper");
+  const survivors = await signalUntilGone(host, scanner, run, () => {
     // Parents go first, so that none reacts to a child's death.
-    for (const process of doomed) {
-      const children = [...processIndex.table.children(process)].filter(
-        (one) => isAlive(one) && !hasKind(one, "helper"),
-      );
-      for (const child of withoutSshTransports(host, processIndex, children)) doomed.add(child);
+    for (const process of targets) {
+      const children = [...processIndex.table.children(process)].filter(isEndable);
+      for (const child of withoutSshTransports(host, processIndex, children)) targets.add(child);
     }
-    const survivors = [...doomed].filter(({ pid, stat }) => kill(host, pid, stat.startMs).result !== "gone");
-    if (survivors.length === 0) return { status: 0, text: describeCure(run, modules, [...doomed]) };
-    if (sinceMs >= CONFIRM_WITHIN_MS) {
-      return { status: 1, error: `could not end the module of ${nameRun(run)}. Still there: ${list(survivors)}` };
-    }
-    await host.sleep(confirmDelayMs(sinceMs));
-    sampler.follow(run.sample.id);
-  }
+    return [...targets].filter(({ pid, stat }) => kill(host, pid, stat.startMs).result !== "gone");
+  });
+  if (survivors.length > 0) return reportSurvivors(run, list(survivors));
+  return { status: 0, text: describeCure(run, modules, [...targets]) };
 }
 
 function describeCure(run: Run, modules: readonly Module[], ended: readonly Proc[]): string {
-  const task = run.progress.taskState?.task;
   const descendants = ended.slice(modules.length);
   const lines = modules.flatMap((module) => {
     const finish = describeFinish(module.evidence);
     return [
-      `Ended ${nameModule(labelOf(module), module.sample.pid)} of ${nameRun(run)}${task ? ` in the task "${task.name}"` : ""}.`,
+      `Ended ${nameModule(labelOf(module), module.sample.pid)} of ${nameRunAndTask(run)}.`,
       finish
         ? `  finished  ${finish}`
         : `  forced    the task fails unless the module had written its result (${verdictOf(module).reason})`,
     ];
   });
-  if (descendants.length > 0) lines.push(`  with      ${list(descendants)}`);
+  if (descendants.length > 0) lines.push(`  children  ${list(descendants)}`);
   return `${lines.join("\n")}\n`;
 }
 
 function list(processes: readonly Proc[]): string {
-  return processes
-    .map(toProgram)
-    .map(({ name, pid }) => `${name} (pid ${pid})`)
-    .join(", ");
+  return processes.map(toProgram).map(nameProgram).join(", ");
 }

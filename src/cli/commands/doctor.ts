@@ -6,13 +6,13 @@ import { describeAccess, describeWatchProblem, NO_STACKS } from "../../report/me
 import type { Advice } from "../../report/messages/format.ts";
 import type { Scanner } from "../../scanner/scanner.ts";
 import type { Invocation } from "../arguments.ts";
-import { askSidecar } from "../ask-sidecar.ts";
-import { scanOnce } from "../look.ts";
-import type { Answer } from "../result.ts";
+import type { CommandResult } from "../result.ts";
+import { scanOnce } from "../scans.ts";
+import { fetchSidecarStatus } from "../sidecar-status.ts";
 
 const STACK_TRIES = 3;
 
-/** In order: a check means nothing once an earlier one has failed, but for the last two. */
+/** A failed check makes the later ones meaningless, except that reading and signalling are independent. */
 const CHECKS: [name: string, fails: (access: AccessProblem) => boolean][] = [
   ["the kernel shows what processes wait for", ({ problem }) => problem === "foreign_proc" || problem === "no_wchan"],
   ["other containers are visible", ({ problem }) => problem === "alone"],
@@ -20,8 +20,8 @@ const CHECKS: [name: string, fails: (access: AccessProblem) => boolean][] = [
   ["their processes can be signalled", (access) => access.problem === "denied" && !access.canSignal],
 ];
 
-export async function doctor(host: Host, { settings }: Invocation): Promise<Answer> {
-  // If /proc is not ours, a scan may fail, and the first check says why.
+export async function doctor(host: Host, { settings }: Invocation): Promise<CommandResult> {
+  // A scan may fail if /proc belongs to another PID namespace. The first check reports that.
   const scanner = procIsOurs(host) ? scanOnce(host, settings, { trySignal: true }) : undefined;
   const problem: AccessProblem | undefined = scanner ? scanner.state.health.problem : { problem: "foreign_proc" };
   const lines: string[] = [];
@@ -35,16 +35,16 @@ export async function doctor(host: Host, { settings }: Invocation): Promise<Answ
     lines.push("", `Problem: ${summary}.`, `Fix: ${nextStep}`);
   } else if (scanner) {
     const closing = `The watchdog can work here. Reconciles running now: ${scanner.state.runs.size}.`;
-    // Only the sidecar knows of an overflow, and it may hold the last inotify instance that this uid can have.
+    // Prefer the sidecar's view: only it knows of a queue overflow, and it may hold this uid's last inotify instance.
     const { watchProblem } = scanner.state.health;
-    const sidecar = await askSidecar(host, settings.listen);
+    const sidecar = await fetchSidecarStatus(host, settings.listen);
     const results = sidecar ? sidecar.resultsProblem : watchProblem && describeWatchProblem(watchProblem);
     lines.push(await checkStacks(scanner), checkResults(results), checkTraffic(host), "", closing);
   }
   return { status: problem ? 1 : 0, text: `${lines.join("\n")}\n` };
 }
 
-/** Tries on a running playbook, if there is one. */
+/** Tries py-spy on a running playbook, if there is one. */
 async function checkStacks({ tools, sampler }: Scanner): Promise<string> {
   const playbook = sampler.trees.live().find((tree) => tree.playbook)?.playbook;
   for (let tries = 0; playbook && tries < STACK_TRIES && tools.canUse("py-spy"); tries++) {
@@ -52,18 +52,18 @@ async function checkStacks({ tools, sampler }: Scanner): Promise<string> {
   }
   const why = tools.whyNoStacks();
   return why
-    ? `note  Python stacks cannot be read: ${NO_STACKS[why]}. Hangs are proven by stdout and payload directories, and reports give no line`
+    ? `note  Python stacks cannot be read: ${NO_STACKS[why]}. Hung modules can still be found and ended, but reports do not show the line of Python at which a process waits`
     : "ok    Python stacks can be read";
 }
 
 function checkResults(problem: Advice | undefined): string {
   if (!problem) return "ok    a module's write to its stdout can be seen";
   const { summary, nextStep } = problem;
-  return `note  a module's write to its stdout cannot be seen: ${printable(String(summary))}. Such a module is ended only if py-spy can read it. ${printable(String(nextStep))}`;
+  return `note  a module's write to its stdout cannot be seen: ${printable(String(summary))}. An affected module that hangs is ended only if py-spy can read it. ${printable(String(nextStep))}`;
 }
 
 function checkTraffic(host: Host): string {
   return host.hasProgram("ss")
-    ? "ok    traffic can be measured"
-    : "note  traffic cannot be measured: ss is not on PATH. A module that is awake beside a connection or self-pipe is never ended";
+    ? "ok    network traffic can be measured"
+    : "note  network traffic cannot be measured: ss is not on PATH. A hung module that has a socket open and a thread that wakes up is never ended. Install iproute2 in the sidecar's image";
 }

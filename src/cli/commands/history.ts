@@ -5,12 +5,12 @@ import { matchesSelector } from "../../ansible/resource.ts";
 import type { Host } from "../../linux/host.ts";
 import type { Invocation } from "../arguments.ts";
 import { type ArtifactLocations, findArtifactLocations } from "../artifact-locations.ts";
-import { scanOnce } from "../look.ts";
-import { type Answer, unknownResource } from "../result.ts";
+import { type CommandResult, unknownResource } from "../result.ts";
+import { scanOnce } from "../scans.ts";
 import { NO_HISTORY, renderAll, renderSelected } from "../text/history.ts";
 import { type ResourceHistory, viewProfile, viewRun } from "../text/history-json.ts";
 
-export function history(host: Host, { settings, resource, json }: Invocation): Promise<Answer> {
+export function history(host: Host, { settings, resource, json }: Invocation): Promise<CommandResult> {
   return readHistory(host, findArtifactLocations(scanOnce(host, { ...settings, stacks: false })), resource, json);
 }
 
@@ -19,17 +19,17 @@ export async function readHistory(
   { pids, runnerDirs, runningJobs }: ArtifactLocations,
   selector: string | undefined,
   json: boolean,
-): Promise<Answer> {
+): Promise<CommandResult> {
   const seenMs = host.wallMs();
   const all = findResources(host, pids, runnerDirs);
   const selected = selector === undefined ? all : await select(host, all, selector);
   if (selector !== undefined && selected.length === 0)
-    return unknownResource(selector, "resource or job", all, NO_HISTORY.trimEnd());
+    return unknownResource(selector, "resource or job", all, NO_HISTORY);
 
   const resources: ResourceHistory[] = [];
   for (const found of selected) {
     const past = await readPastRuns(host, found, runningJobs, seenMs);
-    // The id of a job that still runs stands for its resource.
+    // A job that still runs is not among the past runs, so its id selects all the runs of its resource.
     const named = past.filter((run) => run.job === selector);
     const runs = named.length > 0 ? named : past;
     const profile = selector === undefined ? {} : viewProfile(await readProfile(host, runs));

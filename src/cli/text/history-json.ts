@@ -3,7 +3,7 @@ import type { PastRun } from "../../ansible/history/past-runs.ts";
 import type { Profile } from "../../ansible/history/task-profile.ts";
 import type { Resource } from "../../ansible/resource.ts";
 
-// What `history --json` prints, and what its text is made from.
+// The data that `history --json` prints. The text output is rendered from the same data.
 
 export interface RunHistory {
   job: string;
@@ -15,38 +15,28 @@ export interface RunHistory {
   task: Task | undefined;
 }
 
-export interface SlowTask {
-  task: Task;
-  /** Over the `runs` that reached it. */
-  meanSeconds: number;
-  maxSeconds: number;
-  runs: number;
-}
-
-export interface ProfileView {
-  slowestTasks: SlowTask[];
-  changedTasks: Task[];
-  /** The jobs in every one of which those changed. */
-  comparedJobs: string[];
-}
-
-export interface ResourceHistory extends Partial<ProfileView> {
+export interface ResourceHistory {
   resource: Resource;
   runs: RunHistory[];
+  /** A task's times are over the `runs` that reached it. */
+  slowestTasks?: { task: Task; meanSeconds: number; maxSeconds: number; runs: number }[];
+  /** The tasks that reported "changed" in every one of `comparedJobs`. */
+  changedTasks?: Task[];
+  comparedJobs?: string[];
 }
 
 export function viewRun({ job, startedMs, endedMs, ending: { outcome, cause, task } }: PastRun): RunHistory {
   // A file's time can be beyond what a Date holds.
   const startedAt = new Date(startedMs).toJSON() ?? "";
-  return { job, startedAt, runSeconds: roughSeconds(endedMs - startedMs), outcome, cause, task };
+  return { job, startedAt, runSeconds: roundedSeconds(endedMs - startedMs), outcome, cause, task };
 }
 
-export function viewProfile({ slowest, changed, compared }: Profile): ProfileView {
+export function viewProfile({ slowest, changed, compared }: Profile): Omit<ResourceHistory, "resource" | "runs"> {
   return {
     slowestTasks: slowest.map(({ task, totalMs, maxMs, runs }) => ({
       task,
-      meanSeconds: roughSeconds(totalMs / runs),
-      maxSeconds: roughSeconds(maxMs),
+      meanSeconds: roundedSeconds(totalMs / runs),
+      maxSeconds: roundedSeconds(maxMs),
       runs,
     })),
     changedTasks: changed,
@@ -54,6 +44,6 @@ export function viewProfile({ slowest, changed, compared }: Profile): ProfileVie
   };
 }
 
-function roughSeconds(ms: number): number {
+function roundedSeconds(ms: number): number {
   return Math.round(ms / 10) / 100;
 }

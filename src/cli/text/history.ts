@@ -2,23 +2,22 @@ import type { Task } from "../../ansible/artifacts/types.ts";
 import { resourceSelector } from "../../ansible/resource.ts";
 import { CAUSES } from "../../report/messages/events.ts";
 import { formatDuration, formatResource } from "../../report/messages/format.ts";
-import type { ResourceHistory, RunHistory, SlowTask } from "./history-json.ts";
+import type { ResourceHistory, RunHistory } from "./history-json.ts";
 
-/** For each resource in the list of all. */
-const SHOWN_RUNS = 5;
+const RUNS_IN_OVERVIEW = 5;
 const BAR_WIDTH = 20;
 
 export const NO_HISTORY =
   "Found no artifacts of ansible-runner. An operator writes them at each reconcile, and loses them when its container restarts.\n" +
-  "If the operator has reconciled since then, `ansible-watchdog doctor` tells whether its files can be read.\n";
+  "If the operator has reconciled since then, run `ansible-watchdog doctor` to check that its files can be read.";
 
-/** Every string in the history is printable already. */
+/** The history's strings are already escaped for a terminal. */
 export function renderAll(resources: ResourceHistory[]): string {
   const [first] = resources;
-  if (!first) return NO_HISTORY;
+  if (!first) return `${NO_HISTORY}\n`;
   const example = `ansible-watchdog history ${resourceSelector(first.resource)}`;
   return paragraphs([
-    ...resources.map((history) => renderRuns(history, SHOWN_RUNS)),
+    ...resources.map((history) => renderRuns(history, RUNS_IN_OVERVIEW)),
     [`For all of a resource's runs and its slowest tasks, name it: ${example}`],
   ]);
 }
@@ -27,7 +26,7 @@ export function renderSelected(resources: ResourceHistory[]): string {
   return paragraphs(
     resources.flatMap((history) => [
       renderRuns(history, history.runs.length),
-      renderSlowest(history.slowestTasks ?? []),
+      renderSlowest(history),
       renderChanged(history),
     ]),
   );
@@ -47,7 +46,7 @@ function renderRuns({ resource, runs }: ResourceHistory, limit: number): string[
     describeEnding(run),
   ]);
   return [
-    `${title}: ${counts.join(", ")}${runs.length > limit ? `; the last ${limit}` : ""}`,
+    `${title}: ${counts.join(", ")}${runs.length > limit ? `; showing the last ${limit}` : ""}`,
     ...table([["STARTED (UTC)", "JOB", "TOOK", "OUTCOME"], ...rows], [2]),
   ];
 }
@@ -56,7 +55,7 @@ function describeEnding({ task, cause }: RunHistory): string {
   return [task && `at ${describeTask(task)}`, cause && CAUSES[cause]].filter(Boolean).join(": ");
 }
 
-function renderSlowest(tasks: SlowTask[]): string[] {
+function renderSlowest({ slowestTasks: tasks = [] }: ResourceHistory): string[] {
   const longest = tasks[0]?.meanSeconds;
   if (longest === undefined) return [];
   const rows = tasks.map(({ task, meanSeconds, maxSeconds, runs }) => [
@@ -73,8 +72,7 @@ function renderChanged({ runs, changedTasks = [], comparedJobs = [], slowestTask
   if (comparedJobs.length === 0 || slowestTasks?.length === 0) return [];
   const successful = runs.some((run) => run.outcome === "successful") ? "successful " : "";
   const scope = comparedJobs.length === 1 ? `job ${comparedJobs[0]}` : `all ${comparedJobs.length} ${successful}runs`;
-  if (changedTasks.length === 0)
-    return [`No task changed in ${comparedJobs.length === 1 ? scope : `every one of ${scope.replace("all", "the")}`}.`];
+  if (changedTasks.length === 0) return [`No single task reported "changed" in ${scope}.`];
   return [`Changed in ${scope}`, ...changedTasks.map((task) => `  ${describeTask(task)}`)];
 }
 
@@ -83,6 +81,7 @@ function describeTask({ name, path }: Task): string {
 }
 
 function formatSeconds(seconds: number): string {
+  // From 59.95 on, one decimal would read "60.0s".
   return seconds < 59.95 ? `${seconds.toFixed(1)}s` : formatDuration(seconds * 1000);
 }
 

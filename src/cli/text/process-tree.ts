@@ -12,11 +12,8 @@ export function renderTree({ processes, modules, stalled }: RunView): string[] {
       .flatMap((child) => (child.role === "shell" && childrenOf(child).length > 0 ? childrenOf(child) : [child]));
   const render = (process: RunProcess): string[] => {
     const module = modules.find(({ pid }) => pid === process.pid);
-    const name = module
-      ? renderModule(module, stalled)
-      : /^(shell|other)$/.test(process.role)
-        ? process.name
-        : process.role;
+    const label = process.role === "shell" || process.role === "other" ? process.name : process.role;
+    const name = module ? renderModule(module, stalled) : label;
     const state = STATES[process.state];
     const children = childrenOf(process);
     const branches = children.slice(0, MAX_CHILDREN).map(render);

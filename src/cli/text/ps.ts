@@ -10,11 +10,11 @@ import { renderModule, renderTree } from "./process-tree.ts";
 
 const HELPERS: Record<HelperProcess["type"], string> = { turbo_server: "turbo server", ssh_master: "ssh master" };
 
-/** Ansible's library and programs, and the wrapper through which it starts a module. A module's own file is none of them. */
+/** Matches Ansible's library and programs and the AnsiballZ wrapper, but not a module's own file. */
 const ANSIBLE_FILE =
   /^(ansible\/(?!modules\/|legacy\/)|ansible_runner\/|AnsiballZ_|<stdin>|<frozen runpy>|runpy\.py)|\/bin\/ansible[\w-]*$/;
 
-/** `ps` for a terminal. Every string in the snapshot is printable already. */
+/** The text output of `ps`. The snapshot's strings are already escaped for a terminal. */
 export function renderSnapshot(snapshot: Snapshot, ofOneResource: boolean): string {
   const { runs, failing, looping, otherModules, helpers, problem, processes } = snapshot;
   const blocks = [
@@ -22,24 +22,20 @@ export function renderSnapshot(snapshot: Snapshot, ofOneResource: boolean): stri
     ...failing.map(renderFailing),
     ...looping.map(renderLooping),
   ];
-  if (otherModules.length > 0) {
-    blocks.push([
-      "Modules outside any running reconcile",
-      ...otherModules.map((module) => `  ${module.pid} ${renderModule(module)}`),
-    ]);
-  }
+  const moduleLines = otherModules.map((module) => `  ${module.pid} ${renderModule(module)}`);
+  if (moduleLines.length > 0) blocks.push(["Modules outside any running reconcile", ...moduleLines]);
   if (helpers.length > 0) blocks.push(renderHelpers(helpers));
   if (problem) blocks.push([`Warning: ${problem.summary}.`, problem.nextStep]);
   const stalled = runs.filter((run) => run.stalled).length;
   const none = ofOneResource ? "This resource has no run at the moment" : "No reconciles are running";
   const totals = [
     runs.length === 0 ? none : `${count(runs.length, "reconcile")}, ${stalled} stalled`,
-    ...(failing.length > 0 ? [`${failing.length} failing`] : []),
-    ...(looping.length > 0 ? [`${looping.length} looping`] : []),
-    ...(processes.zombies > 0 ? [count(processes.zombies, "zombie")] : []),
-    ...(processes.orphans > 0 ? [count(processes.orphans, "orphan")] : []),
+    failing.length > 0 && `${failing.length} failing`,
+    looping.length > 0 && `${looping.length} looping`,
+    processes.zombies > 0 && count(processes.zombies, "zombie"),
+    processes.orphans > 0 && count(processes.orphans, "orphan"),
   ];
-  blocks.push([`${totals.join("; ")}.`]);
+  blocks.push([`${totals.filter(Boolean).join("; ")}.`]);
   return `${blocks.map((lines) => lines.join("\n")).join("\n\n")}\n`;
 }
 
@@ -52,10 +48,10 @@ function renderRun(run: RunView, withStack: boolean): string[] {
     `${formatBytes(run.memoryBytes)}, ${run.cpuCores} cores`,
   ];
   const title = run.resource ? formatResource(run.resource) : run.job ? `Job ${run.job}` : `Playbook ${run.pid}`;
-  // A finished module is better ended alone.
+  // Do not offer an abort when `cure` can end just the module and keep the run.
   const isCurable = wait.reason === "exit_hang" || wait.detail === "result_not_seen";
   const abort = run.stalled && !isCurable ? commandFor("abort", wait, run) : undefined;
-  // A hang at exit is worth its line before it is a stall.
+  // Show where a module hangs at exit, even before its run counts as stalled.
   const { where, stack = [] } = wait.where ? wait : (run.modules.find((module) => module.where) ?? {});
   return [
     `${title}: ${run.stalled ? `STALLED, no progress for ${quiet} (${wait.reason})` : `last progress ${quiet} ago`}`,
@@ -78,7 +74,7 @@ function renderTask(task: Task | undefined): string[] {
   ];
 }
 
-/** Leaves out Ansible's own frames, but for the line that waits, unless the thread has no others. */
+/** Hides Ansible's own frames, except the frame that waits. A thread with only such frames is shown in full. */
 function renderThread({ name, main, frames }: Thread, where: string | undefined): string[] {
   const title = main ? "main thread" : `thread${name ? ` ${name}` : ""}`;
   const others = frames.filter((frame) => !ANSIBLE_FILE.test(frame.file));
@@ -92,6 +88,7 @@ function renderFailing(failing: FailingView): string[] {
     ...renderTask(failing.task),
     // The artifacts of an interrupted run end at its last event.
     `  why   job ${failing.job} ${describeFailure(failing, 0, failing.outcome === "interrupted")}`,
+    "  next  See Ansible's output in the operator's log. For earlier runs: ansible-watchdog history",
   ];
 }
 
@@ -99,6 +96,7 @@ function renderLooping({ resource, runs, changedTasks }: LoopingView): string[] 
   return [
     `${formatResource(resource)}: LOOPING, ${describeLoop(runs, changedTasks.length)}`,
     ...changedTasks.flatMap(renderTask),
+    "  next  Look for a task that modifies a watched object in every run, as by writing a timestamp.",
   ];
 }
 
@@ -108,5 +106,5 @@ function renderHelpers(helpers: HelperProcess[]): string[] {
     const bytes = ofType.reduce((sum, { memoryBytes }) => sum + memoryBytes, 0);
     return ofType.length > 0 ? `  ${count(ofType.length, noun)}, ${formatBytes(bytes)}` : [];
   });
-  return ["Helpers that outlive runs", ...lines];
+  return ["Helper processes, which outlive runs by design", ...lines];
 }

@@ -1,51 +1,37 @@
 import { attempt, errorCode } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
 
-// Two requests need no client library, which would add tens of megabytes.
+// Posting Events takes two kinds of request. A client library would add tens of megabytes of memory for them.
 
 export const ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount";
 const MAX_FILE_BYTES = 1024 * 1024;
 const LIMITS = { timeoutMs: 10_000, maxBytes: 4096 };
+const PRINTABLE_ASCII = /^[!-~]+$/;
 
 export type ApiHost = Pick<Host, "withFile" | "request">;
-export type Environment = Readonly<Record<string, string | undefined>>;
 
-/** Why no request could be made, or why it had no answer. `error` is an errno or the like, never a message. */
-export interface NoAnswer {
+/** Why no request could be made, or why none was answered. `error` is a code such as an errno, never a message. */
+interface NoResponse {
   problem: "no_server" | "no_token" | "no_ca" | "certificate" | "unreachable";
   error?: string;
 }
 
-export type Answer = { status: number; body: string } | NoAnswer;
+export type ApiResult = { status: number; body: string } | NoResponse;
 
-interface Access {
-  hostname: string;
-  port: number;
-  token: string;
-  ca: string;
-}
-
-/** Read for every request, as the kubelet rotates both files. */
-function readAccess(host: ApiHost, env: Environment): Access | NoAnswer {
+/** Never rejects. Reads the token and ca.crt for every request, because the kubelet rotates both. */
+export async function callApi(
+  host: ApiHost,
+  env: NodeJS.ProcessEnv,
+  { method, path, body }: { method: "POST" | "PATCH"; path: string; body: object },
+): Promise<ApiResult> {
   const hostname = env.KUBERNETES_SERVICE_HOST?.replace(/^\[(.*)\]$/, "$1");
   const port = Number(env.KUBERNETES_SERVICE_PORT || 443);
   if (!hostname || !Number.isInteger(port) || port < 1 || port > 65_535) return { problem: "no_server" };
   const token = readAccountFile(host, "token");
-  if (!token || !/^[!-~]+$/.test(token)) return { problem: "no_token" };
+  if (!token || !PRINTABLE_ASCII.test(token)) return { problem: "no_token" };
   // With an empty `ca`, Node would trust its built-in authorities.
   const ca = readAccountFile(host, "ca.crt");
-  return ca ? { hostname, port, token, ca } : { problem: "no_ca" };
-}
-
-/** Never rejects. */
-export async function callApi(
-  host: ApiHost,
-  env: Environment,
-  { method, path, body }: { method: "POST" | "PATCH"; path: string; body: object },
-): Promise<Answer> {
-  const access = readAccess(host, env);
-  if ("problem" in access) return access;
-  const { token, ...server } = access;
+  if (!ca) return { problem: "no_ca" };
   const headers = {
     authorization: `Bearer ${token}`,
     accept: "application/json",
@@ -53,7 +39,16 @@ export async function callApi(
     "user-agent": "ansible-watchdog",
   };
   try {
-    return await host.request({ ...server, method, path, headers, body: JSON.stringify(body), limits: LIMITS });
+    return await host.request({
+      hostname,
+      port,
+      ca,
+      method,
+      path,
+      headers,
+      body: JSON.stringify(body),
+      limits: LIMITS,
+    });
   } catch (thrown) {
     const error = errorCode(thrown);
     return { problem: /CERT|UNABLE_TO_/.test(error) ? "certificate" : "unreachable", error };
@@ -61,11 +56,9 @@ export async function callApi(
 }
 
 function readAccountFile(host: ApiHost, name: string): string | undefined {
-  return attempt(() =>
-    host.withFile(`${ACCOUNT_DIR}/${name}`, (file) => file.read(0, Math.min(file.size, MAX_FILE_BYTES)), {
-      followLink: true,
-    }),
-  )
-    ?.toString()
-    .trim();
+  const path = `${ACCOUNT_DIR}/${name}`;
+  const content = attempt(() =>
+    host.withFile(path, (file) => file.read(0, Math.min(file.size, MAX_FILE_BYTES)), { followLink: true }),
+  );
+  return content?.toString().trim();
 }

@@ -2,16 +2,16 @@ import type { Resource } from "../../ansible/resource.ts";
 import type { RunIdentity, WatchdogEvent } from "../../model/events.ts";
 import { describeEvent } from "../messages/events.ts";
 
-/** As for the alert: one failure is the operator's to report. */
-const FAILURE_LOOP = 3;
+/** The same threshold as the Prometheus alert's. The operator reports a single failure itself. */
+const FAILURE_STREAK = 3;
 
-/** What is to be said on a custom resource. */
+/** The content of a Kubernetes Event on a custom resource. */
 export interface KubeEvent {
   resource: Resource;
   uid: string | undefined;
   type: "Normal" | "Warning";
   reason: string;
-  /** Notices of one resource, reason and topic are repeats of each other. */
+  /** Events with the same resource, reason and topic are repeats of each other. */
   topic: string;
   message: string;
 }
@@ -34,8 +34,8 @@ export function toKubeEvents(event: WatchdogEvent): KubeEvent[] {
     case "abort":
       return event.dryRun ? [] : about(event, "Warning", "ReconcileAborted");
     case "run_failed":
-      if ((event.consecutiveFailures ?? 0) >= FAILURE_LOOP) return about(event, "Warning", "ReconcileFailing");
-      // As after the abort command. The operator puts no condition on such a resource.
+      if ((event.consecutiveFailures ?? 0) >= FAILURE_STREAK) return about(event, "Warning", "ReconcileFailing");
+      // The abort command kills the runner, for example. The operator then sets no condition on the resource.
       return event.cause === "runner_killed" ? about(event, "Warning", "ReconcileInterrupted") : [];
     case "looping":
       return about({ ...event, task: event.changedTasks[0] }, "Warning", "ReconcileLooping");
@@ -48,10 +48,11 @@ export function toKubeEvents(event: WatchdogEvent): KubeEvent[] {
   }
 }
 
-/** The task's line and never its name, which can hold a secret: more people may read Events than the log. */
+/** Gives the task's path and never its name, which can hold a secret: more people may read Events than the log. */
 function describe(event: WatchdogEvent, { task, job }: RunIdentity): string {
   const hang = event.event === "hang_outcome" ? event : undefined;
-  const facts = { Module: hang?.module, Python: hang?.where, Task: task?.path, Job: job };
+  const advice = event.event === "stall" ? 'run "ansible-watchdog ps" in the sidecar' : undefined;
+  const facts = { Module: hang?.module, "Hung in": hang?.where, Task: task?.path, Job: job, "Next step": advice };
   const sentence = (describeEvent(event) ?? "").replace(/^./, (first) => first.toUpperCase());
   return [sentence, ...Object.entries(facts).flatMap(([name, text]) => (text ? `${name}: ${text}` : []))].join(". ");
 }

@@ -1,3 +1,4 @@
+import { NEVER } from "../../model/scan.ts";
 import type { KubeEvent } from "./events.ts";
 
 export const MAX_WAITING = 100;
@@ -6,47 +7,46 @@ export const BURST = 25;
 export const REFILL_MS = 2000;
 export const REPEAT_GAP_MS = 30_000;
 
-/** One Event object, which stands for every repeat of a notice. */
+/** An Event object on the API server, which stands for an Event and all its repeats. */
 export interface EventSeries {
-  /** The latest. */
-  notice: KubeEvent;
+  latest: KubeEvent;
   count: number;
   firstWallMs: number;
   lastWallMs: number;
   notBeforeMs: number;
-  /** Its name, once the API server has it. */
+  /** The object's name, once the API server has created it. */
   name?: string;
 }
 
-/** Folds repeats, and lets them out at a limited rate. Times are monotonic unless they say otherwise. */
+/** Merges repeated Events and releases them at a limited rate. Times are monotonic unless named `wall`. */
 export class Outbox {
   /** Least recently repeated first. */
   private readonly remembered = new Map<string, EventSeries>();
   private readonly waiting = new Set<EventSeries>();
-  /** When the allowance of BURST is whole again. */
-  private refilledAtMs = Number.NEGATIVE_INFINITY;
+  /** When the token bucket, which holds BURST requests, is full again. */
+  private refilledAtMs = NEVER;
 
-  /** False if there is no room. */
-  add(notice: KubeEvent, wallMs: number): boolean {
-    const { resource, uid, reason, topic } = notice;
+  /** Returns false if the queue is full. */
+  add(latest: KubeEvent, wallMs: number): boolean {
+    const { resource, uid, reason, topic } = latest;
     const key = JSON.stringify([resource.group, resource.kind, resource.namespace, resource.name, uid, reason, topic]);
-    const folded = this.remembered.get(key) ?? {
-      notice,
+    const series = this.remembered.get(key) ?? {
+      latest,
       count: 0,
       firstWallMs: wallMs,
       lastWallMs: wallMs,
-      notBeforeMs: Number.NEGATIVE_INFINITY,
+      notBeforeMs: NEVER,
     };
-    if (!this.waiting.has(folded) && this.waiting.size >= MAX_WAITING) return false;
-    this.waiting.add(Object.assign(folded, { notice, count: folded.count + 1, lastWallMs: wallMs }));
+    if (!this.waiting.has(series) && this.waiting.size >= MAX_WAITING) return false;
+    this.waiting.add(Object.assign(series, { latest, count: series.count + 1, lastWallMs: wallMs }));
     this.remembered.delete(key);
-    this.remembered.set(key, folded);
+    this.remembered.set(key, series);
     const [oldest] = this.remembered.keys();
     if (oldest !== undefined && this.remembered.size > MAX_REMEMBERED) this.remembered.delete(oldest);
     return true;
   }
 
-  /** What to send now, or else how long to wait. Undefined if nothing waits. */
+  /** Returns the series to send now, or else the milliseconds to wait. Undefined if the queue is empty. */
   take(nowMs: number): EventSeries | number | undefined {
     if (this.waiting.size === 0) return undefined;
     const waiting = [...this.waiting];

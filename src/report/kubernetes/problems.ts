@@ -1,10 +1,10 @@
-import { ACCOUNT_DIR, type Answer } from "./api.ts";
+import { ACCOUNT_DIR, type ApiResult } from "./api.ts";
 
-export interface Problem {
+interface Problem {
   cause: keyof typeof FIXES | "forbidden";
   /** An errno, or the HTTP status. */
   error?: string;
-  /** Set if other namespaces may work all the same. */
+  /** Set if the problem may be limited to this namespace. */
   namespace?: string;
   fix: string;
 }
@@ -12,25 +12,28 @@ export interface Problem {
 const MOUNT = `Mount the pod's service account at ${ACCOUNT_DIR} in the sidecar, and leave automountServiceAccountToken on.`;
 
 const FIXES = {
-  no_server: "KUBERNETES_SERVICE_HOST and _PORT name no server. Run in a pod, or turn --kube-events off.",
-  no_token: `There is no readable token. ${MOUNT}`,
-  no_ca: `There is no readable ca.crt. ${MOUNT}`,
+  no_server:
+    "KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT are unset or invalid. Run in a pod, or turn --kube-events off.",
+  no_token: `The service account's token is missing or unreadable. ${MOUNT}`,
+  no_ca: `The service account's ca.crt is missing or unreadable. ${MOUNT}`,
   certificate:
-    "The service account's ca.crt does not vouch for the server. Check for a proxy that intercepts TLS, and the node's clock.",
-  unreachable: "Check that the API server is up, and that no NetworkPolicy keeps the pod from it.",
-  unauthorized: "The API server does not accept the token. If the service account was made anew, restart the pod.",
-  unavailable: "The API server is failing or overloaded. Nothing is to be done here: the next Event tries again.",
-  rejected: "The API server refused the Event. Check for an admission policy or webhook on events.",
+    "The API server's certificate does not verify against the service account's ca.crt. Check the node's clock, and look for a proxy that intercepts TLS.",
+  unreachable: "Check that the API server is up, and that no NetworkPolicy blocks the pod's access to it.",
+  unauthorized: "The API server does not accept the token. If the service account was recreated, restart the pod.",
+  unavailable:
+    "The API server is failing or overloaded. The sidecar needs no fix, and tries again with the next Event.",
+  rejected:
+    "The API server refused the Event. Look for an admission policy, a webhook or a ResourceQuota that applies to Events.",
 };
 
-/** Only the status is told: the answer's text is the server's, and may quote anything. */
-export function explainFailure(answer: Answer, namespace: string): Problem {
-  if ("problem" in answer) return { cause: answer.problem, error: answer.error, fix: FIXES[answer.problem] };
-  const { status, body } = answer;
+/** Reports only the HTTP status, because the response body may quote anything, even the token. */
+export function explainFailure(result: ApiResult, namespace: string): Problem {
+  if ("problem" in result) return { cause: result.problem, error: result.error, fix: FIXES[result.problem] };
+  const { status, body } = result;
   const error = `HTTP ${status}`;
   if (status === 401) return { cause: "unauthorized", error, fix: FIXES.unauthorized };
   if (status === 429 || status >= 500) return { cause: "unavailable", error, fix: FIXES.unavailable };
-  // LabelLimit answers 403 too, and no permission mends that.
+  // Admission control and quotas answer 403 too, and no RBAC permission fixes those.
   if (status !== 403 || /admission ?(webhook|policy)|exceeded quota/i.test(body)) {
     return { cause: "rejected", error, namespace, fix: FIXES.rejected };
   }
@@ -38,28 +41,28 @@ export function explainFailure(answer: Answer, namespace: string): Problem {
   return { cause: "forbidden", error, namespace, fix };
 }
 
-/** A namespace that is being deleted takes no Events, and that is nobody's fault. */
-export function isNamespaceGone(answer: Answer): boolean {
-  return "status" in answer && (answer.status === 404 || answer.body.includes("NamespaceTerminating"));
+/** A namespace that is being deleted accepts no Events, which is not a failure. */
+export function isNamespaceGone(result: ApiResult): boolean {
+  return "status" in result && (result.status === 404 || result.body.includes("NamespaceTerminating"));
 }
 
 const MAX_REMEMBERED = 100;
 
-/** The problems that were told and have not gone since. */
+/** The problems that were logged and still last, so that each is logged once. */
 export class ReportedProblems {
   private problems: Problem[] = [];
 
-  /** True if it is to be told now. */
+  /** Returns true if the problem should be logged now. */
   add(problem: Problem): boolean {
-    const told = this.problems.some(
-      ({ cause, namespace }) => cause === problem.cause && namespace === problem.namespace,
-    );
-    if (told || (problem.namespace !== undefined && this.problems.length >= MAX_REMEMBERED)) return false;
+    const { cause, namespace } = problem;
+    if (this.problems.some((known) => known.cause === cause && known.namespace === namespace)) return false;
+    if (namespace !== undefined && this.problems.length >= MAX_REMEMBERED) return false;
     this.problems.push(problem);
     return true;
   }
 
-  worksIn(namespace: string): void {
+  /** After a success, forgets this namespace's problems and the cluster-wide ones. */
+  clear(namespace: string): void {
     this.problems = this.problems.filter((problem) => (problem.namespace ?? namespace) !== namespace);
   }
 }

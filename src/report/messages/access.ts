@@ -1,6 +1,6 @@
 import type { AccessProblem, WatchProblem } from "../../model/events.ts";
 import type { NoStacks } from "../../scanner/tools.ts";
-import type { Advice } from "./format.ts";
+import { type Advice, nameProgram } from "./format.ts";
 
 export const NO_STACKS: Record<NoStacks, string> = {
   off: "--stacks is off",
@@ -18,16 +18,17 @@ export function describeAccess(access: AccessProblem): Advice {
       };
     case "no_wchan":
       return {
-        summary: "this kernel does not report /proc/PID/wchan or /proc/PID/io",
+        summary:
+          "this kernel does not report /proc/PID/wchan or /proc/PID/io, so the watchdog cannot tell whether a process is idle",
         nextStep: "Use a node with Linux 5.16 or later, and no gVisor runtimeClassName.",
       };
     case "alone":
       return {
-        summary: "no process of another container is visible",
+        summary: "the watchdog cannot see the operator: no process of another container is visible",
         nextStep: "Set shareProcessNamespace: true in the pod's spec, and check that the operator's container runs.",
       };
     case "denied":
-      return describeRefusal(access);
+      return { summary: describeDenied(access), nextStep: adviseOnDenied(access) };
   }
 }
 
@@ -36,40 +37,36 @@ const INOTIFY_LIMITS: Record<string, string> = { EMFILE: "max_user_instances", E
 export function describeWatchProblem(watch: WatchProblem): Advice {
   if (watch.problem === "overflow") {
     return {
-      summary: "the inotify queue overflowed, so the result of a module that runs now may have been missed",
+      summary: "the inotify queue overflowed, so the watchdog may have missed a running module's result",
       nextStep: "Later modules are not affected. If it happens again, raise fs.inotify.max_queued_events on the node.",
     };
   }
   const limit = INOTIFY_LIMITS[watch.error];
   return {
-    summary: `an inotify watch on a pipe was refused (${watch.error})`,
+    summary: `an inotify watch on a module's stdout was refused (${watch.error})`,
     nextStep: limit
       ? `Raise fs.inotify.${limit} on the node. All pods that run as this uid share that limit.`
       : "Allow inotify in the sidecar's seccomp, SELinux or AppArmor profile. SELinux needs container-selinux 2.228 or later.",
   };
 }
 
-function describeRefusal({
-  subject,
-  owner,
-  self,
-  canRead,
-  canSignal,
-}: Extract<AccessProblem, { problem: "denied" }>): Advice {
-  const denied = [...(canRead ? [] : ["read"]), ...(canSignal ? [] : ["signal"])].join(" or ");
-  const { uid, gid } = self;
-  const owners = owner ? `: it runs as ${owner.uid}:${owner.gid}, the watchdog as ${uid}:${gid}` : "";
-  const fixes = [
-    ...(owner && owner.uid !== uid ? [`runAsUser: ${owner.uid}`] : []),
-    ...(owner && owner.gid !== gid ? [`runAsGroup: ${owner.gid}`] : []),
-  ];
-  return {
-    summary: `cannot ${denied} ${subject.name} (pid ${subject.pid})${owners}`,
-    nextStep:
-      fixes.length > 0
-        ? `Set ${fixes.join(" and ")} in the sidecar's securityContext${owner?.uid === 0 ? ", and add the capability SYS_PTRACE, as examples/patch/root.yaml does" : ""}.`
-        : owner?.uid === 0 && !canRead
-          ? "Add the capability SYS_PTRACE to the sidecar, as examples/patch/root.yaml does."
-          : "Give both containers the same runAsUser, runAsGroup, capabilities and SELinux or AppArmor profile.",
-  };
+type Denied = Extract<AccessProblem, { problem: "denied" }>;
+
+function describeDenied({ subject, owner, self, canRead, canSignal }: Denied): string {
+  const denied = [!canRead && "read", !canSignal && "signal"].filter(Boolean).join(" or ");
+  const owners = owner ? `: it runs as ${owner.uid}:${owner.gid}, and the watchdog as ${self.uid}:${self.gid}` : "";
+  return `the watchdog cannot ${denied} ${nameProgram(subject)}${owners}`;
+}
+
+function adviseOnDenied({ owner, self, canRead }: Denied): string {
+  const fields = [
+    owner && owner.uid !== self.uid && `runAsUser: ${owner.uid}`,
+    owner && owner.gid !== self.gid && `runAsGroup: ${owner.gid}`,
+  ].filter(Boolean);
+  const isRoot = owner?.uid === 0;
+  const ptrace = "the capability SYS_PTRACE to the sidecar, as examples/patch/root.yaml does";
+  if (fields.length > 0)
+    return `Set ${fields.join(" and ")} in the sidecar's securityContext${isRoot ? `, and add ${ptrace}` : ""}.`;
+  if (isRoot && !canRead) return `Add ${ptrace}.`;
+  return "Give both containers the same runAsUser, runAsGroup, capabilities and SELinux or AppArmor profile.";
 }

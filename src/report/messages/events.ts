@@ -5,30 +5,30 @@ import { describeWait } from "./stalls.ts";
 
 const HANG_OUTCOMES: Record<HangOutcome, string> = {
   killed: "ended the hung module; the task keeps its result",
-  dry_run: "dry run: left the hung module running",
-  excluded: "left the hung module running, because of --exclude-module",
-  failed: 'could not end the hung module; run "ansible-watchdog doctor"',
-  gone: "the hung module ended without a signal from the watchdog",
+  dry_run: 'left the hung module running, because dry run is on; "ansible-watchdog cure RESOURCE --force" ends it',
+  excluded: 'left the hung module running, because of --exclude-module; "ansible-watchdog cure RESOURCE" ends it',
+  failed: 'could not end the hung module: SIGKILL was refused or had no effect; run "ansible-watchdog doctor"',
+  gone: "the hung module exited without a signal from the watchdog; no action is needed",
 };
 
 export const CAUSES: Record<NonNullable<RunResult["cause"]>, string> = {
   rescued: "the playbook rescued the task, but the operator ignores rescue and retries",
   oom_kill: "the kernel killed one of its processes because the container ran out of memory",
   operator_died: "the operator died",
-  worker_killed: "a worker was killed",
+  worker_killed: "an Ansible worker process was killed",
   process_killed: "the task's process was killed",
   playbook_killed: "the playbook was killed",
   runner_killed: "its ansible-runner was killed",
 };
 
 /**
- * One sentence for each event that is told to people. Undefined for those that only count.
- * Kubernetes Events carry it too, so it never names a task: a name can hold a secret.
+ * The log message for an event. Undefined for an event that only feeds a metric.
+ * Kubernetes Events carry the message too, so it never names a task: a task's name can hold a secret.
  */
 export function describeEvent(event: WatchdogEvent): string | undefined {
   switch (event.event) {
     case "hang":
-      return `a module has written its result and hangs at exit${at(event.where)}`;
+      return `a module has written its result and hangs at exit${inFrame(event.where)}`;
     case "hang_outcome":
       return HANG_OUTCOMES[event.outcome];
     case "run_started":
@@ -36,28 +36,27 @@ export function describeEvent(event: WatchdogEvent): string | undefined {
     case "run_ended":
       return "a reconcile ended";
     case "run_failed":
-      return `a reconcile ${describeFailure(event, event.consecutiveFailures)}`;
+      return `a reconcile ${describeFailure(event, event.consecutiveFailures)}; see Ansible's output in the ${event.resource ? "operator's" : "pod's"} log`;
     case "stall":
-      return `a reconcile is stalled${at(event.where)}: ${describeWait(event, event).summary}`;
+      return `a reconcile is stalled${inFrame(event.where)}: ${describeWait(event, event).summary}`;
     case "stall_over":
-      return event.outcome ? "the stalled reconcile ended" : "the stalled reconcile makes progress again";
+      return event.outcome ? "the stalled reconcile ended" : "the stalled reconcile is making progress again";
     case "abort":
-      return `${event.dryRun ? "dry run: would abort" : "aborting"} a stuck reconcile: ${describeWait(event, event).summary}`;
+      return `${event.dryRun ? "dry run: would abort" : "aborting"} a reconcile that is stalled past --abort-after: ${describeWait(event, event).summary}`;
     case "abort_outcome":
       return event.outcome === "aborted"
-        ? "nothing is left of the aborted run"
+        ? "every process of the aborted run has ended"
         : "could not end every process of the aborted run; look for a stuck mount on the node";
     case "looping":
-      return `a resource is reconciled over and over: ${describeLoop(event.runs, event.changedTasks.length)}`;
+      return `a resource is reconciled over and over: ${describeLoop(event.runs, event.changedTasks.length)}; look for a task that modifies a watched object in every run`;
     case "oom_kill": {
-      const hit =
-        event.runs.length > 0 ? `it hit ${listRuns(event.runs)}` : "it is not known which run this hit, if any";
+      const hit = event.runs.length > 0 ? `this hit ${listRuns(event.runs)}` : "the affected run, if any, is unknown";
       const killed = event.kills === 1 ? "a process" : `${event.kills} processes`;
-      return `the kernel killed ${killed} in the operator's container, which ran out of memory${limit(event.limitBytes)}; ${hit}`;
+      return `the kernel killed ${killed} in the operator's container, which ran out of memory${limit(event.limitBytes)}; ${hit}. Raise the container's memory limit, or lower --max-concurrent-reconciles`;
     }
     case "operator_died": {
       const cutOff = event.runs.length > 0 ? `, which cut off ${listRuns(event.runs)}` : "";
-      return `the operator died${event.cause ? ` after an OOM kill${limit(event.limitBytes)}` : ""}${cutOff}`;
+      return `the operator died${event.cause ? ` after an OOM kill${limit(event.limitBytes)}` : ""}${cutOff}; see "kubectl describe pod" and "kubectl logs --previous"`;
     }
     case "blind": {
       const { summary, nextStep } = describeAccess(event.cause);
@@ -65,7 +64,7 @@ export function describeEvent(event: WatchdogEvent): string | undefined {
     }
     case "cannot_see_results": {
       const { summary, nextStep } = describeWatchProblem(event);
-      return `${summary}; such a module is ended only if its stack can be read. ${nextStep}`;
+      return `${summary}; an affected module that hangs is ended only if py-spy can read its stack. ${nextStep}`;
     }
     case "sighted":
       return "the watchdog can inspect the operator's processes again";
@@ -73,8 +72,8 @@ export function describeEvent(event: WatchdogEvent): string | undefined {
       return "a read failed during a scan; the watchdog ends nothing that it could not read, and tries again at the next scan";
     case "dry_run":
       return event.trouble
-        ? `--dry-run-file ${event.trouble}, so dry run is on`
-        : `dry run is ${event.dryRun ? "on" : "off"}`;
+        ? `--dry-run-file ${event.trouble}, so dry run is on and nothing is ended until the file is fixed`
+        : `dry run is ${event.dryRun ? "on: the watchdog reports, but ends nothing" : "off: the watchdog ends hung modules"}`;
     case "kube_events_failed":
       return `cannot post Kubernetes Events (${event.error}). ${event.fix}`;
     default:
@@ -82,28 +81,23 @@ export function describeEvent(event: WatchdogEvent): string | undefined {
   }
 }
 
-export function describeFailure(
-  { outcome, runSeconds, cause, finalizer }: RunResult,
-  inARow = 0,
-  atLeast = false,
-): string {
+/** Completes "a reconcile …". `atLeast` says that the run's duration is a lower bound. */
+export function describeFailure(result: RunResult, inARow = 0, atLeast = false): string {
+  const { outcome, runSeconds, cause, finalizer } = result;
   return [
     `${outcome === "failed" ? "failed" : `was ${outcome}`} after ${atLeast ? "at least " : ""}${formatDuration(1000 * runSeconds)}`,
     inARow > 1 ? `, ${inARow} times in a row` : "",
     cause ? `: ${CAUSES[cause]}` : "",
-    finalizer ? "; it is a finalizer's run, so the resource cannot be deleted" : "",
+    finalizer ? "; this run is the finalizer, so the resource cannot be deleted until it succeeds" : "",
   ].join("");
 }
 
 export function describeLoop(runs: number, changedTasks: number): string {
-  const changed =
-    changedTasks > 0
-      ? `${count(changedTasks, "task")} changed in each of the latest runs`
-      : "no one task changed in every run";
-  return `${runs} successful runs back to back, and ${changed}`;
+  const tasks = changedTasks > 0 ? count(changedTasks, "task") : "no single task";
+  return `${runs} successful runs back to back, and ${tasks} reported "changed" in each of the latest runs`;
 }
 
-function at(where: string | undefined): string {
+function inFrame(where: string | undefined): string {
   return where ? ` in ${where}` : "";
 }
 

@@ -1,4 +1,10 @@
 import type { Resource } from "../../ansible/resource.ts";
+import type { Program } from "../../model/wait.ts";
+
+export interface Advice {
+  summary: string;
+  nextStep: string;
+}
 
 export function formatDuration(ms: number): string {
   const seconds = Math.round(ms / 1000);
@@ -13,9 +19,8 @@ export function formatResource(resource: Resource): string {
   return `${resource.kind} ${resource.namespace ? `${resource.namespace}/` : ""}${resource.name}`;
 }
 
-export interface Advice {
-  summary: string;
-  nextStep: string;
+export function nameProgram({ name, pid }: Program): string {
+  return `${name} (pid ${pid})`;
 }
 
 export function formatBytes(bytes: number): string {

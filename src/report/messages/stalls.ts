@@ -1,7 +1,7 @@
 import { resourceSelector } from "../../ansible/resource.ts";
 import type { RunIdentity } from "../../model/events.ts";
 import type { Wait } from "../../model/wait.ts";
-import { type Advice, count, formatDuration } from "./format.ts";
+import { type Advice, count, formatDuration, nameProgram } from "./format.ts";
 
 // What a run waits for, and what to do about it. The log, /status, ps and Kubernetes Events share these sentences.
 
@@ -15,7 +15,7 @@ export function describeWait(wait: Wait, run: RunIdentity): Advice {
   return { summary: summary + hosts + throttled, nextStep: raiseLimit + nextStep };
 }
 
-/** The command to paste into a shell. Undefined if the run has no name that a shell takes as one plain word. */
+/** The command to paste into a shell. Undefined unless the run has a name that is safe there without quoting. */
 export function commandFor(command: "abort" | "cure", wait: Wait, { resource, job }: RunIdentity): string | undefined {
   // A run that has lost its runner shares its resource with the operator's retry, so it goes by its job id.
   const selector = resource && wait.reason !== "no_runner" ? resourceSelector(resource) : job;
@@ -28,30 +28,29 @@ export function nameModule(name: string | undefined, pid: number | undefined): s
 
 function describeReason(wait: Wait, run: RunIdentity): Advice {
   const abort = commandFor("abort", wait, run);
-  const subject = wait.module ? nameModule(wait.module, wait.pid) : `worker ${wait.pid}`;
-  const program = `${wait.program?.name} (pid ${wait.program?.pid})`;
+  const subject = wait.module ? nameModule(wait.module, wait.pid) : `the Ansible worker (pid ${wait.pid})`;
+  const program = wait.program && nameProgram(wait.program);
   // Only an operator retries a run.
-  const sequel = run.resource ? "starts again from the top" : "fails";
-  const endRun = abort ? `end the run, which then ${sequel}: ${abort}` : "end the playbook and its workers.";
+  const afterAbort = run.resource ? "starts again from the first task" : "fails";
+  const endRun = abort ? `end the run, which then ${afterAbort}: ${abort}` : "kill ansible-playbook and its workers.";
   switch (wait.reason) {
     case "exit_hang":
       return describeExitHang(wait, subject, run);
     case "no_runner":
       return {
-        summary: "the run's ansible-runner was killed, and its playbook goes on, perhaps beside the operator's retry",
-        nextStep: `Nothing awaits this playbook's result.${abort ? ` To end it: ${abort}` : ""}`,
+        summary:
+          "the run's ansible-runner was killed, but its playbook is still running, perhaps at the same time as the operator's retry",
+        nextStep: `Nothing will read this playbook's result.${abort ? ` To end it: ${abort}` : ""}`,
       };
     case "retrying":
       return {
-        summary: `the task repeats under "until", and has failed ${count(wait.attempts ?? 0, "attempt")} so far`,
-        nextStep:
-          "Check what the task's condition waits for. The task goes on until that holds or its retries run out.",
+        summary: `the task is retrying in an "until" loop, and has failed ${count(wait.attempts ?? 0, "attempt")} so far`,
+        nextStep: "Check why the task's condition is not met. The task repeats until it is, or its retries run out.",
       };
     case "pipe_held":
       return {
-        summary: `${wait.module ? subject : "the task"} waits for the end of a command's output, but ${program} keeps that open`,
-        nextStep:
-          "The task goes on when that process ends. To prevent this, redirect its stdout and stderr, or use async.",
+        summary: `${wait.module ? subject : "the task"} waits for a command's stdout or stderr to close, but ${program} still holds it open`,
+        nextStep: "The task continues when that process exits. To prevent this, redirect its output, or use async.",
       };
     case "module_child":
     case "worker_child":
@@ -63,14 +62,15 @@ function describeReason(wait: Wait, run: RunIdentity): Advice {
     case "worker_busy":
       return {
         summary: `${subject} is working${wait.module ? "" : " in a plugin or a template"}: it does I/O or uses CPU`,
-        nextStep: "Let the task run, unless it loops. If this is normal for the Kind, raise the Kind's --stall-after.",
+        nextStep:
+          "Let the task run, unless it is in an endless loop. If it is normally this slow, raise --stall-after.",
       };
     case "module_lock":
       return describeModuleLock(wait, subject, run);
     case "module_network":
     case "worker_network":
       return {
-        summary: `${subject} waits, and has ${describeConnection(wait)}`,
+        summary: `${subject} seems to wait for the network: it has ${describeConnection(wait)}`,
         nextStep: `${adviseOnConnection(wait)} Ending the process fails the task.`,
       };
     case "worker_lock":
@@ -85,8 +85,9 @@ function describeReason(wait: Wait, run: RunIdentity): Advice {
             nextStep: `The result will never come, so ${endRun}`,
           }
         : {
-            summary: "no task is running: the playbook is idle with no worker, or ansible-runner has no playbook",
-            nextStep: `Check the inventory, vars and callback plugins. If nothing changes, ${endRun}`,
+            summary:
+              "no task is running: ansible-playbook is idle with no worker, or ansible-runner has no playbook process",
+            nextStep: `Check the inventory, and any vars or callback plugins. If nothing changes, ${endRun}`,
           };
     case "other":
       return describeOther(wait, wait.pid ? subject : "the run");
@@ -97,7 +98,7 @@ function describeOther(wait: Wait, subject: string): Advice {
   switch (wait.detail) {
     case "playbook_busy":
       return {
-        summary: "no task is running, but the playbook computes, runs a program, or is short of CPU or memory",
+        summary: "no task is running, but ansible-playbook is using CPU, running a program, or short of CPU or memory",
         nextStep: "Let the playbook run. A large inventory or many variables can take this long.",
       };
     case "playbook_network":
@@ -112,7 +113,7 @@ function describeOther(wait: Wait, subject: string): Advice {
       };
     case "stopped":
       return {
-        summary: "one of the run's processes is stopped",
+        summary: "one of the run's processes is stopped, by a signal or a debugger",
         nextStep: "Send that process SIGCONT, or detach the debugger that holds it.",
       };
     case "unreadable":
@@ -123,7 +124,7 @@ function describeOther(wait: Wait, subject: string): Advice {
     default:
       return {
         summary: `${subject} sleeps, or waits for something other than a lock, a child or a connection`,
-        nextStep: "Read the task. A pause or a polling loop is the usual cause.",
+        nextStep: "Read the task. A pause, a wait_for or another polling loop is the usual cause.",
       };
   }
 }
@@ -133,51 +134,43 @@ function describeModuleLock(wait: Wait, module: string, run: RunIdentity): Advic
     const cure = commandFor("cure", wait, run);
     return {
       summary: `${module} waits on a lock and its payload directory is gone, but it was not seen to write a result`,
-      nextStep: `The module has probably finished, unless someone deleted that directory. The sidecar will not end it.${cure ? ` To end it yourself: ${cure}` : ""}`,
+      nextStep: `Ansible removes that temporary directory when a module's code ends, so the module has probably finished, unless something else deleted it. Without proof, the sidecar will not end the module.${cure ? ` To end it yourself: ${cure}` : ""}`,
     };
   }
   const guess = wait.connection === "moving" ? "is probably just slow" : "may be slow or deadlocked";
   return {
-    summary: `${module} waits on a lock or for its threads, and is not proven finished${wait.peers ? `; it has ${describeConnection(wait)}` : ""}`,
-    nextStep: `The module ${guess}. "ansible-watchdog ps RESOURCE" shows ${wait.where ? "its stack" : "what is known of it"}. Ending it may fail the task.`,
+    summary: `${module} waits on a lock or for its threads, and may not have finished its work${wait.peers ? `; it has ${describeConnection(wait)}` : ""}`,
+    nextStep: `The module ${guess}. "ansible-watchdog ps RESOURCE" shows ${wait.where ? "its Python stack" : "its processes"}. Ending the module may fail the task.`,
   };
 }
 
 const NOT_ENDED_BECAUSE = {
   dry_run: "dry run is on",
   excluded: "--exclude-module applies to it",
-  restless_off: "it is restless and --restless-grace-period is off",
+  restless_off: "--restless-grace-period is off, and the module still wakes up or may have work pending",
 };
 
 function describeExitHang(wait: Wait, module: string, run: RunIdentity): Advice {
   const { killPlan = { plan: "failed" } } = wait;
   const summary = `${module} has written its result, but has not exited`;
+  if (killPlan.plan === "failed") {
+    const nextStep = 'SIGKILL was refused or had no effect. Run "ansible-watchdog doctor", and look for a stuck mount.';
+    return { summary, nextStep };
+  }
   const cure = commandFor("cure", wait, run);
   // The cure command obeys dry run too.
-  const how = cure ? `: ${cure}${killPlan.plan === "dry_run" ? " --force" : ""}` : `: kill -9 ${wait.pid}`;
-  const byHand = `The task keeps its result if you end the module yourself${how}`;
-  switch (killPlan.plan) {
-    case "at_work":
-      return {
-        summary: `${summary}: ${killPlan.objection}`,
-        nextStep: `The sidecar will not cut that work off. If the work does not matter, end the module, and the task keeps its result${how}`,
-      };
-    case "kill":
-      return {
-        summary,
-        nextStep: `A sidecar that is not in dry run ends the module once it has shown no work for ${formatDuration(1000 * killPlan.afterSeconds)}. ${byHand}`,
-      };
-    case "failed":
-      return {
-        summary,
-        nextStep: 'SIGKILL was refused or had no effect. Run "ansible-watchdog doctor", and look for a stuck mount.',
-      };
-    default:
-      return {
-        summary,
-        nextStep: `The sidecar does not end it, because ${NOT_ENDED_BECAUSE[killPlan.plan]}. ${byHand}`,
-      };
+  const command = cure ? `${cure}${killPlan.plan === "dry_run" ? " --force" : ""}` : `kill -9 ${wait.pid}`;
+  if (killPlan.plan === "at_work") {
+    return {
+      summary: `${summary}: ${killPlan.objection}`,
+      nextStep: `The sidecar never ends a module that may be at work. If that work does not matter, end the module yourself, and the task keeps its result: ${command}`,
+    };
   }
+  const plan =
+    killPlan.plan === "kill"
+      ? `Unless dry run is on, the sidecar ends the module once it has been idle for ${formatDuration(1000 * killPlan.afterSeconds)}`
+      : `The sidecar does not end it, because ${NOT_ENDED_BECAUSE[killPlan.plan]}`;
+  return { summary, nextStep: `${plan}. The task keeps its result if you end the module yourself: ${command}` };
 }
 
 function describeConnection({ peers = [], apiProxy, connection, silentSeconds = 0 }: Wait): string {
@@ -189,7 +182,10 @@ function describeConnection({ peers = [], apiProxy, connection, silentSeconds = 
 
 function adviseOnConnection({ connection, apiProxy }: Wait): string {
   if (connection === "connecting") return "Check the address, and any firewall or NetworkPolicy on the way.";
-  if (connection === "moving") return "This is a transfer, or polling for something that is not ready. Check which.";
+  if (connection === "moving")
+    return apiProxy
+      ? "This is usually polling of the API server for an object that is not ready. Check that object's status."
+      : "This is a long transfer, or polling for something that is not ready. Check the other end.";
   return apiProxy
     ? "Check what the task asked of the API server: a watch or an exec can be silent for a long time."
     : "Check whether the other end is still working.";

@@ -9,49 +9,35 @@ const MAX_TASKS = 200;
 const RESOURCE_LABELS = [...KIND_LABELS, "resource_namespace", "resource_name"];
 const MODULE_STATES: ModuleState[] = ["working", "finished", "exiting", "hung"];
 
-/** Creates the metrics that describe the present. The function it returns sets them all afresh, so none outlives its run. */
+const UNLABELLED: [name: string, help: string, read: (snapshot: Snapshot) => number | boolean][] = [
+  ["can_inspect", "0 while the operator's processes cannot be read or signalled; run doctor.", (now) => now.canInspect],
+  ["can_read_stacks", "0 while py-spy cannot read Python stacks; doctor says why.", (now) => now.canReadStacks],
+  ["can_see_results", "0 while inotify cannot watch modules' stdout; doctor says why.", (now) => now.canSeeResults],
+  ["dry_run", "1 while dry run is on, so that the watchdog ends nothing.", (now) => now.dryRun],
+  [
+    "visible_processes",
+    "Processes that the watchdog sees, other than itself and PID 1.",
+    (now) => now.processes.visible,
+  ],
+  ["zombie_processes", "Processes that have exited and were not reaped.", (now) => now.processes.zombies],
+  ["orphan_processes", "Processes that have outlived their parent.", (now) => now.processes.orphans],
+  ["helper_processes", "Turbo servers and ssh masters, which outlive runs by design.", (now) => now.helpers.length],
+];
+
+/** Returns a function that sets every gauge afresh from a snapshot, so that no series outlives its run. */
 export function createGauges(registry: MetricRegistry): (snapshot: Snapshot) => void {
   const modules = registry.gauge(
     "modules",
-    "Modules by state: working, finished (but at work), exiting (in grace) or hung.",
+    "Ansible modules by state: working, finished (but still active), exiting (in the grace period) or hung.",
     ["state"],
   );
-  const plain = (name: string, help: string, read: (snapshot: Snapshot) => number | boolean) => ({
-    gauge: registry.gauge(name, help),
-    read,
-  });
-  const plains = [
-    plain("can_inspect", "0 while the watchdog cannot judge Ansible's processes.", (now) => now.canInspect),
-    plain(
-      "can_read_stacks",
-      "0 while it cannot read Python stacks, and goes by stdout and payload directories.",
-      (now) => now.canReadStacks,
-    ),
-    plain("can_see_results", "0 while a write to a module's stdout cannot be seen.", (now) => now.canSeeResults),
-    plain("dry_run", "1 while no signal is sent.", (now) => now.dryRun),
-    plain(
-      "visible_processes",
-      "Processes in sight, other than the watchdog and PID 1.",
-      (now) => now.processes.visible,
-    ),
-    plain("zombie_processes", "Processes that have exited and were not reaped.", (now) => now.processes.zombies),
-    plain("orphan_processes", "Processes that have outlived their parent.", (now) => now.processes.orphans),
-    plain(
-      "helper_processes",
-      "Turbo servers and ssh masters, which outlive runs by design.",
-      (now) => now.helpers.length,
-    ),
-  ];
-  const slots = registry.gauge(
-    "reconcile_slots",
-    "How many runs of the Kind the operator allows at once.",
-    KIND_LABELS,
-  );
+  const unlabelled = UNLABELLED.map(([name, help, read]) => ({ gauge: registry.gauge(name, help), read }));
+  const slots = registry.gauge("reconcile_slots", "The operator's maximum of concurrent reconciles.", KIND_LABELS);
   const setResources = createResourceGauges(registry);
   return (snapshot) => {
     const all = [...snapshot.runs.flatMap((run) => run.modules), ...snapshot.otherModules];
     for (const state of MODULE_STATES) modules.set({ state }, all.filter((module) => module.state === state).length);
-    for (const { gauge, read } of plains) gauge.set(Number(read(snapshot)));
+    for (const { gauge, read } of unlabelled) gauge.set(Number(read(snapshot)));
     slots.reset();
     for (const { slots: count, ...labels } of snapshot.slots.slice(0, MAX_KINDS)) slots.set(labels, count);
     setResources(snapshot);
@@ -65,9 +51,9 @@ function createResourceGauges(registry: MetricRegistry): (snapshot: Snapshot) =>
   const progress = gauge("last_progress_timestamp_seconds", "When the resource's run last made progress.");
   const memory = gauge("memory_bytes", "Memory of the run's processes, with shared pages counted once.");
   const cpu = gauge("cpu_cores", "CPU use, summed over the run's processes.");
-  const stalled = gauge("stalled", "1 while the run makes no progress, with what it waits for.", "reason");
+  const stalled = gauge("stalled", "1 while the run is stalled; reason says what it waits for.", "reason");
   const failures = gauge("consecutive_failures", "The resource's failed runs in a row.");
-  const backToBack = gauge("back_to_back_runs", "The resource's successful runs that each began as the last ended.");
+  const backToBack = gauge("back_to_back_runs", "The resource's successful runs in a row with no pause between.");
   const task = gauge("task_info", "1 for the task at which a resource is stalled, fails or loops.", "task_path");
   return (snapshot) => {
     for (const metric of [start, progress, memory, cpu, stalled, failures, backToBack, task]) metric.reset();
@@ -80,37 +66,35 @@ function createResourceGauges(registry: MetricRegistry): (snapshot: Snapshot) =>
       const labels = resourceLabels(group[0]?.resource);
       start.set(labels, Math.min(...group.map((run) => run.startTimestampSeconds)));
       progress.set(labels, Math.min(...group.map((run) => run.lastProgressTimestampSeconds)));
-      memory.set(
-        labels,
-        group.reduce((sum, run) => sum + run.memoryBytes, 0),
-      );
-      cpu.set(
-        labels,
-        group.reduce((sum, run) => sum + run.cpuCores, 0),
-      );
-      // One series per resource, for the run that has been stuck longest and still holds a slot.
-      const stuck = group.filter((run) => run.stalled);
-      const worst = stuck.find((run) => run.wait.reason !== "no_runner") ?? stuck[0];
-      if (worst) stalled.set({ ...labels, reason: worst.wait.reason }, 1);
-      noteTask(worst?.resource, worst?.task?.path);
+      memory.set(labels, sum(group, "memoryBytes"));
+      cpu.set(labels, sum(group, "cpuCores"));
+      // A resource gets one series: that of the longest-stalled run whose runner still holds a reconcile slot.
+      const stalledRuns = group.filter((run) => run.stalled);
+      const shown = stalledRuns.find((run) => run.wait.reason !== "no_runner") ?? stalledRuns[0];
+      if (shown) stalled.set({ ...labels, reason: shown.wait.reason }, 1);
+      noteTask(shown?.resource, shown?.task?.path);
     }
-    for (const one of snapshot.looping) noteTask(one.resource, one.changedTasks[0]?.path);
-    for (const one of snapshot.failing) {
-      failures.set(resourceLabels(one.resource), one.consecutiveFailures);
-      noteTask(one.resource, one.task?.path);
+    for (const { resource, changedTasks } of snapshot.looping) noteTask(resource, changedTasks[0]?.path);
+    for (const failing of snapshot.failing) {
+      failures.set(resourceLabels(failing.resource), failing.consecutiveFailures);
+      noteTask(failing.resource, failing.task?.path);
     }
-    for (const one of snapshot.backToBack.slice(0, MAX_BACK_TO_BACK))
-      backToBack.set(resourceLabels(one.resource), one.runs);
+    for (const { resource, runs } of snapshot.backToBack.slice(0, MAX_BACK_TO_BACK))
+      backToBack.set(resourceLabels(resource), runs);
     for (const labels of tasks.values()) task.set(labels, 1);
   };
 }
 
-/** Runs of one resource share their series. The stalled ones come first, so they are kept if there are too many. */
+/** Runs of one resource share their series. Stalled runs come first, so they are kept if there are too many. */
 function groupByResource(runs: RunView[]): RunView[][] {
   const groups = new Map<string, RunView[]>();
   for (const run of runs)
     groups.set(resourceKey(run.resource), [...(groups.get(resourceKey(run.resource)) ?? []), run]);
   return [...groups.values()].slice(0, MAX_RUNNING_RESOURCES);
+}
+
+function sum(runs: RunView[], field: "memoryBytes" | "cpuCores"): number {
+  return runs.reduce((total, run) => total + run[field], 0);
 }
 
 function resourceLabels(resource: Resource | undefined): Labels {

@@ -1,6 +1,6 @@
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
 
-// The only import of prom-client, which upstream is renaming.
+// Only this file imports prom-client, because its maintainers are renaming the package.
 
 export type { Gauge };
 export type Labels = Record<string, string>;
@@ -33,17 +33,5 @@ export class MetricRegistry {
   private options(name: string, help: string, labelNames: readonly string[]) {
     // The process_ metrics have standard names.
     return { name: name.startsWith("process_") ? name : PREFIX + name, help, labelNames, registers: [this.registry] };
-  }
-}
-
-/** Admits the first `max` distinct values, so that labels taken from processes cannot grow without bound. */
-export class LabelLimit {
-  private readonly seen = new Set<string>();
-
-  constructor(private readonly max: number) {}
-
-  admits(value: string): boolean {
-    if (this.seen.size < this.max) this.seen.add(value);
-    return this.seen.has(value);
   }
 }

@@ -5,7 +5,7 @@ import { isAlive } from "../../linux/caches/process-table.ts";
 import type { Host } from "../../linux/host.ts";
 import type { Sampler } from "../../scanner/sampler.ts";
 
-// What only people and scrapes want of the process table. It goes through all of it, so it is taken on demand.
+// Process lists for /metrics, /status and `ps`. They walk the whole process table, so they are built only on demand.
 
 export interface ProcessCounts {
   visible: number;
@@ -27,56 +27,48 @@ export interface HelperProcess {
   memoryBytes: number;
 }
 
-export interface ProcessListing {
-  counts: ProcessCounts;
-  helpers: HelperProcess[];
-  /** By run id. */
-  runs: Map<string, { processes: RunProcess[]; memoryBytes: number }>;
-}
+export type RunListing = { processes: RunProcess[]; memoryBytes: number };
 
 /** Most of a run's processes do not last this long, and measuring them would be a third of the watchdog's cost. */
 const SCRAPE_MIN_AGE_MS = 30_000;
 
-/** Measures memory first, so that the listing and the state that it goes with are of one moment. */
 export async function measureMemory(sampler: Sampler, inDetail: boolean): Promise<void> {
   const processes = [...sampler.trees.live().flatMap(({ members }) => members), ...findHelpers(sampler)];
   await sampler.memory.measure(processes, inDetail ? 0 : SCRAPE_MIN_AGE_MS);
 }
 
-export function listProcesses(host: Host, sampler: Sampler): ProcessListing {
-  const { memory, trees } = sampler;
+/** Keyed by run id. */
+export function listRunProcesses(sampler: Sampler): Map<string, RunListing> {
   const describe = (process: Proc): RunProcess => ({
     ...toProgram(process),
     parentPid: process.stat.ppid,
     role: roleOf(sampler, process),
     state: process.stat.state,
   });
-  return {
-    counts: countProcesses(host, sampler),
-    helpers: findHelpers(sampler).map((process) => ({
-      pid: process.pid,
-      type: process.command?.kind === "helper" && process.command.type === "ssh_master" ? "ssh_master" : "turbo_server",
-      memoryBytes: memory.bytes([process]),
-    })),
-    runs: new Map(
-      trees
-        .all()
-        .map(({ root, members }) => [
-          root.id,
-          { processes: members.map(describe), memoryBytes: memory.bytes(members.filter(isAlive)) },
-        ]),
-    ),
-  };
+  const listings = new Map<string, RunListing>();
+  for (const { root, members } of sampler.trees.all()) {
+    const memoryBytes = sampler.memory.bytes(members.filter(isAlive));
+    listings.set(root.id, { processes: members.map(describe), memoryBytes });
+  }
+  return listings;
+}
+
+export function listHelpers(sampler: Sampler): HelperProcess[] {
+  return findHelpers(sampler).map((process) => ({
+    pid: process.pid,
+    type: process.command?.kind === "helper" && process.command.type === "ssh_master" ? "ssh_master" : "turbo_server",
+    memoryBytes: sampler.memory.bytes([process]),
+  }));
 }
 
 function findHelpers(sampler: Sampler): Proc[] {
   return [...sampler.processIndex.helpers].filter((process) => sampler.isOurs(process));
 }
 
-function countProcesses(host: Host, { processIndex, trees }: Sampler): ProcessCounts {
+export function countProcesses(host: Host, { processIndex, trees }: Sampler): ProcessCounts {
   const { table } = processIndex;
   const isOrphan = (process: Proc): boolean => {
-    // These detach by design.
+    // Async wrappers and helpers detach by design.
     if (hasKind(process, "async_wrapper") || hasKind(process, "helper")) return false;
     const parent = table.parent(process);
     if (isPause(parent) || (process.reparented && trees.of(process))) return true;
@@ -92,7 +84,7 @@ function countProcesses(host: Host, { processIndex, trees }: Sampler): ProcessCo
   return counts;
 }
 
-/** The snapshot knows which are modules. */
+/** Never returns "module": the snapshot sets that role from the scanner's state. */
 function roleOf({ processIndex }: Sampler, process: Proc): RunProcess["role"] {
   if (!isAlive(process)) return "other";
   if (isRunner(process)) return "runner";

@@ -8,10 +8,10 @@ import type { Scanner } from "../../scanner/scanner.ts";
 import type { State } from "../../scanner/state.ts";
 import { describeAccess, describeWatchProblem } from "../messages/access.ts";
 import { describeWait } from "../messages/stalls.ts";
-import { listProcesses, measureMemory, type ProcessListing } from "./process-listing.ts";
+import { countProcesses, listHelpers, listRunProcesses, measureMemory, type RunListing } from "./process-listing.ts";
 import type { ModuleView, RunView, Snapshot } from "./views.ts";
 
-export interface SnapshotOptions {
+interface SnapshotOptions {
   /** When false, the memory of young processes is only estimated. */
   inDetail?: boolean;
   /** For `ps`, which works the streaks out from the artifacts. The sidecar remembers them. */
@@ -20,9 +20,10 @@ export interface SnapshotOptions {
 
 /** Turns a scanner's state into what people and Prometheus see. */
 export async function snapshotOf(host: Host, scanner: Scanner, options: SnapshotOptions = {}): Promise<Snapshot> {
+  // The only wait comes first, so that all the rest describes one moment.
   await measureMemory(scanner.sampler, options.inDetail ?? true);
-  const { state } = scanner;
-  const listing = listProcesses(host, scanner.sampler);
+  const { state, sampler } = scanner;
+  const listings = listRunProcesses(sampler);
   const streaks = options.streaks ?? [...state.resources.values()];
   const { problem, watchProblem } = state.health;
   const modulesByRun = new Map<string | undefined, ModuleView[]>();
@@ -30,8 +31,10 @@ export async function snapshotOf(host: Host, scanner: Scanner, options: Snapshot
     const runId = state.runs.has(module.sample.runId ?? "") ? module.sample.runId : undefined;
     modulesByRun.set(runId, [...(modulesByRun.get(runId) ?? []), viewModule(module, state)]);
   }
-  const runs = [...state.runs].map(([id, run]) => viewRun(run, state, listing, modulesByRun.get(id) ?? []));
-  const longest = streaks.toSorted((a, b) => b.failures + b.backToBack - (a.failures + a.backToBack));
+  const runs = [...state.runs].map(([id, run]) =>
+    viewRun(run, state, listings.get(run.sample.id), modulesByRun.get(id) ?? []),
+  );
+  const longestFirst = streaks.toSorted((a, b) => b.failures + b.backToBack - (a.failures + a.backToBack));
   const slots = new Map([...state.operators.values()].flatMap(({ sample }) => [...sample.slots]));
   return {
     canInspect: problem === undefined,
@@ -40,17 +43,19 @@ export async function snapshotOf(host: Host, scanner: Scanner, options: Snapshot
     problem: problem && describeAccess(problem),
     resultsProblem: watchProblem && describeWatchProblem(watchProblem),
     dryRun: scanner.readDryRun().on,
-    processes: listing.counts,
+    processes: countProcesses(host, sampler),
     runs: runs.sort((a, b) => Number(b.stalled) - Number(a.stalled) || b.quietSeconds - a.quietSeconds),
     otherModules: modulesByRun.get(undefined) ?? [],
-    failing: longest
+    failing: longestFirst
       .filter(({ failures }) => failures > 0)
       .map(({ last, resource, failures }) => ({ ...last, resource, consecutiveFailures: failures })),
-    looping: longest.flatMap(({ resource, backToBack, changedTasks }) =>
+    looping: longestFirst.flatMap(({ resource, backToBack, changedTasks }) =>
       changedTasks ? { resource, runs: backToBack, changedTasks } : [],
     ),
-    backToBack: longest.flatMap(({ resource, backToBack }) => (backToBack > 1 ? { resource, runs: backToBack } : [])),
-    helpers: listing.helpers,
+    backToBack: longestFirst.flatMap(({ resource, backToBack }) =>
+      backToBack > 1 ? { resource, runs: backToBack } : [],
+    ),
+    helpers: listHelpers(sampler),
     slots: [...slots].map(([key, count]) => {
       const [group = "", version = "", kind = ""] = key.split("/");
       return { group, version, kind, slots: count };
@@ -58,9 +63,9 @@ export async function snapshotOf(host: Host, scanner: Scanner, options: Snapshot
   };
 }
 
-function viewRun(run: Run, { scan }: State, listing: ProcessListing, modules: ModuleView[]): RunView {
+function viewRun(run: Run, { scan }: State, listing: RunListing | undefined, modules: ModuleView[]): RunView {
   const { sample, progress, wait = { reason: "other" } } = run;
-  const { processes = [], memoryBytes = sample.memoryBytes } = listing.runs.get(sample.id) ?? {};
+  const { processes = [], memoryBytes = sample.memoryBytes } = listing ?? {};
   const identity = identify(run);
   return {
     ...identity,
@@ -85,7 +90,7 @@ function viewModule(module: Module, { cures, scan }: State): ModuleView {
   const { sample, evidence, reading, idle } = module;
   const verdict = verdictOf(module);
   const view = { pid: sample.pid, module: labelOf(module), ...verdict, stdout: evidence.stdout };
-  // One that was signalled stays hung until it is gone, whatever it looks like while it dies.
+  // A module that was signalled stays hung until it is gone, whatever it looks like while it dies.
   const state = cures.get(sample.id)?.signalledAt === undefined ? verdict.state : "hung";
   if (state === "working") return view;
   const stack = reading?.stack?.shows === "work" ? undefined : reading?.stack;

@@ -9,7 +9,7 @@ import type { Wait } from "../../model/wait.ts";
 import type { Advice } from "../messages/format.ts";
 import type { HelperProcess, ProcessCounts, RunProcess } from "./process-listing.ts";
 
-/** The plain data behind /metrics, /status and `ps`. Only named fields go in, so no argv, variable or result can. */
+/** The plain data behind /metrics, /status and `ps`. Every field is named, so no argv, variable or result can leak. */
 export interface Snapshot {
   canInspect: boolean;
   canReadStacks: boolean;
@@ -19,7 +19,7 @@ export interface Snapshot {
   resultsProblem?: Advice;
   dryRun: boolean;
   processes: ProcessCounts;
-  /** The stalled ones first, then those quiet for longest. */
+  /** Stalled runs first, then by time since the last progress, longest first. */
   runs: RunView[];
   /** Modules that belong to no running reconcile. */
   otherModules: ModuleView[];

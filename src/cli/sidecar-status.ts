@@ -6,11 +6,14 @@ import type { Snapshot } from "../report/snapshot/views.ts";
 
 const LIMITS = { timeoutMs: 3000, maxBytes: 8 * 1024 * 1024 };
 
-/** What the sidecar that listens at this address knows. Undefined if none answers there, on loopback. */
-export async function askSidecar(host: Host, { host: name = "", port }: Address): Promise<Snapshot | undefined> {
+/** Fetches /status, over loopback, from the sidecar that listens at this address. Undefined if none answers. */
+export async function fetchSidecarStatus(
+  host: Host,
+  { host: name = "", port }: Address,
+): Promise<Snapshot | undefined> {
+  if (port === 0) return undefined;
   const loopback = isIPv6(name) ? "[::1]" : /^(localhost$|127\.[\d.]+$)/.test(name) ? name : "127.0.0.1";
-  const reply =
-    port === 0 ? undefined : await host.get(`http://${loopback}:${port}/status`, LIMITS).catch(() => undefined);
+  const reply = await host.get(`http://${loopback}:${port}/status`, LIMITS).catch(() => undefined);
   const status = reply?.status === 200 ? attempt((): Partial<Snapshot> | null => JSON.parse(reply.body)) : undefined;
   return typeof status?.canSeeResults === "boolean" && Array.isArray(status.runs) ? (status as Snapshot) : undefined;
 }
