@@ -41,7 +41,7 @@ describe.concurrent("an operator with no sidecar", () => {
     await operator.expectSuccess("stuck");
     expect(await operator.record("hang_outcome", "watchdog")).toMatchObject({ outcome: "killed" });
 
-    const stop = /-- sh -c '(kill .*)'/.exec(readFileSync("docs/guides/install.md", "utf8"))[1];
+    const stop = /-- sh -c '(kill .*)'/.exec(readFileSync("docs/guides/other-routes.md", "utf8"))[1];
     await operator.exec(CONTAINER, "sh", "-c", stop);
     expect(await exitCode("watchdog")).toBe(0);
     expect(await operator.health()).toEqual({ ready: true, restarts: { [CONTAINER]: 0 } });
