@@ -15,6 +15,13 @@ tests:
         values: 1x30
       - series: ansible_watchdog_reconcile_task_info{job="any",instance="a:9742",kind="AWX",resource_name="b",task_path="wait.yml:9"}
         values: 1x30
+      - series: ansible_watchdog_reconcile_task_info{job="any",instance="a:9742",kind="AWX",resource_name="a",task_path="lock.yml:4"}
+        values: 1x20 stale
+      # Neither a run without a runner nor a resource that only fails holds a slot.
+      - series: ansible_watchdog_reconcile_task_info{job="any",instance="a:9742",kind="AWX",resource_name="c",task_path="other.yml:1"}
+        values: 1x30
+      - series: ansible_watchdog_reconcile_task_info{job="any",instance="a:9742",kind="AWX",resource_name="failing",task_path="other.yml:2"}
+        values: 1x30
     alert_rule_test:
       - { alertname: AnsibleOperatorStarved, eval_time: 14m, exp_alerts: [] }
       - alertname: AnsibleOperatorStarved
@@ -24,8 +31,8 @@ tests:
             exp_annotations:
               summary: Stalled runs hold every slot for AWX in a:9742
               description: >-
-                No other AWX is reconciled until one of them ends. Held by AWX a. Held by AWX b at wait.yml:9.
-                Run there: ansible-watchdog ps
+                No other AWX is reconciled until one of these runs ends. A slot is held by AWX a at lock.yml:4.
+                A slot is held by AWX b at wait.yml:9. Run in a:9742: ansible-watchdog ps
               runbook_url: docs/runbook.md#ansibleoperatorstarved
       - { alertname: AnsibleOperatorStarved, eval_time: 21m, exp_alerts: [] }
 
@@ -66,7 +73,7 @@ tests:
               summary: The operator in operator-1 ran out of memory
               description: >-
                 OOM kills in its container in the last 30 minutes: about 1.
-                The oom_kill and operator_died records name the runs and the limit.
+                The oom_kill and operator_died log records name the runs and the memory limit.
                 Run: kubectl -n awx logs operator-1 -c ansible-watchdog
               runbook_url: docs/runbook.md#ansibleoperatoroutofmemory
       - { alertname: AnsibleOperatorOutOfMemory, eval_time: 71m, exp_alerts: [] }

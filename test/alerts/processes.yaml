@@ -17,7 +17,7 @@ tests:
           - exp_labels: { severity: warning, job: any, instance: "often:9742" }
             exp_annotations:
               summary: Modules in often:9742 often hang at exit
-              description: The watchdog ended about 60 in the last hour. Each first waited out its grace period.
+              description: The watchdog ended about 60 hung modules in the last hour. Each module delayed its task by the grace period.
               runbook_url: docs/runbook.md#ansiblemoduleskilledoften
 
   - name: a hung module that stays is reported with the resource it holds up
@@ -40,8 +40,8 @@ tests:
             exp_annotations:
               summary: A module in operator-1 has written its result and does not exit
               description: >-
-                Dry run is on, the module is excluded, or the signal failed. It holds up AWX prod/main at main.yml:3.
-                Run there: ansible-watchdog ps
+                Dry run is on, the module is excluded, or the signal failed. The module holds up AWX prod/main at main.yml:3.
+                Run in operator-1: ansible-watchdog ps
               runbook_url: docs/runbook.md#ansiblemodulehangnotcured
       - { alertname: AnsibleModuleHangNotCured, eval_time: 10m, exp_alerts: [] }
 
@@ -79,8 +79,8 @@ tests:
             exp_annotations:
               summary: A module in a:9742 has written its result and does not exit
               description: >-
-                It still shows work, or the watchdog may not end it yet or at all.
-                It holds up AWX main. Run there: ansible-watchdog ps
+                The module still shows work, or the watchdog is not allowed to end it.
+                Run in a:9742: ansible-watchdog ps
               runbook_url: docs/runbook.md#ansiblemodulehangnotcured
 
   - name: a finished module that stays with no run, as an async one can, is reported
@@ -99,8 +99,8 @@ tests:
             exp_annotations:
               summary: A module in a:9742 has written its result and does not exit
               description: >-
-                It still shows work, or the watchdog may not end it yet or at all.
-                Run there: ansible-watchdog ps
+                The module still shows work, or the watchdog is not allowed to end it.
+                Run in a:9742: ansible-watchdog ps
               runbook_url: docs/runbook.md#ansiblemodulehangnotcured
 
   - name: a stream of finished modules that are each cured raises nothing
@@ -173,5 +173,5 @@ tests:
           - exp_labels: { severity: warning, job: any, instance: "growing:9742" }
             exp_annotations:
               summary: Zombie processes pile up in growing:9742
-              description: There are 100. At the pod's process limit no reconcile can start.
+              description: The pod has 100 zombie processes. At the pod's process limit, no reconcile can start.
               runbook_url: docs/runbook.md#ansiblezombiespilingup

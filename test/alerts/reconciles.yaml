@@ -32,7 +32,7 @@ tests:
             exp_annotations:
               summary: AWX prod/main is deadlocked
               description: >-
-                Its run makes no progress (worker_lock). Task: /opt/roles/installer/tasks/main.yml:12.
+                The run makes no progress (worker_lock). Task: /opt/roles/installer/tasks/main.yml:12.
                 Run: kubectl -n awx exec operator-1 -c ansible-watchdog -- ansible-watchdog ps AWX/prod/main
               runbook_url: docs/runbook.md#ansiblereconciledeadlocked
       - { alertname: AnsibleReconcileDeadlocked, eval_time: 10m, exp_alerts: [] }
@@ -49,7 +49,7 @@ tests:
           - exp_labels: { severity: critical, job: any, instance: "a:9742", reason: no_worker }
             exp_annotations:
               summary: A playbook is deadlocked
-              description: "Its run makes no progress (no_worker). Run in a:9742: ansible-watchdog ps"
+              description: "The run makes no progress (no_worker). Run in a:9742: ansible-watchdog ps"
               runbook_url: docs/runbook.md#ansiblereconciledeadlocked
 
   - name: a long stall fires on time although its reason changes, and is not called a deadlock
@@ -59,7 +59,7 @@ tests:
         values: 1x9 stale
       - series: ansible_watchdog_reconcile_stalled{job="any",instance="a:9742",group="awx.ansible.com",kind="AWXBackup",resource_namespace="prod",resource_name="nightly",reason="module_network"}
         values: _x10 1x9 stale
-      # Stalled too briefly to fire, and must not lend its reason to the other.
+      # Stalled too briefly to fire, although the other resource of its Kind does.
       - series: ansible_watchdog_reconcile_stalled{job="any",instance="a:9742",group="awx.ansible.com",kind="AWXBackup",resource_namespace="prod",resource_name="weekly",reason="other"}
         values: _x10 1x9 stale
     alert_rule_test:
@@ -79,7 +79,7 @@ tests:
               }
             exp_annotations:
               summary: AWXBackup prod/nightly is stalled
-              description: "Its run makes no progress (module_network). Run in a:9742: ansible-watchdog ps AWXBackup/prod/nightly"
+              description: "The run makes no progress. Run in a:9742: ansible-watchdog ps AWXBackup/prod/nightly"
               runbook_url: docs/runbook.md#ansiblereconcilestalled
       - { alertname: AnsibleReconcileStalled, eval_time: 20m, exp_alerts: [] }
       - { alertname: AnsibleReconcileDeadlocked, eval_time: 9m, exp_alerts: [] }

@@ -15,7 +15,7 @@ tests:
           - exp_labels: { severity: warning, job: any, instance: "blind:9742" }
             exp_annotations:
               summary: The watchdog in blind:9742 cannot inspect the operator
-              description: It cures nothing in this state. "ansible-watchdog doctor" prints the fix.
+              description: The watchdog cannot end hung modules in this state. "ansible-watchdog doctor" prints the fix.
               runbook_url: docs/runbook.md#ansiblewatchdogblind
 
   - name: a watchdog whose scans stop fires, and one that keeps scanning does not
@@ -33,7 +33,7 @@ tests:
           - exp_labels: { severity: warning, job: any, instance: "stuck:9742" }
             exp_annotations:
               summary: The watchdog in stuck:9742 has stopped scanning
-              description: Its last complete scan was 5m 0s ago, so its other metrics are stale.
+              description: The watchdog's last complete scan was 5m 0s ago, so its other metrics are stale.
               runbook_url: docs/runbook.md#ansiblewatchdognotscanning
 
   - name: a watchdog that stops answering fires under any job name, and still does hours later
@@ -51,7 +51,7 @@ tests:
           - exp_labels: { severity: warning, job: any, instance: "a:9742" }
             exp_annotations: &down
               summary: The watchdog in a:9742 cannot be scraped
-              description: No stuck reconcile there will raise an alert.
+              description: Until Prometheus can scrape this watchdog, no stuck reconcile in its pod raises an alert.
               runbook_url: docs/runbook.md#ansiblewatchdogdown
 
   - name: a watchdog that never answered is known by its container's or its job's name

@@ -8,7 +8,7 @@ const read = (path) => readFileSync(path, "utf8");
 
 const rules = parse(read(RULES)).groups.flatMap((group) => group.rules);
 const caseFiles = readdirSync("test/alerts").map((name) => `test/alerts/${name}`);
-const cases = caseFiles.flatMap((file) => parse(read(file)).tests.flatMap((test) => test.alert_rule_test));
+const cases = caseFiles.flatMap((file) => parse(read(file)).tests.flatMap((test) => test.alert_rule_test ?? []));
 
 function expectPromtoolToPass(...args) {
   const { error, status, stdout, stderr } = spawnSync("promtool", args, { encoding: "utf8" });

@@ -1,5 +1,13 @@
-# A plain Prometheus rule file. The chart turns it into a PrometheusRule, and takes
-# the number that ends an expression as that alert's threshold.
+# The alerts of ansible-watchdog, as a plain Prometheus rule file. The chart turns this file into a PrometheusRule.
+#
+# Thresholds: the chart's "threshold" value replaces the number at the end of an expression, so keep that number last.
+#
+# Descriptions: each of the four AnsibleReconcile alerts has its own copy of these parts, which you can edit or delete.
+#   range ... query   Looks up the file and line of the resource's task. The task is not a label of the alert,
+#                     because a label that changes would restart the "for" timer.
+#   $resource         Kind/namespace/name, or Kind/name for a resource that has no namespace.
+#   Run: ...          The command to paste. It uses kubectl if the target has namespace and pod labels.
+#   if match ...      Leaves the resource out of the command if its name has a character that a shell would act on.
 groups:
   - name: ansible-watchdog
     rules:
@@ -12,29 +20,25 @@ groups:
           summary: >-
             {{ or $labels.kind "A playbook" }}{{ with $labels.resource_name }}
             {{ with $labels.resource_namespace }}{{ . }}/{{ end }}{{ . }}{{ end }} is deadlocked
-          # For every alert about one resource. The task is looked up, as a label that changes would restart "for".
-          # A name that a shell would not take as one plain word stays out of the command.
-          description: &resource >-
-            {{- $this := printf "{job=%q,instance=%q,group=%q,version=%q,kind=%q,resource_namespace=%q,resource_name=%q}"
-            $labels.job $labels.instance $labels.group $labels.version $labels.kind $labels.resource_namespace $labels.resource_name -}}
-            {{ range print "ansible_watchdog_reconcile_stalled" $this | query -}}
-            Its run makes no progress ({{ .Labels.reason }}). {{ end -}}
-            {{ range print "ansible_watchdog_reconcile_consecutive_failures" $this | query -}}
-            Failed runs in a row: {{ .Value }}. {{ end -}}
-            {{ range print "ansible_watchdog_reconcile_back_to_back_runs" $this | query -}}
-            Successful runs back to back: {{ .Value }}. {{ end -}}
-            {{ range print "ansible_watchdog_reconcile_task_info" $this | query | sortByLabel "task_path" -}}
+          description: >-
+            The run makes no progress ({{ $labels.reason }}).
+            {{ range printf `ansible_watchdog_reconcile_task_info{job=%q,instance=%q,kind=%q,resource_namespace=%q,resource_name=%q}`
+            $labels.job $labels.instance $labels.kind $labels.resource_namespace $labels.resource_name | query -}}
             Task: {{ .Labels.task_path }}. {{ end -}}
-            {{ if and $labels.namespace $labels.pod -}}
-            Run: kubectl -n {{ $labels.namespace }} exec {{ $labels.pod }} -c ansible-watchdog --
-            {{- else }}Run in {{ or $labels.pod $labels.instance }}:{{ end }} ansible-watchdog ps
-            {{- $name := print $labels.kind "/" $labels.resource_namespace "/" $labels.resource_name | reReplaceAll "//" "/" -}}
-            {{ if match "^\\w[\\w./:-]+$" $name }} {{ $name }}{{ end }}
+            {{ $resource := print $labels.kind "/" $labels.resource_namespace "/" $labels.resource_name | reReplaceAll "//" "/" -}}
+            {{ if and $labels.namespace $labels.pod }}Run: kubectl -n {{ $labels.namespace }} exec {{ $labels.pod }} -c ansible-watchdog --
+            {{- else }}Run in {{ or $labels.pod $labels.instance }}:{{ end }}
+            ansible-watchdog ps{{ if match `^\w[\w./:-]+$` $resource }} {{ $resource }}{{ end }}
           runbook_url: docs/runbook.md#ansiblereconciledeadlocked
 
-      # Without the reason, so that a change of reason does not restart "for".
+      # "max without (reason)" keeps the "for" timer running when the reason of a stall changes.
+      # "unless" leaves out a run while AnsibleReconcileDeadlocked fires for it, so that one deadlock pages once.
+      # Filtering by reason instead would miss a stall whose reason changes too often for either alert to fire.
       - alert: AnsibleReconcileStalled
-        expr: max without (reason) (ansible_watchdog_reconcile_stalled)
+        expr: |-
+          max without (reason) (ansible_watchdog_reconcile_stalled)
+          unless on (job, instance, group, version, kind, resource_namespace, resource_name)
+          ALERTS{alertname="AnsibleReconcileDeadlocked", alertstate="firing"}
         for: 15m
         labels:
           severity: warning
@@ -42,7 +46,15 @@ groups:
           summary: >-
             {{ or $labels.kind "A playbook" }}{{ with $labels.resource_name }}
             {{ with $labels.resource_namespace }}{{ . }}/{{ end }}{{ . }}{{ end }} is stalled
-          description: *resource
+          description: >-
+            The run makes no progress.
+            {{ range printf `ansible_watchdog_reconcile_task_info{job=%q,instance=%q,kind=%q,resource_namespace=%q,resource_name=%q}`
+            $labels.job $labels.instance $labels.kind $labels.resource_namespace $labels.resource_name | query -}}
+            Task: {{ .Labels.task_path }}. {{ end -}}
+            {{ $resource := print $labels.kind "/" $labels.resource_namespace "/" $labels.resource_name | reReplaceAll "//" "/" -}}
+            {{ if and $labels.namespace $labels.pod }}Run: kubectl -n {{ $labels.namespace }} exec {{ $labels.pod }} -c ansible-watchdog --
+            {{- else }}Run in {{ or $labels.pod $labels.instance }}:{{ end }}
+            ansible-watchdog ps{{ if match `^\w[\w./:-]+$` $resource }} {{ $resource }}{{ end }}
           runbook_url: docs/runbook.md#ansiblereconcilestalled
 
       - alert: AnsibleReconcileFailing
@@ -54,10 +66,18 @@ groups:
           summary: >-
             {{ or $labels.kind "A playbook" }}{{ with $labels.resource_name }}
             {{ with $labels.resource_namespace }}{{ . }}/{{ end }}{{ . }}{{ end }} keeps failing
-          description: *resource
+          description: >-
+            Failed runs in a row: {{ $value }}.
+            {{ range printf `ansible_watchdog_reconcile_task_info{job=%q,instance=%q,kind=%q,resource_namespace=%q,resource_name=%q}`
+            $labels.job $labels.instance $labels.kind $labels.resource_namespace $labels.resource_name | query -}}
+            Task: {{ .Labels.task_path }}. {{ end -}}
+            {{ $resource := print $labels.kind "/" $labels.resource_namespace "/" $labels.resource_name | reReplaceAll "//" "/" -}}
+            {{ if and $labels.namespace $labels.pod }}Run: kubectl -n {{ $labels.namespace }} exec {{ $labels.pod }} -c ansible-watchdog --
+            {{- else }}Run in {{ or $labels.pod $labels.instance }}:{{ end }}
+            ansible-watchdog ps{{ if match `^\w[\w./:-]+$` $resource }} {{ $resource }}{{ end }}
           runbook_url: docs/runbook.md#ansiblereconcilefailing
 
-      # A loop that has ended in a stall is a loop no more.
+      # "unless" leaves out a resource whose current run is stalled, because that resource has stopped looping.
       - alert: AnsibleReconcileLooping
         expr: |-
           (
@@ -70,10 +90,19 @@ groups:
           summary: >-
             {{ or $labels.kind "A playbook" }}{{ with $labels.resource_name }}
             {{ with $labels.resource_namespace }}{{ . }}/{{ end }}{{ . }}{{ end }} is reconciled without rest
-          description: *resource
+          description: >-
+            Successful runs back to back: {{ $value }}.
+            {{ range printf `ansible_watchdog_reconcile_task_info{job=%q,instance=%q,kind=%q,resource_namespace=%q,resource_name=%q}`
+            $labels.job $labels.instance $labels.kind $labels.resource_namespace $labels.resource_name | query -}}
+            Task: {{ .Labels.task_path }}. {{ end -}}
+            {{ $resource := print $labels.kind "/" $labels.resource_namespace "/" $labels.resource_name | reReplaceAll "//" "/" -}}
+            {{ if and $labels.namespace $labels.pod }}Run: kubectl -n {{ $labels.namespace }} exec {{ $labels.pod }} -c ansible-watchdog --
+            {{- else }}Run in {{ or $labels.pod $labels.instance }}:{{ end }}
+            ansible-watchdog ps{{ if match `^\w[\w./:-]+$` $resource }} {{ $resource }}{{ end }}
           runbook_url: docs/runbook.md#ansiblereconcilelooping
 
-      # A run that has lost its runner holds no slot.
+      # A slot is one of the reconciles of a Kind that the operator runs at once.
+      # A run whose ansible-runner process is gone (no_runner) holds no slot.
       - alert: AnsibleOperatorStarved
         expr: |-
           count without (reason, resource_namespace, resource_name) (ansible_watchdog_reconcile_stalled{reason!="no_runner"})
@@ -83,17 +112,17 @@ groups:
           severity: warning
         annotations:
           summary: Stalled runs hold every slot for {{ $labels.kind }} in {{ or $labels.pod $labels.instance }}
+          # The lookup lists the stalled runs of this Kind whose task is known.
           description: >-
-            No other {{ $labels.kind }} is reconciled until one of them ends.
-            {{ range printf "ansible_watchdog_reconcile_stalled{job=%q,instance=%q,group=%q,version=%q,kind=%q,reason!='no_runner'}"
-            $labels.job $labels.instance $labels.group $labels.version $labels.kind | query | sortByLabel "resource_name" -}}
-            Held by {{ .Labels.kind }} {{ with .Labels.resource_namespace }}{{ . }}/{{ end }}{{ .Labels.resource_name }}
-            {{- range printf "ansible_watchdog_reconcile_task_info{job=%q,instance=%q,group=%q,kind=%q,resource_namespace=%q,resource_name=%q}"
-            .Labels.job .Labels.instance .Labels.group .Labels.kind .Labels.resource_namespace .Labels.resource_name | query }}
-            at {{ .Labels.task_path }}{{ end }}. {{ end -}}
-            {{ if and $labels.namespace $labels.pod -}}
-            Run: kubectl -n {{ $labels.namespace }} exec {{ $labels.pod }} -c ansible-watchdog --
-            {{- else }}Run there:{{ end }} ansible-watchdog ps
+            No other {{ $labels.kind }} is reconciled until one of these runs ends.
+            {{ range printf `ansible_watchdog_reconcile_task_info and ignoring (task_path, reason)
+            ansible_watchdog_reconcile_stalled{job=%q,instance=%q,group=%q,kind=%q,reason!="no_runner"}`
+            $labels.job $labels.instance $labels.group $labels.kind | query | sortByLabel "resource_name" -}}
+            A slot is held by {{ .Labels.kind }} {{ with .Labels.resource_namespace }}{{ . }}/{{ end }}{{ .Labels.resource_name }}
+            at {{ .Labels.task_path }}. {{ end -}}
+            {{ if and $labels.namespace $labels.pod }}Run: kubectl -n {{ $labels.namespace }} exec {{ $labels.pod }} -c ansible-watchdog --
+            {{- else }}Run in {{ or $labels.pod $labels.instance }}:{{ end }}
+            ansible-watchdog ps
           runbook_url: docs/runbook.md#ansibleoperatorstarved
 
       - alert: AnsibleOperatorOutOfMemory
@@ -104,7 +133,7 @@ groups:
           summary: The operator in {{ or $labels.pod $labels.instance }} ran out of memory
           description: >-
             OOM kills in its container in the last 30 minutes: about {{ printf "%.0f" $value }}.
-            The oom_kill and operator_died records name the runs and the limit.
+            The oom_kill and operator_died log records name the runs and the memory limit.
             {{- if and $labels.namespace $labels.pod }}
             Run: kubectl -n {{ $labels.namespace }} logs {{ $labels.pod }} -c ansible-watchdog{{ end }}
           runbook_url: docs/runbook.md#ansibleoperatoroutofmemory
@@ -117,42 +146,54 @@ groups:
         annotations:
           summary: Modules in {{ or $labels.pod $labels.instance }} often hang at exit
           description: >-
-            The watchdog ended about {{ printf "%.0f" $value }} in the last hour.
-            Each first waited out its grace period.
+            The watchdog ended about {{ printf "%.0f" $value }} hung modules in the last hour.
+            Each module delayed its task by the grace period.
           runbook_url: docs/runbook.md#ansiblemoduleskilledoften
 
-      # The gauge cannot tell one module that stays from many that pass through. So one that is not yet hung counts only
-      # if one run has waited for it for the default restless grace period, or if the count stands still with no cure.
+      # ansible_watchdog_modules only counts modules, so one module that stays looks like many that come and go.
+      # Cases 2 and 3 tell those apart for a module that never reaches the state "hung". Each case works without the others.
       - alert: AnsibleModuleHangNotCured
         expr: |-
           (
+            # Case 1: a module is past its grace period.
             ansible_watchdog_modules{state="hung"}
-            or sum without (state) (ansible_watchdog_modules{state=~"finished|exiting"}) and on (job, instance) (
-              ansible_watchdog_reconcile_stalled{reason="exit_hang"}
-              and ansible_watchdog_reconcile_stalled offset 5m
-              and ignoring (reason) time() - ansible_watchdog_reconcile_last_progress_timestamp_seconds > 300
+
+            # Case 2: a run waits for a finished module, was already waiting 5 minutes ago, and has made no progress since.
+            # The 5 minutes (300 seconds) are the default --restless-grace-period.
+            or (
+              sum without (state) (ansible_watchdog_modules{state=~"finished|exiting"})
+              and on (job, instance) (
+                ansible_watchdog_reconcile_stalled{reason="exit_hang"}
+                and ansible_watchdog_reconcile_stalled offset 5m
+                and ignoring (reason) (time() - ansible_watchdog_reconcile_last_progress_timestamp_seconds > 300)
+              )
             )
-            or sum without (state) (ansible_watchdog_modules{state="finished"})
-              unless ignoring (state) changes(ansible_watchdog_modules{state="finished"}[5m]) > 0
-              unless increase(ansible_watchdog_kills_total[10m]) > 0
+
+            # Case 3: the number of finished modules stands still, and the watchdog ends none.
+            # This finds a module that no run waits for, such as an async one.
+            or (
+              sum without (state) (ansible_watchdog_modules{state="finished"})
+              unless ignoring (state) (changes(ansible_watchdog_modules{state="finished"}[5m]) > 0)
+              unless (increase(ansible_watchdog_kills_total[10m]) > 0)
+            )
           ) > 0
         for: 5m
         labels:
           severity: warning
         annotations:
           summary: A module in {{ or $labels.pod $labels.instance }} has written its result and does not exit
+          # Only case 1 has a state label. The lookup lists the runs that wait for a finished module, if their task is known.
           description: >-
             {{ if $labels.state }}Dry run is on, the module is excluded, or the signal failed.
-            {{- else }}It still shows work, or the watchdog may not end it yet or at all.{{ end }}
-            {{ range printf "ansible_watchdog_reconcile_stalled{job=%q,instance=%q,reason='exit_hang',kind!=''}"
+            {{- else }}The module still shows work, or the watchdog is not allowed to end it.{{ end }}
+            {{ range printf `ansible_watchdog_reconcile_task_info and ignoring (task_path, reason)
+            ansible_watchdog_reconcile_stalled{job=%q,instance=%q,reason="exit_hang",kind!=""}`
             $labels.job $labels.instance | query | sortByLabel "resource_name" -}}
-            It holds up {{ .Labels.kind }} {{ with .Labels.resource_namespace }}{{ . }}/{{ end }}{{ .Labels.resource_name }}
-            {{- range printf "ansible_watchdog_reconcile_task_info{job=%q,instance=%q,group=%q,kind=%q,resource_namespace=%q,resource_name=%q}"
-            .Labels.job .Labels.instance .Labels.group .Labels.kind .Labels.resource_namespace .Labels.resource_name | query }}
-            at {{ .Labels.task_path }}{{ end }}. {{ end -}}
-            {{ if and $labels.namespace $labels.pod -}}
-            Run: kubectl -n {{ $labels.namespace }} exec {{ $labels.pod }} -c ansible-watchdog --
-            {{- else }}Run there:{{ end }} ansible-watchdog ps
+            The module holds up {{ .Labels.kind }} {{ with .Labels.resource_namespace }}{{ . }}/{{ end }}{{ .Labels.resource_name }}
+            at {{ .Labels.task_path }}. {{ end -}}
+            {{ if and $labels.namespace $labels.pod }}Run: kubectl -n {{ $labels.namespace }} exec {{ $labels.pod }} -c ansible-watchdog --
+            {{- else }}Run in {{ or $labels.pod $labels.instance }}:{{ end }}
+            ansible-watchdog ps
           runbook_url: docs/runbook.md#ansiblemodulehangnotcured
 
       - alert: AnsibleZombiesPilingUp
@@ -162,7 +203,7 @@ groups:
           severity: warning
         annotations:
           summary: Zombie processes pile up in {{ or $labels.pod $labels.instance }}
-          description: There are {{ $value }}. At the pod's process limit no reconcile can start.
+          description: The pod has {{ $value }} zombie processes. At the pod's process limit, no reconcile can start.
           runbook_url: docs/runbook.md#ansiblezombiespilingup
 
       - alert: AnsibleWatchdogBlind
@@ -172,7 +213,7 @@ groups:
           severity: warning
         annotations:
           summary: The watchdog in {{ or $labels.pod $labels.instance }} cannot inspect the operator
-          description: It cures nothing in this state. "ansible-watchdog doctor" prints the fix.
+          description: The watchdog cannot end hung modules in this state. "ansible-watchdog doctor" prints the fix.
           runbook_url: docs/runbook.md#ansiblewatchdogblind
 
       - alert: AnsibleWatchdogNotScanning
@@ -182,11 +223,11 @@ groups:
           severity: warning
         annotations:
           summary: The watchdog in {{ or $labels.pod $labels.instance }} has stopped scanning
-          description: Its last complete scan was {{ humanizeDuration $value }} ago, so its other metrics are stale.
+          description: The watchdog's last complete scan was {{ humanizeDuration $value }} ago, so its other metrics are stale.
           runbook_url: docs/runbook.md#ansiblewatchdognotscanning
 
-      # A target is ours if it served our metrics in the last day, whatever its job is called.
-      # The two names also catch one that never started.
+      # A target counts as a watchdog if it served the watchdog's metrics in the last day, whatever its job is called.
+      # The container name and the job name also find a watchdog that has never answered.
       - alert: AnsibleWatchdogDown
         expr: |-
           up == 0 and on (job, instance) (
@@ -199,5 +240,5 @@ groups:
           severity: warning
         annotations:
           summary: The watchdog in {{ or $labels.pod $labels.instance }} cannot be scraped
-          description: No stuck reconcile there will raise an alert.
+          description: Until Prometheus can scrape this watchdog, no stuck reconcile in its pod raises an alert.
           runbook_url: docs/runbook.md#ansiblewatchdogdown
