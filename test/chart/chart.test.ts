@@ -89,8 +89,17 @@ describe.each(HELMS)("the chart under $name", ({ name, helm }) => {
     expect(() => render(values)).toThrow(new RegExp(`schema[^]*${key}`));
   });
 
-  it("takes every value of release 0.1.0", () => {
-    expect(render(readYaml(`${RELEASED}/values.yaml`))).toHaveLength(5);
+  it("takes every value of release 0.2.0", () => {
+    const kinds = render(readYaml(`${RELEASED}/values.yaml`)).map(({ kind }) => kind);
+    expect(kinds.sort()).toEqual([
+      "ConfigMap",
+      "MutatingAdmissionPolicy",
+      "MutatingAdmissionPolicyBinding",
+      "PodMonitor",
+      "PrometheusRule",
+      "Role",
+      "RoleBinding",
+    ]);
   });
 
   it("grants Events and nothing else, to the accounts and in the namespaces that it is given", () => {

@@ -98,10 +98,10 @@ describe("the patch for a root operator", () => {
   });
 });
 
-describe("the patches of release 0.1.0", () => {
+describe("the patches of release 0.2.0", () => {
   it("made a sidecar that differs from today's only in its image", () => {
     const { containers, volumes } = podOf(viaPatch(plain, "add.yaml", RELEASED));
-    expect(byName(containers)).toEqual({ ...byName(defined.containers), image: "ansible-watchdog:0.1.0" });
+    expect(byName(containers)).toEqual({ ...byName(defined.containers), image: "ansible-watchdog:0.2.0" });
     expect(volumes).toEqual(defined.volumes);
   });
 

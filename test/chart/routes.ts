@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { parse, parseAllDocuments, stringify } from "yaml";
 
 export const CHART = "charts/ansible-watchdog";
-/** Files of release 0.1.0, which users still hold. */
+/** Files of release 0.2.0, which users still hold. */
 export const RELEASED = "test/chart/released";
 export const HELMS = [
   { name: "Helm 3", helm: "helm" },

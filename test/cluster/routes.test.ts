@@ -49,7 +49,7 @@ describe.concurrent("a hang is cured by a sidecar that came", () => {
     expect(await operator.health()).toEqual(UNDISTURBED);
   });
 
-  it("from the patch of release 0.1.0 with only a new image, and that release's file removes it", async (context) => {
+  it("from the patch of release 0.2.0 with only a new image, and that release's file removes it", async (context) => {
     const namespace = await Namespace.for(context);
     const template = async () => (await namespace.get("deployment/operator")).spec.template;
     const patch = (file) => namespace.kubectl("patch", "deployment/operator", "--patch-file", `${RELEASED}/${file}`);

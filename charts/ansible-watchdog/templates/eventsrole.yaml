@@ -1,8 +1,7 @@
-{{- /* "helm upgrade --reuse-values" from a release that had no such value leaves it unset. */}}
-{{- $values := .Values.eventsRole | default dict }}
+{{- $values := .Values.eventsRole }}
 {{- if $values.enabled }}
 {{- if not $values.serviceAccounts }}
-{{- fail "eventsRole.enabled needs eventsRole.serviceAccounts: the service account of the operator's pod" }}
+{{- fail "eventsRole.enabled needs eventsRole.serviceAccounts. List there the service account of the operator's pod" }}
 {{- end }}
 {{- $name := include "ansible-watchdog.uniqueName" . }}
 {{- $kind := $values.allNamespaces | default false | ternary "ClusterRole" "Role" }}

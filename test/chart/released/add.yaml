@@ -5,14 +5,12 @@ spec:
   template:
     spec:
       shareProcessNamespace: true
-      # Puts the sidecar after the operator's container. If yours has another name, add it here.
-      $setElementOrder/containers:
-        - name: manager
-        - name: awx-manager
-        - name: ansible-watchdog
+      # The empty list keeps the pod's own containers first, whatever their names. Without it the sidecar
+      # would come first, and so be the default container of kubectl logs and exec.
+      $setElementOrder/containers: []
       containers:
         - name: ansible-watchdog
-          image: ansible-watchdog:0.1.0
+          image: ansible-watchdog:0.2.0
           imagePullPolicy: IfNotPresent
           env:
             - name: ANSIBLE_WATCHDOG_DRY_RUN_FILE
