@@ -1,18 +1,18 @@
-# Needed only where the sidecar renders: with injection, or in a parent chart.
+# The sidecar's image. It is needed only with injection, or when a parent chart includes the sidecar.
 image:
   # No image is published. Build one from the Dockerfile and push it to your registry.
   repository: ""
-  # The default is the chart's appVersion.
+  # The default tag is the chart's appVersion.
   tag: ""
-  # sha256:... Takes the place of the tag.
+  # A digest (sha256:...) is used instead of the tag.
   digest: ""
   pullPolicy: IfNotPresent
 
 sidecar:
-  # true: an init container with restartPolicy Always (Kubernetes 1.29 or later).
-  # If its image cannot be pulled, the operator then does not start.
+  # Set native to true to run the sidecar as an init container with restartPolicy Always (Kubernetes 1.29 or later).
+  # The operator then does not start until the sidecar's image has been pulled.
   native: false
-  # Each becomes an ANSIBLE_WATCHDOG_* variable. One that is left out has the watchdog's own default.
+  # Each setting becomes an ANSIBLE_WATCHDOG_* variable. A setting that is left out has the watchdog's own default.
   settings: {}
     # dryRun: true
     # gracePeriod: 30s,k8s=2s
@@ -33,51 +33,52 @@ sidecar:
       memory: 64Mi
     limits:
       memory: 128Mi
-  # Both must equal the operator's. The image runs as 1001:0, as the operator's does,
-  # and OpenShift rejects a fixed user, so neither is set by default.
+  # The sidecar must run with the same user and group as the operator. Neither is set by default, because both
+  # images run as 1001:0 and OpenShift rejects a fixed user.
   # runAsUser: 1001
   # runAsGroup: 0
-  # The default drops all. With runAsUser 0 it adds SYS_PTRACE, without which a root operator cannot be inspected.
+  # By default the sidecar drops all capabilities. With runAsUser 0 it adds SYS_PTRACE, to inspect a root operator.
   # capabilities: {drop: []}
-# Adds the sidecar to new pods that have the label or annotation ansible-watchdog/inject: "true".
-# Needs the MutatingAdmissionPolicy API.
+# Injection adds the sidecar to new pods that have the label or annotation ansible-watchdog/inject: "true".
+# The cluster must serve the MutatingAdmissionPolicy API.
 injection:
   enabled: false
-  # The default is the release's namespace.
+  # The namespaces whose pods can get the sidecar. The default is the release's namespace.
   namespaces: []
-  # Names of secrets in the pod's namespace, added to its imagePullSecrets.
+  # Secrets to add to the pod's imagePullSecrets. They must exist in the pod's namespace.
   imagePullSecrets: []
 
-# Lets the operator's service account create and patch Events, for sidecar.settings.kubeEvents.
+# A Role that lets the operator's service account create and patch Events, which sidecar.settings.kubeEvents needs.
 eventsRole:
   enabled: false
-  # Each is NAME in the release's namespace, or NAMESPACE/NAME.
+  # The service accounts that get the Role. Write NAME for an account in the release's namespace, or NAMESPACE/NAME.
   serviceAccounts: []
-  # Where the custom resources are. The default is the release's namespace.
+  # The namespaces of the custom resources. The default is the release's namespace.
   # Events of cluster-scoped resources go to the namespace "default".
   namespaces: []
-  # true: one ClusterRole in place of a Role in each namespace.
+  # Set allNamespaces to true to create one ClusterRole instead of a Role in each namespace.
   allNamespaces: false
 
-# Needs the Prometheus operator.
+# A PodMonitor that makes Prometheus scrape the sidecars. It needs the Prometheus operator.
 podMonitor:
   enabled: false
   # Labels that your Prometheus selects monitors by, such as release: kube-prometheus-stack.
   labels: {}
-  # The default is wherever injection applies, or else the release's namespace.
+  # The namespaces to scrape. The default is injection.namespaces, or else the release's namespace.
   namespaces: []
   interval: 30s
 
-# Needs the Prometheus operator. The rules cover every watchdog that Prometheus scrapes: enable them once.
+# A PrometheusRule with the alerts. It needs the Prometheus operator.
+# The alerts cover every watchdog that Prometheus scrapes, so enable them in one release only.
 prometheusRule:
   enabled: false
   # Labels that your Prometheus selects rules by.
   labels: {}
-  # Labels for every alert.
+  # Labels to add to every alert.
   alertLabels: {}
-  # Put before each alert's link, docs/runbook.md#section.
+  # The URL to put before each alert's runbook link, which is a path such as docs/runbook.md#ansiblereconcilestalled
   runbookBaseUrl: ""
-  # Changes to the rules in files/alerts.yaml, by name.
+  # Changes to the rules in files/alerts.yaml, by alert name.
   alerts: {}
     # AnsibleReconcileFailing:
     #   threshold: 5
@@ -85,10 +86,10 @@ prometheusRule:
     #   labels: {severity: critical}
     # AnsibleZombiesPilingUp:
     #   enabled: false
-# A ConfigMap for Grafana's dashboard loader.
+# A ConfigMap with the Grafana dashboard, for Grafana's dashboard loader to find.
 dashboard:
   enabled: false
-  # The default is the release's namespace.
+  # The ConfigMap's namespace. The default is the release's namespace.
   namespace: ""
   labels:
     grafana_dashboard: "1"

@@ -1,5 +1,6 @@
 # The pod spec of an AWX container group, with the sidecar. Put your own image and namespace below.
-# It needs Kubernetes 1.29 or later. If the sidecar's image cannot be pulled, every job of the group fails.
+# The sidecar is a native one, which needs Kubernetes 1.29 or later.
+# If the sidecar's image cannot be pulled, every job of the group fails.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -8,7 +9,7 @@ spec:
   serviceAccountName: default
   automountServiceAccountToken: false
   shareProcessNamespace: true
-  # The worker must stay first. AWX fills in its image.
+  # The worker must be the first container. AWX fills in the worker's image.
   containers:
     - name: worker
       args: [ansible-runner, worker, --private-data-dir=/runner]
@@ -18,7 +19,7 @@ spec:
     - name: ansible-watchdog
       image: ansible-watchdog:0.2.0
       imagePullPolicy: IfNotPresent
-      # A native sidecar stops when the worker does. An ordinary one would keep the finished job's pod alive.
+      # A native sidecar stops when the worker does. An ordinary container would keep the finished job's pod alive.
       restartPolicy: Always
       env:
         - name: ANSIBLE_WATCHDOG_DRY_RUN_FILE
@@ -39,7 +40,7 @@ spec:
         capabilities: { drop: [ALL] }
         readOnlyRootFilesystem: true
         runAsNonRoot: true
-        # Those of the execution environment; these are awx-ee's. On OpenShift, delete both lines.
+        # The user and group must match the execution environment's; 1000:0 is for awx-ee. On OpenShift, delete both lines.
         runAsUser: 1000
         runAsGroup: 0
         seccompProfile: { type: RuntimeDefault }

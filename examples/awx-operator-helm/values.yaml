@@ -1,7 +1,7 @@
 # Values for awx-operator's Helm chart 3.2. Put your own image below.
 #
-# That chart cannot add an ordinary container: a "containers" list here would replace the operator.
-# So this is a native sidecar, which needs Kubernetes 1.29 or later. Until its image is pulled, the
+# The awx-operator chart cannot add an ordinary container: a "containers" list here would replace the operator.
+# So the watchdog is a native sidecar, which needs Kubernetes 1.29 or later. Until its image is pulled, the
 # operator does not start. If your own values set initContainers or volumes, merge the lists by hand.
 operator-controller:
   spec:
@@ -16,7 +16,7 @@ operator-controller:
             env:
               - name: ANSIBLE_WATCHDOG_DRY_RUN_FILE
                 value: /etc/ansible-watchdog/dry-run
-              # A database dump or restore is one long, silent task.
+              # Backups and restores get more time, because a database dump or restore is one long, silent task.
               - name: ANSIBLE_WATCHDOG_STALL_AFTER
                 value: 5m,AWXBackup=2h,AWXRestore=2h
             ports:

@@ -1,4 +1,5 @@
-# A strategic merge would put the sidecar first, where patches meant for containers/0 would hit it.
+# Adds the sidecar as the last container. This is a JSON patch because a strategic merge would put the sidecar first,
+# where other patches that are meant for containers/0 would change it.
 - op: add
   path: /spec/template/spec/containers/-
   value:

@@ -1,5 +1,5 @@
 # Adds the sidecar to an operator made with operator-sdk, such as awx-operator.
-# Copy this directory next to your kustomization, and add to that:
+# Copy this directory next to your kustomization, and add these lines to your kustomization.yaml:
 #
 #   components: [ansible-watchdog]
 #   images: [{name: ansible-watchdog, newName: YOUR-REGISTRY/ansible-watchdog}]

@@ -1,6 +1,6 @@
 {{- /*
 Reads a ClusterServiceVersion, and prints the JSON patch that adds the sidecar to its first deployment.
-remove.tpl undoes it. With your image in $IMAGE:
+remove.tpl removes the sidecar again. With your image in $IMAGE:
 
   kubectl -n NAMESPACE patch csv CSV --type=json -p "$(
     kubectl -n NAMESPACE get csv CSV -o go-template-file=add.tpl | sed "s|image: .*|image: $IMAGE|")"

@@ -1,4 +1,4 @@
-# Adds the sidecar to a running operator; remove.yaml undoes it. With your image in $IMAGE:
+# Adds the sidecar to a running operator; remove.yaml removes it again. With your image in $IMAGE:
 #
 #   kubectl -n NAMESPACE patch deployment OPERATOR -p "$(sed "s|image: .*|image: $IMAGE|" add.yaml)"
 spec:

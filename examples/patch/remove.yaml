@@ -1,4 +1,4 @@
-# Undoes add.yaml:
+# Removes the sidecar that add.yaml added:
 #
 #   kubectl -n NAMESPACE patch deployment OPERATOR --patch-file remove.yaml
 spec:
@@ -7,7 +7,7 @@ spec:
       annotations:
         ansible-watchdog/dry-run: null
     spec:
-      # Delete this line if the pod shared its process namespace before.
+      # Delete the next line if the pod shared its process namespace before the sidecar was added.
       shareProcessNamespace: null
       containers:
         - name: ansible-watchdog

@@ -1,4 +1,4 @@
-# For an operator that runs as root. Apply it after add.yaml:
+# Lets the sidecar inspect an operator that runs as root. Apply this patch after add.yaml:
 #
 #   kubectl -n NAMESPACE patch deployment OPERATOR --patch-file root.yaml
 spec:
@@ -9,6 +9,6 @@ spec:
           securityContext:
             runAsNonRoot: false
             runAsUser: 0
-            # Pod Security "baseline" forbids this. There, write "capabilities: null", which gives the
-            # sidecar the runtime's defaults, as the operator has.
+            # Pod Security "baseline" forbids SYS_PTRACE. Under that policy, write "capabilities: null" instead,
+            # which gives the sidecar the same default capabilities as the operator.
             capabilities: { add: [SYS_PTRACE] }

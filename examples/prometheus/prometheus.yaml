@@ -1,6 +1,7 @@
-# For a Prometheus in the cluster that the Prometheus operator does not manage. It must be allowed to list pods.
+# Configuration for a Prometheus that runs in the cluster without the Prometheus operator.
+# Its service account must be allowed to list pods.
 rule_files:
-  # Copy it from charts/ansible-watchdog/files.
+  # Copy alerts.yaml from charts/ansible-watchdog/files.
   - alerts.yaml
 
 scrape_configs:

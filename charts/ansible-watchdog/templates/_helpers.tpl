@@ -6,12 +6,12 @@
 {{- end -}}
 {{- end -}}
 
-{{/* For objects outside the release's namespace: two namespaces may each hold a release of one name. */}}
+{{/* A name for objects outside the release's namespace. It includes that namespace, because releases in two namespaces can share a name. */}}
 {{- define "ansible-watchdog.uniqueName" -}}
 {{ include "ansible-watchdog.fullname" . }}.{{ .Release.Namespace }}
 {{- end -}}
 
-{{/* Takes a list: the chart's context, and labels to add. */}}
+{{/* The labels of an object. The argument is a list: the chart's context, and the labels to add. */}}
 {{- define "ansible-watchdog.labels" -}}
 {{- $root := first . -}}
 {{- $standard := dict
@@ -23,7 +23,8 @@
 {{ mergeOverwrite $standard (last . | default dict) | toYaml }}
 {{- end -}}
 
-{{/* Takes a list: the chart's context, the value that asked for a kind, and the kind. */}}
+{{/* The apiVersion of a Prometheus operator kind. Rendering fails if the cluster lacks that kind.
+The argument is a list: the chart's context, the name of the value that enables the kind, and the kind. */}}
 {{- define "ansible-watchdog.monitoringApi" -}}
 {{- $api := printf "monitoring.coreos.com/v1/%s" (last .) -}}
 {{- if not ((first .).Capabilities.APIVersions.Has $api) -}}

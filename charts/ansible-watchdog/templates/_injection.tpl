@@ -5,11 +5,11 @@ admissionregistration.k8s.io/v1
 {{- else if $apis.Has "admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy" -}}
 admissionregistration.k8s.io/v1beta1
 {{- else -}}
-{{- fail "injection.enabled needs the MutatingAdmissionPolicy API, which this cluster does not serve. It is on from Kubernetes 1.36. On 1.34 and 1.35, start kube-apiserver with --feature-gates=MutatingAdmissionPolicy=true and --runtime-config=admissionregistration.k8s.io/v1beta1=true, or take another route from docs/guides/install.md. With helm template, add --api-versions admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy" -}}
+{{- fail "injection.enabled needs the MutatingAdmissionPolicy API, which this cluster does not serve. The API is on by default from Kubernetes 1.36. On 1.34 and 1.35, start kube-apiserver with --feature-gates=MutatingAdmissionPolicy=true and --runtime-config=admissionregistration.k8s.io/v1beta1=true, or take another route from docs/guides/install.md. With helm template, add --api-versions admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy" -}}
 {{- end -}}
 {{- end -}}
 
-{{/* Data as a CEL literal. CEL wants all values of a map to have one type, hence dyn(). */}}
+{{/* Renders data as a CEL literal. Map values are wrapped in dyn(), because CEL requires them all to have one type. */}}
 {{- define "ansible-watchdog.cel" -}}
 {{- $parts := list -}}
 {{- if kindIs "map" . -}}

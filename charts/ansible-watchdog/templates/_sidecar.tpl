@@ -1,5 +1,5 @@
 {{/*
-The definition of the sidecar. Injection and parent charts use it, and test/chart holds the examples to it.
+The sidecar container, for injection and for parent charts. The tests in test/chart check that the examples match it.
 A parent chart passes (index .Subcharts "ansible-watchdog") as the context.
 */}}
 {{- define "ansible-watchdog.container" -}}
@@ -11,7 +11,7 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- if $sidecar.native }}
 restartPolicy: Always
 {{- end }}
-{{- /* Variables rather than arguments, so that "kubectl exec ... ps" has the same thresholds. */}}
+{{- /* Settings are variables rather than arguments, so that "kubectl exec ... ps" uses the same settings as the sidecar. */}}
 env:
   - name: ANSIBLE_WATCHDOG_DRY_RUN_FILE
     value: /etc/ansible-watchdog/dry-run
@@ -27,7 +27,7 @@ env:
 ports:
   - name: watchdog
     containerPort: {{ int $sidecar.port }}
-{{- /* No readiness probe: an unready sidecar would take the operator out of its Services. */}}
+{{- /* The sidecar has no readiness probe, because an unready sidecar would take the operator out of its Services. */}}
 livenessProbe:
   httpGet:
     path: /healthz
@@ -43,7 +43,7 @@ securityContext:
     {{- toYaml $sidecar.capabilities | nindent 4 }}
     {{- else }}
     drop: [ALL]
-    {{- /* The kernel hides a process that has capabilities from one that has fewer, even with the same uid. */}}
+    {{- /* A root sidecar needs SYS_PTRACE: the kernel does not let it inspect a root operator that has more capabilities. */}}
     {{- if $isRoot }}
     add: [SYS_PTRACE]
     {{- end }}
@@ -62,7 +62,7 @@ volumeMounts:
     readOnly: true
 {{- end -}}
 
-{{/* The kubelet keeps this file up to date, so the annotation acts without a restart. */}}
+{{/* A volume with the pod's dry-run annotation as a file. The kubelet updates the file, so a change needs no restart. */}}
 {{- define "ansible-watchdog.volume" -}}
 name: ansible-watchdog
 downwardAPI:

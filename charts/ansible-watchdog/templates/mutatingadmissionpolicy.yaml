@@ -6,7 +6,7 @@ metadata:
   name: {{ include "ansible-watchdog.uniqueName" . }}
   labels: {{- include "ansible-watchdog.labels" (list . nil) | nindent 4 }}
 spec:
-  # An operator without its watchdog is better than no operator.
+  # If injection fails, the pod is still created, without the sidecar.
   failurePolicy: Ignore
   reinvocationPolicy: Never
   matchConstraints:
@@ -26,7 +26,7 @@ spec:
         !(object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
           c.name == 'ansible-watchdog' ||
           c.?ports.orValue([]).exists(p, p.containerPort == {{ int .Values.sidecar.port }} || p.?name.orValue('') == 'watchdog'))
-    # hostPID with shareProcessNamespace is an invalid pod, and hostNetwork would claim a port of the node.
+    # A pod cannot have both hostPID and shareProcessNamespace. With hostNetwork, the sidecar would take a port of the node.
     - name: no-host-namespaces
       expression: "!object.spec.?hostPID.orValue(false) && !object.spec.?hostNetwork.orValue(false)"
   variables:
@@ -39,7 +39,7 @@ spec:
         (object.spec.containers.filter(c,
           c.name == object.metadata.?annotations[?'kubectl.kubernetes.io/default-container'].orValue('')
         ) + object.spec.containers)[0]
-    # -1 where the operator's container leaves it to the pod or the image, as the sidecar then does.
+    # uid and gid are -1 if the operator's container does not set them. The sidecar then does not copy them.
     - name: uid
       expression: variables.operator.?securityContext.?runAsUser.orValue(-1)
     - name: gid
@@ -49,8 +49,8 @@ spec:
       expression: >-
         variables.uid == 0 || variables.uid < 0 &&
         {{ if $chosen }}{{ int64 .Values.sidecar.runAsUser }}{{ else }}object.spec.?securityContext.?runAsUser.orValue(-1){{ end }} == 0
-    # A root operator is hidden from a sidecar with fewer capabilities. SYS_PTRACE would mend that too, but
-    # Pod Security "baseline" would then refuse the whole pod. What the operator has is always admitted.
+    # A sidecar cannot inspect a root operator that has more capabilities, so it copies the operator's capabilities.
+    # SYS_PTRACE is added only beside a privileged operator, because Pod Security "baseline" refuses a pod that has it.
     - name: capabilities
       expression: >-
         !variables.isRoot ? {'drop': ['ALL']} :
@@ -64,7 +64,8 @@ spec:
       expression: >-
         {{ toJson .Values.injection.imagePullSecrets }}.filter(name,
           !object.spec.?imagePullSecrets.orValue([]).exists(s, s.?name.orValue('') == name))
-  # One patch, so that it applies wholly or not at all. ApplyConfiguration would refuse capabilities.drop.
+  # All changes are in one patch, so that either all apply or none does.
+  # The patch is a JSONPatch, because an ApplyConfiguration cannot set capabilities.drop.
   mutations:
     - patchType: JSONPatch
       jsonPatch:

@@ -8,7 +8,7 @@ metadata:
 spec:
   namespaceSelector:
     matchNames: {{ coalesce .Values.podMonitor.namespaces .Values.injection.namespaces (list .Release.Namespace) | toJson }}
-  # The pods are someone else's and share no label, so the sidecar is found by its name and its port's.
+  # Operator pods have no label in common, so this selects every pod and finds the sidecar by its container and port names.
   selector: {}
   podMetricsEndpoints:
     - port: watchdog
