@@ -1,7 +1,7 @@
 import type { Host } from "../linux/host.ts";
 import type { RunIdentity } from "../model/events.ts";
 import { Effects } from "../model/scan.ts";
-import { requestDetails } from "../reconciles/stalls/waiting.ts";
+import { requestDetails } from "../reconciles/stalls/wait-state.ts";
 import { Scanner } from "../scanner/scanner.ts";
 import type { Settings } from "./settings.ts";
 import { fetchSidecarStatus } from "./sidecar-status.ts";
@@ -39,7 +39,7 @@ export async function scanInDetail(host: Host, settings: Settings, options: Scan
   const { backgroundReads, sampler } = scanner;
   // Only the sidecar can have seen a module write its result.
   const views = (await fetchSidecarStatus(host, settings.listen))?.runs.flatMap(({ modules }) => modules) ?? [];
-  sampler.results.stdout.learn(new Map(views.map(({ pid, stdout }) => [pid, stdout])));
+  sampler.results.stdout.useSidecarStates(new Map(views.map(({ pid, stdout }) => [pid, stdout])));
   const deadline = host.monotonicMs() + TIMEOUT_MS;
   scanner.scan(0, true);
   for (let round = 0; round < MAX_ROUNDS && sampler.processIndex.ansible.size > 0; round++) {

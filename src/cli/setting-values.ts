@@ -1,5 +1,5 @@
 import { isIPv6 } from "node:net";
-import type { PerName } from "../model/policy.ts";
+import type { DurationByName } from "../model/policy.ts";
 import type { Address } from "../report/http-server.ts";
 
 // Parsers for settings as people type them. Each returns undefined for a value that it does not accept.
@@ -50,7 +50,10 @@ interface PerNameRules {
 }
 
 /** Parses `5m,AWXBackup=2h`. Two durations for one name are refused: `1,5h` may be meant as one and a half hours. */
-export function parsePerName(text: string, { defaultMs, parseName, allowsOff }: PerNameRules): PerName | undefined {
+export function parseDurationByName(
+  text: string,
+  { defaultMs, parseName, allowsOff }: PerNameRules,
+): DurationByName | undefined {
   if (/=\s*\d+,\d/.test(text)) return undefined;
   const entries = parseList(text, (item): [string, number] | undefined => {
     const [, given, value = ""] = /^(?:([^=\s]+)\s*=)?\s*([^=]*)$/.exec(item) ?? [];

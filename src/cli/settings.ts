@@ -1,15 +1,15 @@
 import { printable } from "../linux/printable.ts";
 import { parseBoolean } from "../model/boolean.ts";
-import type { PerName } from "../model/policy.ts";
+import type { DurationByName } from "../model/policy.ts";
 import { STALL_REASONS } from "../model/wait.ts";
 import {
   parseAddress,
   parseChoice,
+  parseDurationByName,
   parseDurationWithin,
   parseKind,
   parseList,
   parseModuleName,
-  parsePerName,
   parsePid,
 } from "./setting-values.ts";
 
@@ -39,12 +39,12 @@ function onOff(flag: string, byDefault: "on" | "off", help: string): Setting<boo
   return { flag, value: "[boolean]", help, accepts, default: byDefault, parse: parseBoolean };
 }
 
-function perKind(defaultMs: number): Omit<Setting<PerName>, "flag" | "help"> {
+function perKind(defaultMs: number): Omit<Setting<DurationByName>, "flag" | "help"> {
   return {
     value: "<durations>",
     accepts: "a duration above 0 (or off), with optional overrides by Kind, such as 5m,AWXBackup=1.5h",
     list: true,
-    parse: (text) => parsePerName(text, { defaultMs, parseName: parseKind, allowsOff: true }),
+    parse: (text) => parseDurationByName(text, { defaultMs, parseName: parseKind, allowsOff: true }),
   };
 }
 
@@ -59,7 +59,7 @@ export const SETTINGS = {
     parse: (text: string) =>
       text.trim() === ""
         ? undefined
-        : parsePerName(text, { defaultMs: 30_000, parseName: parseModuleName, allowsOff: false }),
+        : parseDurationByName(text, { defaultMs: 30_000, parseName: parseModuleName, allowsOff: false }),
   },
   restlessGrace: {
     flag: "restless-grace-period",
@@ -67,7 +67,7 @@ export const SETTINGS = {
     help: "the grace period for a finished module that does no work, but still wakes up or may have work pending; off never ends such a module; at least --grace-period (default: ten times --grace-period)",
     accepts: "a duration above 0 (or off), with optional overrides by module, such as 5m or off,k8s=1m",
     list: "exceptions",
-    parse: (text: string) => parsePerName(text, { defaultMs: 0, parseName: parseModuleName, allowsOff: true }),
+    parse: (text: string) => parseDurationByName(text, { defaultMs: 0, parseName: parseModuleName, allowsOff: true }),
   },
   stacks: onOff("stacks", "on", "read Python stacks with py-spy, if it is on PATH and the kernel allows it"),
   intervalMs: {

@@ -36,9 +36,16 @@ interface TrafficMeasurement {
 }
 
 export function stepIdle(before: Idle | undefined, family: Family, onFutex: boolean, scan: Scan): Idle {
-  const { now, readBy } = scan;
+  const { now, readsEndedAt } = scan;
   if (!before) {
-    return { family, idleSince: readBy, stillSince: readBy, wakeUps: 0, socketPeers: NO_SOCKET_PEERS, cpuExcessMs: 0 };
+    return {
+      family,
+      idleSince: readsEndedAt,
+      stillSince: readsEndedAt,
+      wakeUps: 0,
+      socketPeers: NO_SOCKET_PEERS,
+      cpuExcessMs: 0,
+    };
   }
   const [previous, activity] = [before.family.activity, family.activity];
   const cpuExcessMs = cpuExcess(before.cpuExcessMs, activity.cpuMs - previous.cpuMs, scan.sinceLastMs);
@@ -52,10 +59,10 @@ export function stepIdle(before: Idle | undefined, family: Family, onFutex: bool
     family,
     work: work ?? "none",
     lastWork: work ?? before.lastWork,
-    firstWorkAt: before.firstWorkAt ?? (work && readBy),
-    // A freeze during a scan puts its `readBy` far ahead.
-    idleSince: work ? readBy : Math.min(before.idleSince, now),
-    stillSince: work || restless ? readBy : Math.min(before.stillSince, now),
+    firstWorkAt: before.firstWorkAt ?? (work && readsEndedAt),
+    // A freeze during a scan puts its `readsEndedAt` far ahead.
+    idleSince: work ? readsEndedAt : Math.min(before.idleSince, now),
+    stillSince: work || restless ? readsEndedAt : Math.min(before.stillSince, now),
     wakeUps: work ? 0 : before.wakeUps + Number(restless),
     traffic,
     socketPeers,

@@ -9,8 +9,8 @@ import {
   type Evidence,
   findMissingProof,
   findOutOfScope,
-  type Graces,
-  gracesFor,
+  type GracePeriods,
+  gracePeriodsFor,
 } from "./rule.ts";
 import type { ModuleSample } from "./sample.ts";
 import { type StackReading, stackShows, stepStackReading } from "./stack-reading.ts";
@@ -24,7 +24,7 @@ export interface Module {
   mainThread: MainThread;
   reading: StackReading | undefined;
   idle: Idle | undefined;
-  graces: Graces;
+  graces: GracePeriods;
   evidence: Evidence;
   decision: Decision;
   /** Since when the module is proven finished. */
@@ -50,7 +50,7 @@ export function stepModules(
 }
 
 export function stepModule(before: Module | undefined, sample: ModuleSample, scan: Scan, policy: Policy): Module {
-  const graces = before?.graces ?? gracesFor(policy, sample.name);
+  const graces = before?.graces ?? gracePeriodsFor(policy, sample.name);
   const mainThread = stepMainThread(before?.mainThread, sample, scan);
   const reading = stepStackReading(before?.reading, before?.sample ?? sample, sample, scan);
   const evidence = gatherEvidence(sample, reading, before?.evidence);
@@ -89,7 +89,7 @@ function gatherEvidence(sample: ModuleSample, reading: StackReading | undefined,
     payload: sample.payload.state,
     isFinalizing: sample.isFinalizing,
     work: undefined,
-    hasProgram: family?.hasProgram === true,
+    hasChildProgram: family?.hasChildProgram === true,
     hasForks: family !== undefined && family.forks.length > 0,
     hadChild: sample.hasReapedChild || family?.hasChild === true || last?.hadChild === true,
     hasTimer: reading?.hasTimer === true,

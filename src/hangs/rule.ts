@@ -30,7 +30,7 @@ export interface Evidence {
   /** What the module and its descendants did since the last reading. Undefined until there are two readings. */
   work: LateWork | "none" | undefined;
   /** A live descendant runs another program, and so is no fork of the module. */
-  hasProgram: boolean;
+  hasChildProgram: boolean;
 
   hasForks: boolean;
   hadChild: boolean;
@@ -59,7 +59,7 @@ export function decide(evidence: Evidence, policy: Policy, dryRun: boolean): Dec
   const busy = findBusy(evidence);
   if (busy) return { gate: "idleness", why: busy };
 
-  const graces = gracesFor(policy, evidence.name);
+  const graces = gracePeriodsFor(policy, evidence.name);
   const pending = findPending(evidence);
   const stillLeftMs = pending ? Number.POSITIVE_INFINITY : graces.stillMs - evidence.stillMs;
   const leftMs = Math.min(stillLeftMs, graces.restlessMs - evidence.idleMs);
@@ -100,10 +100,10 @@ export function findMissingProof({ stack, stdout, payload, isFinalizing }: Evide
 
 export type Busy = LateWork | "first_reading" | "program";
 
-function findBusy({ work, hasProgram }: Evidence): Busy | undefined {
+function findBusy({ work, hasChildProgram }: Evidence): Busy | undefined {
   if (work === undefined) return "first_reading";
   if (work !== "none") return work;
-  if (hasProgram) return "program";
+  if (hasChildProgram) return "program";
   return undefined;
 }
 
@@ -120,14 +120,14 @@ function findPending(evidence: Evidence): Pending | undefined {
   return undefined;
 }
 
-export interface Graces {
+export interface GracePeriods {
   stillMs: number;
   restlessMs: number;
 }
 
 const RESTLESS_FACTOR = 10;
 
-export function gracesFor({ grace, restlessGrace }: Policy, name: string | undefined): Graces {
+export function gracePeriodsFor({ grace, restlessGrace }: Policy, name: string | undefined): GracePeriods {
   // A module of unknown name gets the longest periods that any module has.
   const names =
     name === undefined ? [undefined, ...grace.names.keys(), ...(restlessGrace?.names.keys() ?? [])] : [name];

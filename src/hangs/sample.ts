@@ -66,7 +66,7 @@ export interface Family {
   /** The live descendants that still run the module's own program, parents first. */
   forks: { pid: number; startMs: number }[];
   /** A live descendant runs another program. */
-  hasProgram: boolean;
+  hasChildProgram: boolean;
   /** A zombie counts as a child too. */
   hasChild: boolean;
   connections: Socket[];

@@ -1,4 +1,4 @@
-import { isLocal, type Socket } from "../linux/proc/sockets.ts";
+import { isUnixSocket, type Socket } from "../linux/proc/sockets.ts";
 import { NEVER, type Scan } from "../model/scan.ts";
 
 /** The known peers of a module's local sockets. A socket's peer never changes. */
@@ -14,7 +14,7 @@ export function stepSocketPeers(
   connections: readonly Socket[],
   { answers, now }: Scan,
 ): SocketPeers {
-  const local = connections.filter(isLocal);
+  const local = connections.filter(isUnixSocket);
   if (!answers.socketPeers || local.length === 0) return before;
   const byInode = new Map<string, string>();
   for (const { inode } of local) {
@@ -25,7 +25,7 @@ export function stepSocketPeers(
 }
 
 export function lacksSocketPeers({ byInode }: SocketPeers, connections: readonly Socket[]): boolean {
-  return connections.some((socket) => isLocal(socket) && !byInode.has(socket.inode));
+  return connections.some((socket) => isUnixSocket(socket) && !byInode.has(socket.inode));
 }
 
 /** Leaves out socket pairs with both ends known to be in the module, through which an event loop wakes itself. */

@@ -37,7 +37,7 @@ export function stepStackReading(
     readAt: scan.now,
     stack,
     sample: last,
-    sawModule: before?.sawModule === true || stack?.ofModule === true,
+    sawModule: before?.sawModule === true || stack?.hasModuleFrame === true,
     sawResultToCome: before?.sawResultToCome === true || (stack?.shows === "work" && wroteOnlyZip),
     hasTimer: stack?.hasTimer ?? before?.hasTimer ?? false,
   };

@@ -5,7 +5,7 @@ export function errorCode(error: unknown): string {
 }
 
 /** An error with an errno `code`, like that of a failed system call. */
-export function failure(code: string, message: string): Error {
+export function errnoError(code: string, message: string): Error {
   return Object.assign(new Error(message), { code });
 }
 

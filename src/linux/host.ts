@@ -7,9 +7,9 @@ export interface Host extends Files, Clocks {
   /** kill(2). Signal 0 asks for permission and sends nothing. */
   signal(pid: number, signal: "SIGKILL" | 0): void;
   /** Whether a tool is on PATH. */
-  hasProgram(name: string): boolean;
+  hasTool(name: string): boolean;
   /** Runs a tool from PATH. Never rejects. */
-  run(name: string, args: readonly string[], limits: Limits): Promise<ProgramResult>;
+  run(name: string, args: readonly string[], limits: Limits): Promise<ToolResult>;
   /** A process's average CPU use since it started, and its resident memory. Undefined if they cannot be read. */
   usage(pid: number): Promise<Usage | undefined>;
   /** Sends an HTTPS request, trusting only `ca` and following no redirect. */
@@ -97,7 +97,7 @@ export interface Limits {
 }
 
 /** A tool's stdout, after exit status 0. Its stderr is never read, as it can quote secrets of the inspected process. */
-export type ProgramResult = { output: string } | { failure: "missing" | "timeout" | "too_long" | "failed" };
+export type ToolResult = { output: string } | { failure: "missing" | "timeout" | "too_long" | "failed" };
 
 export interface Usage {
   cpuCores: number;

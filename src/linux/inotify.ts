@@ -29,11 +29,11 @@ export class Inotify {
   }
 
   /** Marks a watch to be closed later. Closing it now would leave its queued events out of a burst's count. */
-  retire(watch: Watch | undefined): void {
+  closeLater(watch: Watch | undefined): void {
     if (watch) this.retired.add(watch);
   }
 
-  closeRetired(): void {
+  closePending(): void {
     for (const watch of this.retired) watch.close();
     this.retired.clear();
   }
@@ -44,6 +44,6 @@ export class Inotify {
     await this.host.sleep(0);
     if (this.events >= this.queueLength / 2) this.overflows++;
     Object.assign(this, { events: 0, isMeasuring: false });
-    this.closeRetired();
+    this.closePending();
   }
 }

@@ -1,6 +1,6 @@
 import { errorCode, isGone } from "./errors.ts";
 import type { Host } from "./host.ts";
-import { procIsOurs } from "./proc/access.ts";
+import { procMatchesPidNamespace } from "./proc/access.ts";
 import { isZombie, readStat } from "./proc/stat.ts";
 
 // The only file that signals a process which the watchdog did not start.
@@ -14,7 +14,8 @@ export type SignalResult = { result: "sent" | "gone" } | { result: "failed"; err
 export function kill(host: Host, pid: number, startMs: number): SignalResult {
   try {
     // To kill(2), 0 and negative pids mean process groups.
-    if (!(pid > 1) || pid === host.self.pid || !procIsOurs(host)) return { result: "failed", error: "EINVAL" };
+    if (!(pid > 1) || pid === host.self.pid || !procMatchesPidNamespace(host))
+      return { result: "failed", error: "EINVAL" };
     const stat = readStat(host, pid);
     if (stat.startMs !== startMs || stat.isThread || isZombie(stat)) return { result: "gone" };
     host.signal(pid, "SIGKILL");

@@ -6,7 +6,7 @@ const SLICE_MS = 5;
 export interface TimeSlices {
   host: Host;
   isDue(): boolean;
-  giveWay(): Promise<void>;
+  yieldToEventLoop(): Promise<void>;
 }
 
 export function startTimeSlices(host: Host): TimeSlices {
@@ -14,7 +14,7 @@ export function startTimeSlices(host: Host): TimeSlices {
   return {
     host,
     isDue: () => host.monotonicMs() > sliceEnd,
-    async giveWay() {
+    async yieldToEventLoop() {
       await host.sleep(0);
       sliceEnd = host.monotonicMs() + SLICE_MS;
     },

@@ -83,14 +83,14 @@ type RunEvent =
   | ({ event: "looping"; runs: number; changedTasks: Task[] } & RunIdentity);
 
 /** A run that an OOM kill or the operator's death has affected. */
-export interface RunHit extends RunIdentity {
+export interface AffectedRun extends RunIdentity {
   memoryBytes: number;
   peakMemoryBytes: number;
 }
 
 type OperatorEvent =
-  | { event: "oom_kill"; kills: number; runs: RunHit[]; limitBytes?: number }
-  | { event: "operator_died"; pid: number; runs: RunHit[]; limitBytes?: number; cause?: "oom_kill" };
+  | { event: "oom_kill"; kills: number; runs: AffectedRun[]; limitBytes?: number }
+  | { event: "operator_died"; pid: number; runs: AffectedRun[]; limitBytes?: number; cause?: "oom_kill" };
 
 type Owner = { uid: number; gid: number };
 

@@ -1,4 +1,4 @@
-import type { Ending, ResourceFacts, Task, TaskState } from "../ansible/artifacts/types.ts";
+import type { Ending, ResourceMetadata, Task, TaskState } from "../ansible/artifacts/types.ts";
 import type { Stack } from "../ansible/python/stack.ts";
 import type { Usage } from "../linux/host.ts";
 import type { SignalResult } from "../linux/signal.ts";
@@ -13,7 +13,7 @@ export interface Scan {
   /** Observed time: monotonic, with the gaps in scanning left out. */
   now: number;
   /** When the scan's reads ended. A scan can be slow, so a period that ends in a signal starts here, not at `now`. */
-  readBy: number;
+  readsEndedAt: number;
   sinceLastMs: number;
   wallMs: number;
   dryRun: boolean;
@@ -43,16 +43,12 @@ export class Answers {
   usage = new Map<string, Usage | undefined>();
   traffic: Map<string, Traffic> | undefined = undefined;
   socketPeers: Map<string, string> | undefined = undefined;
-  taskStates = new Map<string, { taskState: TaskState | undefined; facts: ResourceFacts | undefined }>();
-  endings = new Map<string, { ending: Ending; facts: ResourceFacts | undefined }>();
+  taskStates = new Map<string, { taskState: TaskState | undefined; facts: ResourceMetadata | undefined }>();
+  endings = new Map<string, { ending: Ending; facts: ResourceMetadata | undefined }>();
   changes = new Map<string, Task[]>();
   signals = new Map<string, KillResult>();
   /** The pids of an aborted run that were still there to be signalled. */
   survivors = new Map<string, number[]>();
-}
-
-export function noAnswers(): Answers {
-  return new Answers();
 }
 
 export type Action = { kind: "kill"; id: string; record: Hang } | { kind: "abort"; id: string };

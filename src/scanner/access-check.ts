@@ -4,7 +4,13 @@ import { hasKind, isRunnerOrPlaybook } from "../ansible/processes/roles.ts";
 import { isAlive } from "../linux/caches/process-table.ts";
 import { attempt } from "../linux/errors.ts";
 import type { Host } from "../linux/host.ts";
-import { canRead, canSignal, kernelReportsWchan, mountNamespace, procIsOurs } from "../linux/proc/access.ts";
+import {
+  canRead,
+  canSignal,
+  kernelReportsWchan,
+  mountNamespace,
+  procMatchesPidNamespace,
+} from "../linux/proc/access.ts";
 import { readOwner } from "../linux/proc/process.ts";
 import type { AccessProblem } from "../model/events.ts";
 import { NEVER } from "../model/scan.ts";
@@ -48,7 +54,7 @@ export class AccessCheck {
 
   private findKernelProblem(): AccessProblem | undefined {
     if (this.kernelWorks) return undefined;
-    if (!procIsOurs(this.host)) return { problem: "foreign_proc" };
+    if (!procMatchesPidNamespace(this.host)) return { problem: "foreign_proc" };
     this.kernelWorks = kernelReportsWchan(this.host);
     return this.kernelWorks ? undefined : { problem: "no_wchan" };
   }

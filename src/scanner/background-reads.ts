@@ -1,11 +1,11 @@
 import { dirname } from "node:path";
-import { readChangedInAll } from "../ansible/artifacts/changed-tasks.ts";
+import { readAlwaysChangedTasks } from "../ansible/artifacts/changed-tasks.ts";
 import { readEnding } from "../ansible/artifacts/ending.ts";
-import { readResourceFacts } from "../ansible/artifacts/extravars.ts";
+import { readResourceMetadata } from "../ansible/artifacts/extravars.ts";
 import { readTaskState } from "../ansible/artifacts/task-state.ts";
 import type { RunTrees } from "../ansible/processes/run-trees.ts";
 import type { Host } from "../linux/host.ts";
-import { type Answers, noAnswers, type Request } from "../model/scan.ts";
+import { Answers, type Request } from "../model/scan.ts";
 import type { Tools } from "./tools.ts";
 
 /** A queue serves one request at a time. py-spy and ss have their own, so that they never hold up file reads. */
@@ -20,7 +20,7 @@ const NEEDS_TOOL: readonly Request["kind"][] = ["stack", "traffic", "socketPeers
 
 /** Does the reads that are too slow for a scan, between the scans, and keeps their answers for the next scan. */
 export class BackgroundReads {
-  answers = noAnswers();
+  answers = new Answers();
   private readonly queues: [Queue, Queue] = [{ waiting: [] }, { waiting: [] }];
 
   constructor(
@@ -41,7 +41,7 @@ export class BackgroundReads {
 
   take(): Answers {
     const { answers } = this;
-    this.answers = noAnswers();
+    this.answers = new Answers();
     return answers;
   }
 
@@ -87,7 +87,7 @@ export class BackgroundReads {
     const { id } = request;
     const { artifacts: { path = "" } = {}, resource } = this.trees.get(id) ?? {};
     const readFacts = (isWanted: boolean) =>
-      orUndefined(isWanted && path && resource && readResourceFacts(host, `${path}/../..`, resource));
+      orUndefined(isWanted && path && resource && readResourceMetadata(host, `${path}/../..`, resource));
     switch (request.kind) {
       case "stack": {
         const stack = await orUndefined(tools.readStack(request.pid));
@@ -109,7 +109,7 @@ export class BackgroundReads {
       }
       case "changes": {
         const runDirs = request.jobs.filter((job) => dirname(job) === ".").map((job) => `${path}/../${job}`);
-        const tasks = await orUndefined(path && readChangedInAll(host, runDirs));
+        const tasks = await orUndefined(path && readAlwaysChangedTasks(host, runDirs));
         return this.answers.changes.set(id, tasks ?? []);
       }
     }

@@ -61,7 +61,7 @@ export class Loop {
   }
 
   /** Brings every run's task and wait up to date for a status request, as far as `withinMs` allows. */
-  async lookClosely(withinMs: number): Promise<void> {
+  async scanInDetail(withinMs: number): Promise<void> {
     const { backgroundReads, sampler } = this.scanner;
     if (sampler.trees.all().length === 0) return;
     this.scan(true);

@@ -19,7 +19,7 @@ export function planRefresh(
   { elapsedMs, inDetail, isSilent }: { elapsedMs: number; inDetail: boolean; isSilent(module: Proc): boolean },
 ): RefreshPlan<Proc> {
   const { table } = processIndex;
-  const [again, closely]: [Proc[], Proc[]] = [[], []];
+  const [reread, rereadWithChildren]: [Proc[], Proc[]] = [[], []];
   const afterOomKill = [...state.operators.values()].some(({ lastOomAt }) => lastOomAt === state.scan.now);
   const readsAll = inDetail || afterOomKill || elapsedMs >= SLOW_SCAN_MS;
   // A young module is not read until it writes to stdout, which inotify reports with no scan.
@@ -31,20 +31,20 @@ export function planRefresh(
   for (const { root, members } of trees.all()) {
     const run = state.runs.get(root.id);
     const readSince = table.round - (run?.stalled ? UNREAD_SCANS.stalled : UNREAD_SCANS.running);
-    if (readsAll || run?.overdue || state.aborts.has(root.id)) closely.push(...members);
-    else again.push(...members.filter((member) => isActiveLeaf(member) || member.readAt <= readSince));
+    if (readsAll || run?.abortDue || state.aborts.has(root.id)) rereadWithChildren.push(...members);
+    else reread.push(...members.filter((member) => isActiveLeaf(member) || member.readAt <= readSince));
   }
   for (const process of processIndex.ansible)
-    if (!state.runs.has(trees.of(process)?.root.id ?? "")) closely.push(process);
+    if (!state.runs.has(trees.of(process)?.root.id ?? "")) rereadWithChildren.push(process);
   for (const { sample, finishedAt } of state.modules.values()) {
     const process = table.get(sample.pid);
     const run = state.runs.get(sample.runId ?? "");
     if (!process || (run && isYoungAndSilent(process))) continue;
-    again.push(process);
+    reread.push(process);
     const isOutsideRuns = sample.inScope && !run;
     if (finishedAt === undefined && !isOutsideRuns) continue;
-    if (isOutsideRuns) closely.push(...processIndex.ancestors(process));
-    closely.push(...table.subtree(process));
+    if (isOutsideRuns) rereadWithChildren.push(...processIndex.ancestors(process));
+    rereadWithChildren.push(...table.subtree(process));
   }
-  return { again, closely };
+  return { reread, rereadWithChildren };
 }

@@ -78,10 +78,10 @@ export class Sampler {
   }
 
   /** Whether a process is in scope, or detached from a run in scope before the watchdog saw the process. */
-  isOurs(process: Proc): boolean {
+  adoptIfInScope(process: Proc): boolean {
     if (this.processIndex.inScope(process)) return true;
     const artifactsDir = readArtifactsVariable(this.host, process.pid);
-    const isFromRun = artifactsDir !== undefined && this.trees.all().some(({ marker }) => marker === artifactsDir);
+    const isFromRun = artifactsDir !== undefined && this.trees.all().some((tree) => tree.artifactsDir === artifactsDir);
     if (isFromRun) this.processIndex.adopt(process);
     return isFromRun;
   }
@@ -89,7 +89,7 @@ export class Sampler {
   /** The parts of the first sample that can be done in advance, in order. */
   warmUpSteps(): (() => void)[] {
     return [
-      () => this.processIndex.refresh({ again: [], closely: [] }, 0),
+      () => this.processIndex.refresh({ reread: [], rereadWithChildren: [] }, 0),
       () => this.trees.update(),
       () => this.access.check(false),
     ];
@@ -97,7 +97,7 @@ export class Sampler {
 
   /** Finds new processes and runs, brings one run's processes up to date, and reads nothing else. */
   follow(runId: string): void {
-    this.processIndex.refresh({ again: [], closely: this.trees.get(runId)?.members ?? [] }, 0);
+    this.processIndex.refresh({ reread: [], rereadWithChildren: this.trees.get(runId)?.members ?? [] }, 0);
     this.trees.update();
   }
 
@@ -105,7 +105,7 @@ export class Sampler {
     this.trees.keepOnly((id) => isRunInUse(state, id));
     const isSilent = (module: Proc): boolean => this.results.stdout.stateOf(module) === "empty";
     const plan = planRefresh(this.processIndex, this.trees, state, { elapsedMs, inDetail, isSilent });
-    this.processIndex.refresh({ ...plan, again: [...this.operators.processes(), ...plan.again] }, elapsedMs);
+    this.processIndex.refresh({ ...plan, reread: [...this.operators.processes(), ...plan.reread] }, elapsedMs);
     this.trees.update();
     this.connections.startScan();
     const bootWallMs = this.processIndex.ansible.size > 0 ? readBootWallMs(this.host) : 0;

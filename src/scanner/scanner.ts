@@ -4,7 +4,7 @@ import { errorCode } from "../linux/errors.ts";
 import type { Host } from "../linux/host.ts";
 import type { Sink } from "../model/events.ts";
 import type { Policy } from "../model/policy.ts";
-import { type Action, type Answers, noAnswers } from "../model/scan.ts";
+import { type Action, Answers } from "../model/scan.ts";
 import { Aborter } from "../reconciles/aborts/aborter.ts";
 import { BackgroundReads } from "./background-reads.ts";
 import { type DryRunReading, readDryRun } from "./dry-run.ts";
@@ -84,7 +84,7 @@ export class Scanner {
       const scan = {
         number: this.state.scan.number + 1,
         now,
-        readBy: now + clock.elapsedMs,
+        readsEndedAt: now + clock.elapsedMs,
         sinceLastMs,
         wallMs,
         dryRun: dryRun.on,
@@ -110,10 +110,10 @@ export class Scanner {
   }
 
   /** Reads a module again with no cache, and puts it to the kill rule again. No time counts as having passed. */
-  judgeAgain(module: Module, stacks: Answers["stacks"] = new Map()): Module | undefined {
+  recheckModule(module: Module, stacks: Answers["stacks"] = new Map()): Module | undefined {
     const sample = this.sampler.modules.readAgain(module.sample);
     if (!sample) return undefined;
-    const answers = { ...noAnswers(), stacks };
+    const answers = { ...new Answers(), stacks };
     const scan = { ...this.state.scan, sinceLastMs: 0, dryRun: this.readDryRun().on, answers };
     return stepModule(module, sample, scan, this.settings);
   }
@@ -133,7 +133,7 @@ export class Scanner {
       survivors.set(action.id, pids);
     } else {
       const module = this.state.modules.get(action.id);
-      const fresh = module && this.judgeAgain(module);
+      const fresh = module && this.recheckModule(module);
       signals.set(action.id, killIfStillHung(this.host, fresh, action.record, this.emit));
     }
   }

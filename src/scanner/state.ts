@@ -5,12 +5,12 @@ import { killPlanOf } from "../hangs/verdict.ts";
 import type { Policy } from "../model/policy.ts";
 import { Effects, type Scan } from "../model/scan.ts";
 import { type Aborts, stepAborts } from "../reconciles/aborts/pending-aborts.ts";
-import { noteSuspects, type OperatorState, settle } from "../reconciles/operator/oom-kills-and-exits.ts";
+import { closeEndedRuns, type OperatorState, stepOomSuspects } from "../reconciles/operator/oom-kills-and-exits.ts";
 import { cpuThrottled, type OperatorSample, stepOperator } from "../reconciles/operator/operator.ts";
-import { type RunContext, stepRun } from "../reconciles/runs/advance.ts";
 import { findEnded, stepEnded } from "../reconciles/runs/ended-runs.ts";
 import { identify, type Run } from "../reconciles/runs/run.ts";
 import type { RunSample } from "../reconciles/runs/sample.ts";
+import { type RunContext, stepRun } from "../reconciles/runs/step-run.ts";
 import { type LiveStreaks, stepStreaks } from "../reconciles/streaks/live-streaks.ts";
 import { HEALTHY, type Health, type HealthSample, stepHealth } from "./health.ts";
 
@@ -30,14 +30,14 @@ export interface State extends OperatorState {
   cures: Cures;
   runs: ReadonlyMap<string, Run>;
   aborts: Aborts;
-  resources: LiveStreaks;
+  streaks: LiveStreaks;
 }
 
 export const INITIAL_STATE: State = {
   scan: {
     number: 0,
     now: 0,
-    readBy: 0,
+    readsEndedAt: 0,
     sinceLastMs: 0,
     wallMs: 0,
     dryRun: false,
@@ -50,10 +50,10 @@ export const INITIAL_STATE: State = {
   cures: new Map(),
   runs: new Map(),
   aborts: new Map(),
-  resources: new Map(),
+  streaks: new Map(),
   operators: new Map(),
   ended: [],
-  suspects: new Map(),
+  oomSuspects: new Map(),
 };
 
 /** Makes every decision of a scan, with no I/O. Each line sees only the results of the lines above. */
@@ -68,7 +68,7 @@ export function step(before: State, sample: Sample, policy: Policy): { state: St
   const runs = stepRuns(before, sample, { operators, modules }, policy, effects);
   const findRun: FindRun = (module) => {
     const run = runs.get(module.sample.runId ?? "");
-    return run && { identity: identify(run), pending: run.progress.asked !== undefined };
+    return run && { identity: identify(run), pending: run.progress.pendingRead !== undefined };
   };
   const cures = stepCures(before.cures, modules, { scan, effects, findRun });
   const aborted = [...runs.values()].filter(
@@ -76,15 +76,15 @@ export function step(before: State, sample: Sample, policy: Policy): { state: St
   );
   const aborts = stepAborts(before.aborts, aborted, scan, effects);
   const ended = stepEnded(findEnded(before, runs, scan, effects), aborts, scan, policy, effects);
-  const suspects = noteSuspects({ operators, ended, suspects: before.suspects }, before.runs, runs, scan);
-  const { closed, ...operatorState } = settle({ operators, ended, suspects }, scan, effects);
+  const oomSuspects = stepOomSuspects({ operators, ended, oomSuspects: before.oomSuspects }, before.runs, runs, scan);
+  const { closed, ...operatorState } = closeEndedRuns({ operators, ended, oomSuspects }, scan, effects);
   const holdingSlots = [...runs.values(), ...operatorState.ended.map(({ run }) => run)].filter(
     (run) => run.sample.runner === "alive",
   );
   const running = holdingSlots.flatMap((run) => run.sample.resource ?? []);
-  const resources = stepStreaks(before.resources, { closed, running, operators: operators.values() }, scan, effects);
+  const streaks = stepStreaks(before.streaks, { closed, running, operators: operators.values() }, scan, effects);
   const { answers: _, ...lastScan } = scan;
-  return { state: { scan: lastScan, health, modules, cures, runs, aborts, resources, ...operatorState }, effects };
+  return { state: { scan: lastScan, health, modules, cures, runs, aborts, streaks, ...operatorState }, effects };
 }
 
 function stepRuns(
@@ -119,7 +119,7 @@ export function resetTimers(state: State): State {
   const runs = new Map(
     [...state.runs].map(([id, run]) => [
       id,
-      { ...run, overdue: false, waiting: run.waiting && { ...run.waiting, since: Number.POSITIVE_INFINITY } },
+      { ...run, abortDue: false, waiting: run.waiting && { ...run.waiting, since: Number.POSITIVE_INFINITY } },
     ]),
   );
   return { ...state, modules, runs };
@@ -127,12 +127,13 @@ export function resetTimers(state: State): State {
 
 /** True if a scan of an unchanged process table could not change the state. */
 export function isAtRest({ operators, modules, runs, aborts, ended }: State): boolean {
-  for (const { unreported, diedAt } of operators.values()) if (unreported || diedAt !== undefined) return false;
+  for (const { unloggedOomKills, diedAt } of operators.values())
+    if (unloggedOomKills || diedAt !== undefined) return false;
   return modules.size + runs.size + aborts.size + ended.length === 0;
 }
 
 /** Whether a run's artifacts or processes may still be needed. */
-export function isRunInUse({ runs, aborts, ended, resources }: State, id: string): boolean {
+export function isRunInUse({ runs, aborts, ended, streaks }: State, id: string): boolean {
   if (runs.has(id) || aborts.has(id) || ended.some(({ run }) => run.sample.id === id)) return true;
-  return [...resources.values()].some(({ lookup }) => lookup === id);
+  return [...streaks.values()].some(({ changesRunId }) => changesRunId === id);
 }

@@ -15,7 +15,7 @@ const MAX_MAPS_BYTES = 2 * 1024 * 1024;
 const REFUSED_AFTER = 3;
 
 /** Why stacks cannot be read. */
-export type NoStacks = "off" | "yama" | "missing" | "refused";
+export type NoStacksReason = "off" | "yama" | "missing" | "refused";
 
 type Tool = "py-spy" | "ss";
 
@@ -32,10 +32,10 @@ export class Tools {
     private readonly stacksOn: boolean,
   ) {}
 
-  whyNoStacks(): NoStacks | undefined {
+  whyNoStacks(): NoStacksReason | undefined {
     if (!this.stacksOn) return "off";
     if (!yamaAllowsReading(this.host)) return "yama";
-    if (!this.host.hasProgram("py-spy")) return "missing";
+    if (!this.host.hasTool("py-spy")) return "missing";
     return this.failedPids.length >= REFUSED_AFTER ? "refused" : undefined;
   }
 
@@ -49,7 +49,7 @@ export class Tools {
     const now = this.host.monotonicMs();
     let cached = this.availability.get(tool);
     if (!cached || now - cached.at >= RECHECK_MS) {
-      const usable = tool === "ss" ? this.host.hasProgram(tool) : (this.whyNoStacks() ?? "refused") === "refused";
+      const usable = tool === "ss" ? this.host.hasTool(tool) : (this.whyNoStacks() ?? "refused") === "refused";
       cached = { at: now, usable };
       this.availability.set(tool, cached);
     }

@@ -74,7 +74,7 @@ describe.concurrent("Prometheus", () => {
     expect(zerosOf("modules")).toHaveLength(4);
     expect(zerosOf("oom_kills_total")).toHaveLength(1);
     const runbook = readFileSync(`${REPO}docs/runbook.md`, "utf8");
-    const reasons = /### Stall reasons([^#]|#\w)*/.exec(runbook)[0].match(/(?<=^\| `)\w+/gm);
+    const reasons = /### Stall reasons([^#]|#\w)*/.exec(runbook)[0].match(/(?<=^- `)\w+/gm);
     expect(
       zerosOf("aborts_total")
         .map(({ labels }) => labels.reason)

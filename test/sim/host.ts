@@ -86,7 +86,7 @@ export class SimHost {
     if (this.#queue.length < this.queueLength) this.#queue.push(deliver);
   }
 
-  hasProgram = (name) => this.programs[name] !== "missing";
+  hasTool = (name) => this.programs[name] !== "missing";
   usage = async () => ({ cpuCores: 0.01, memoryBytes: 2 ** 25 });
 
   async run(name, args, { timeoutMs }) {

@@ -6,7 +6,7 @@ import type { Task } from "./types.ts";
 const MAX_SHOWN_TASKS = 20;
 
 /** The tasks that changed in every one of these runs that can still be read, in the order in which they run. */
-export async function readChangedInAll(host: Host, runDirs: readonly string[]): Promise<Task[]> {
+export async function readAlwaysChangedTasks(host: Host, runDirs: readonly string[]): Promise<Task[]> {
   const reader = startTimeSlices(host);
   let common: TaskTotals | undefined;
   for (const runDir of runDirs) {

@@ -35,7 +35,7 @@ export function holdArtifacts(host: Files, pid: number, path: string): HeldDirec
 }
 
 /** When the last event was written, by the wall clock. */
-export function readEventMs(host: Files, artifacts: HeldDirectory): number | undefined {
+export function readLastEventMs(host: Files, artifacts: HeldDirectory): number | undefined {
   const info = attempt(() => host.stat(`${artifacts.path}/job_events`));
   return info?.type === "directory" ? info.mtimeMs : undefined;
 }

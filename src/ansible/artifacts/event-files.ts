@@ -93,7 +93,7 @@ export async function visitFiles(
   for (const file of files) {
     const event = readEvent(reader.host, `${eventsPath(runDir)}/${file.name}`, file.counter);
     if (event && visit(event) === true) return event;
-    if (reader.isDue()) await reader.giveWay();
+    if (reader.isDue()) await reader.yieldToEventLoop();
   }
   return undefined;
 }

@@ -2,18 +2,18 @@ import { attempt } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
 import type { Resource } from "../resource.ts";
 import { asText, member } from "./json.ts";
-import type { ResourceFacts } from "./types.ts";
+import type { ResourceMetadata } from "./types.ts";
 
 /** The file holds the spec three times. Parsing more than this would cost too much memory. */
 const MAX_BYTES = 1024 * 1024;
 const UID = /^[\w-]{1,64}$/;
 
 /** Reads the copy of the resource that the operator hands to each run. The file also holds the spec's secrets. */
-export async function readResourceFacts(
+export async function readResourceMetadata(
   host: Host,
   runnerDir: string,
   resource: Resource,
-): Promise<ResourceFacts | undefined> {
+): Promise<ResourceMetadata | undefined> {
   const variables: unknown = attempt(() =>
     host.withFile(`${runnerDir}/env/extravars`, (file) =>
       file.size > MAX_BYTES ? undefined : JSON.parse(file.read(0, file.size).toString()),

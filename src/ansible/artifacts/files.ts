@@ -6,7 +6,7 @@ import type { TimeSlices } from "../../linux/time-slices.ts";
 export async function visitNames(reader: TimeSlices, path: string, visit: (name: string) => unknown): Promise<void> {
   try {
     for (const name of reader.host.entries(path)) {
-      if (reader.isDue()) await reader.giveWay();
+      if (reader.isDue()) await reader.yieldToEventLoop();
       if (visit(name) === true) return;
     }
   } catch {

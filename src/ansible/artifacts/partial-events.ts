@@ -36,7 +36,7 @@ export async function advanceByPartials(
     const created = readEvent(reader.host, `${directory}/${name}`, 0)?.created?.slice(0, MAX_TIMESTAMP_LENGTH);
     // An older partial event was left by a process that died while writing.
     if (created !== undefined && created > numbered.created) stamped.push({ name, created });
-    if (reader.isDue()) await reader.giveWay();
+    if (reader.isDue()) await reader.yieldToEventLoop();
   }
   stamped.sort((a, b) => (a.created < b.created ? -1 : 1));
 
@@ -46,7 +46,7 @@ export async function advanceByPartials(
   for (const { name } of stamped) {
     const event = readEvent(reader.host, `${directory}/${name}`, ++counter);
     if (event) advance(position, event);
-    if (reader.isDue()) await reader.giveWay();
+    if (reader.isDue()) await reader.yieldToEventLoop();
   }
   return position;
 }

@@ -61,7 +61,7 @@ export interface Ending {
 }
 
 /** All that is kept of the custom resource itself. */
-export interface ResourceFacts {
+export interface ResourceMetadata {
   uid: string | undefined;
   /** The resource is being deleted, so the run is a finalizer's. */
   finalizer: boolean;

@@ -40,7 +40,7 @@ export async function readPastRuns(
   const runs = await listRuns(host, found);
   const startupMs = readStartupMs(host, found, runs.at(-1));
   for (const run of runs) {
-    if (reader.isDue()) await reader.giveWay();
+    if (reader.isDue()) await reader.yieldToEventLoop();
     if (runningJobs.has(run.job) || (run.startedMs > seenMs && !host.exists(`${run.runDir}/status`))) continue;
     const ending = await readEnding(host, run.runDir, true);
     // The run was rotated away during the read.
@@ -68,7 +68,7 @@ function readStartupMs(host: Host, { path }: FoundResource, newest: StartedRun |
  * How long a run's playbook took to write its first event. Its runner was about as slow to start and to exit,
  * which leaves no trace of its own, so a rest between two runs is unsure by that much.
  */
-export function readSlownessMs(host: Host, { runDir }: StartedRun): number {
+export function readFirstEventDelayMs(host: Host, { runDir }: StartedRun): number {
   const readOrThrow = (): number => {
     let entries = 0;
     for (const name of host.entries(eventsPath(runDir))) {

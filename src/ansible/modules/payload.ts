@@ -1,6 +1,6 @@
-import { attempt, failure } from "../../linux/errors.ts";
+import { attempt, errnoError } from "../../linux/errors.ts";
 import type { Files } from "../../linux/host.ts";
-import { own } from "../../linux/printable.ts";
+import { copyString } from "../../linux/printable.ts";
 import { assertNotReplaced, latestPossibleMs, type TempDir } from "./temp-dirs.ts";
 import { listZip } from "./zip.ts";
 
@@ -35,7 +35,7 @@ export function listPayloads(host: Files, dir: TempDir, notBeforeMs: number): Pa
     if (info?.type !== "directory") continue;
     const bornByMs = dir.local ? latestPossibleMs(info.birthtimeMs || info.ctimeMs) : Number.POSITIVE_INFINITY;
     if (bornByMs >= notBeforeMs) found.push({ name, bornByMs });
-    if (found.length > MAX_PAYLOADS) throw failure("E2BIG", "too many payload directories");
+    if (found.length > MAX_PAYLOADS) throw errnoError("E2BIG", "too many payload directories");
   }
   assertNotReplaced(host, dir);
   return found;
@@ -55,7 +55,7 @@ export function readPayloadModules(host: Files, dir: TempDir, name: string): str
   const names = files
     .filter((file) => !file.endsWith("/__init__.py"))
     .flatMap((file) => /(?:^ansible|\/plugins)\/modules\/(.*)/s.exec(file)?.[1]?.split(/[./]/) ?? []);
-  return names.length > 0 ? names.map(own) : undefined;
+  return names.length > 0 ? names.map(copyString) : undefined;
 }
 
 export function readZipBytes(host: Files, dir: TempDir, name: string): number | undefined {

@@ -1,5 +1,5 @@
 import { resolve } from "node:path";
-import { failure } from "../../linux/errors.ts";
+import { errnoError } from "../../linux/errors.ts";
 import type { FileInfo, Files } from "../../linux/host.ts";
 import { readCwd, resolveInRoot, rootOf } from "../../linux/proc/paths.ts";
 import { readVariables } from "../../linux/proc/process.ts";
@@ -34,7 +34,7 @@ export class TempDirFinder {
     const { host } = this;
     const root = rootOf(pid);
     const rootId = statOrThrow(host, root).id;
-    if (rootId !== statOrThrow(host, rootOf(parentPid)).id) throw failure("EXDEV", "the module changed its root");
+    if (rootId !== statOrThrow(host, rootOf(parentPid)).id) throw errnoError("EXDEV", "the module changed its root");
     const view = `${host.readLink(`/proc/${pid}/ns/mnt`)} ${rootId}`;
     // The module may have changed its working directory since, so its parent's counts too.
     const cwds = [...new Set([readCwd(host, parentPid), readCwd(host, pid)])];
@@ -82,11 +82,11 @@ export function latestPossibleMs(stampMs: number): number {
 }
 
 export function assertNotReplaced(host: Files, dir: TempDir): void {
-  if (statOrThrow(host, dir.path).id !== dir.id) throw failure("ESTALE", "the directory was replaced");
+  if (statOrThrow(host, dir.path).id !== dir.id) throw errnoError("ESTALE", "the directory was replaced");
 }
 
 function statOrThrow(host: Files, path: string): FileInfo {
   const info = host.stat(path, { followLink: true });
-  if (!info) throw failure("ENOENT", "the directory is gone");
+  if (!info) throw errnoError("ENOENT", "the directory is gone");
   return info;
 }

@@ -1,6 +1,6 @@
 import { basename } from "node:path";
 import type { Process, ProcessTable } from "../../linux/caches/process-table.ts";
-import { own, printableBytes } from "../../linux/printable.ts";
+import { copyString, printableBytes } from "../../linux/printable.ts";
 import { parseRunnerArgs, type RunnerArgs } from "./runner-args.ts";
 import { hasAnsibleTail, isPython, type Launches, pythonTarget, shellLaunches, shellScript } from "./shell.ts";
 
@@ -67,7 +67,7 @@ function describePython(target: readonly string[]): Command | undefined {
   if (program === "async_wrapper.py") return { kind: "async_wrapper", workerPid };
   const name = moduleName(script);
   if (name === undefined) return undefined;
-  return { kind: "module_file", name, script: args.length === 0 ? own(script) : undefined, workerPid };
+  return { kind: "module_file", name, script: args.length === 0 ? copyString(script) : undefined, workerPid };
 }
 
 function moduleName(path: string): string | undefined {

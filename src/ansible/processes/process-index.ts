@@ -44,7 +44,7 @@ export class ProcessIndex {
 
   /** Reads new processes, and rereads those in the plan. */
   refresh(plan: RefreshPlan<Proc>, elapsedMs: number): void {
-    this.table.refresh({ ...plan, again: [...this.zombiesAndOrphans, ...this.helpers, ...plan.again] }, elapsedMs);
+    this.table.refresh({ ...plan, reread: [...this.zombiesAndOrphans, ...this.helpers, ...plan.reread] }, elapsedMs);
     if (this.rootPid === undefined || this.isRootResolved) return;
     this.root = this.table.get(this.rootPid);
     // The root is resolved once, unless the read failed: a process that reuses the pid later is not the root.

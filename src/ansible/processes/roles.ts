@@ -30,11 +30,11 @@ export function mayRunModule(table: Table, process: Proc): boolean {
   if (process.stat.forked) return false;
   if (hasKind(process, "module_file")) return true;
   if (!hasKind(process, "bare_python")) return false;
-  return isMarkedLaunch(table, process) || findLaunch(table, process) !== undefined;
+  return hasAnsibleShell(table, process) || findLaunch(table, process) !== undefined;
 }
 
 /** Whether the script of the module's shell ends in `&& sleep 0`, Ansible's mark before ansible-core 2.21. */
-export function isMarkedLaunch(table: Table, module: Proc): boolean {
+export function hasAnsibleShell(table: Table, module: Proc): boolean {
   const parent = table.parent(module);
   return launches(parent, launchedAs(module)) && parent?.command?.kind === "shell" && parent.command.marked;
 }
@@ -49,7 +49,7 @@ function launchedAs(module: Proc): Launches {
 
 export type Launch = "plain" | "pipelined" | "async";
 
-export interface Launched {
+export interface LaunchChain {
   launch: Launch;
   /** The worker or async wrapper that reads the module's output. */
   reader: Proc;
@@ -58,7 +58,7 @@ export interface Launched {
 }
 
 /** How Ansible started a module. Undefined if anything but shims and Ansible's shells or wrappers is in between. */
-export function findLaunch(table: Table, module: Proc): Launched | undefined {
+export function findLaunch(table: Table, module: Proc): LaunchChain | undefined {
   const parentOf = (process: Proc | undefined): Proc | undefined =>
     process && !process.stale ? table.parent(process) : undefined;
   let shim: Proc | undefined;
@@ -77,7 +77,7 @@ export function findLaunch(table: Table, module: Proc): Launched | undefined {
   if (!reader || reader.stale || !isWorker(table, reader)) return undefined;
   if (command?.kind !== "module_file") return { launch: "pipelined", reader, shim };
   // `raw` can run a wrapper's copy, but not from this task's own directory.
-  const isFromTaskDirectory = isMarkedLaunch(table, module) || command.workerPid === reader.pid;
+  const isFromTaskDirectory = hasAnsibleShell(table, module) || command.workerPid === reader.pid;
   return isFromTaskDirectory ? { launch: "plain", reader, shim } : undefined;
 }
 

@@ -22,7 +22,7 @@ export interface RunTree {
   members: Proc[];
   workerPids: number[];
   /** The path of the artifacts directory, as the run's processes see it. */
-  marker: string | undefined;
+  artifactsDir: string | undefined;
   artifacts: HeldDirectory | undefined;
 }
 
@@ -87,10 +87,10 @@ export class RunTrees {
   remains(tree: RunTree): Proc[] {
     const strays = [...this.processIndex.table.all()].filter(
       (process) =>
-        tree.marker !== undefined &&
+        tree.artifactsDir !== undefined &&
         process.stat.startMs >= tree.root.stat.startMs &&
         !this.membership.has(process) &&
-        this.artifactsPathOf(process) === tree.marker &&
+        this.artifactsPathOf(process) === tree.artifactsDir &&
         !this.processIndex.ancestors(process).some((ancestor) => hasKind(ancestor, "helper")),
     );
     this.gather(tree, [...tree.members, ...strays]);
@@ -112,7 +112,7 @@ export class RunTrees {
       playbook: undefined,
       members: [root],
       workerPids: [],
-      marker: hasRunner ? path : undefined,
+      artifactsDir: hasRunner ? path : undefined,
       artifacts: undefined,
     };
   }
@@ -122,7 +122,7 @@ export class RunTrees {
     const held = path === undefined ? undefined : holdArtifacts(this.host, playbook.pid, path);
     const hasEnded = held !== undefined && this.host.exists(`${held.path}/status`);
     held?.release();
-    return hasEnded || this.all().some((tree) => tree.marker === path);
+    return hasEnded || this.all().some((tree) => tree.artifactsDir === path);
   }
 
   /** Makes the run's members these processes and their descendants. */
@@ -155,7 +155,7 @@ export class RunTrees {
       const { workerPid = 0 } = process.command;
       const path = this.artifactsPathOf(process);
       const tree =
-        this.all().findLast((run) => path !== undefined && run.marker === path) ??
+        this.all().findLast((run) => path !== undefined && run.artifactsDir === path) ??
         this.all().findLast((run) => run.workerPids.includes(workerPid));
       if (tree && tree.root.stat.startMs <= process.stat.startMs) this.gather(tree, [...tree.members, process]);
     }
@@ -164,11 +164,11 @@ export class RunTrees {
   private findArtifacts(tree: RunTree): void {
     const { root, playbook } = tree;
     if (!tree.hasRunner) return;
-    if (root.command?.kind === "runner") tree.marker ??= artifactsPath(this.host, root.pid, root.command);
-    if (playbook) tree.marker ??= readArtifactsVariable(this.host, playbook.pid);
-    if (tree.marker === undefined) return;
-    tree.artifacts = holdArtifacts(this.host, isAlive(root) || !playbook ? root.pid : playbook.pid, tree.marker);
-    const ident = parseArtifactsPath(tree.marker)?.ident;
+    if (root.command?.kind === "runner") tree.artifactsDir ??= artifactsPath(this.host, root.pid, root.command);
+    if (playbook) tree.artifactsDir ??= readArtifactsVariable(this.host, playbook.pid);
+    if (tree.artifactsDir === undefined) return;
+    tree.artifacts = holdArtifacts(this.host, isAlive(root) || !playbook ? root.pid : playbook.pid, tree.artifactsDir);
+    const ident = parseArtifactsPath(tree.artifactsDir)?.ident;
     if (ident) tree.job ??= toJobId(ident);
   }
 

@@ -1,4 +1,4 @@
-import { own, printableBytes } from "../../linux/printable.ts";
+import { copyString, printableBytes } from "../../linux/printable.ts";
 import { parseResource } from "../resource.ts";
 
 const MAX_JOB_LENGTH = 64;
@@ -17,7 +17,7 @@ export function parseRunnerArgs(args: readonly string[]): RunnerArgs | undefined
   const directory = next?.startsWith("-") ? (args.find((arg) => parseResource(arg)) ?? args.at(-1)) : next;
   if (directory === undefined) return undefined;
   return {
-    directory: own(directory),
+    directory: copyString(directory),
     ident: optionValue(args, "-i") ?? optionValue(args, "--ident"),
     artifactDir: optionValue(args, "--artifact-dir"),
   };
@@ -26,7 +26,7 @@ export function parseRunnerArgs(args: readonly string[]): RunnerArgs | undefined
 export function optionValue(args: readonly string[], option: string): string | undefined {
   const index = args.findLastIndex((arg) => arg === option || arg.startsWith(`${option}=`));
   const value = args[index] === option ? args[index + 1] : args[index]?.slice(option.length + 1);
-  return value ? own(value) : undefined;
+  return value ? copyString(value) : undefined;
 }
 
 /** Splits `DIR/artifacts/IDENT`, the path that the runner exports to its descendants. */

@@ -1,6 +1,6 @@
 import { attempt } from "../../linux/errors.ts";
 import { printable } from "../../linux/printable.ts";
-import { type Frame, findWhere, isInPayload, payloadOf, shorten } from "./waiting-line.ts";
+import { type Frame, findWhere, isInPayload, payloadOf, shorten } from "./frames.ts";
 
 // Parses the output of `py-spy dump --json`, keeping only names and line numbers.
 
@@ -20,7 +20,7 @@ export interface Stack {
   /** A thread waits in `threading.Timer` or in `sched`, and so has work ahead of it. */
   hasTimer: boolean;
   /** Some frame is of an AnsiballZ wrapper or its payload. */
-  ofModule: boolean;
+  hasModuleFrame: boolean;
   /** The name of the payload directory from which the module's code runs. */
   payload?: string;
   where: string | undefined;
@@ -39,7 +39,7 @@ export function parseStack(output: string, pid: number, usesGreenlets: boolean):
   return {
     shows: inWrapper ? "work" : judgeMainThread(main.frames.at(-1), usesGreenlets),
     hasTimer: threads.some(isTimer),
-    ofModule: inWrapper || frames.some(isInPayload),
+    hasModuleFrame: inWrapper || frames.some(isInPayload),
     payload: frames.map(payloadOf).findLast(Boolean),
     where,
     threads: [...new Set([main, thread, ...threads])].slice(0, MAX_THREADS).map(toPrintable),

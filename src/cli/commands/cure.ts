@@ -55,7 +55,7 @@ async function readAwaitedModules(scanner: Scanner, { waiting }: Run): Promise<M
   for (const { sample } of modules) {
     if (scanner.tools.canUse("py-spy")) stacks.set(sample.id, await scanner.tools.readStack(sample.pid));
   }
-  return modules.flatMap((module) => scanner.judgeAgain(module, stacks) ?? []);
+  return modules.flatMap((module) => scanner.recheckModule(module, stacks) ?? []);
 }
 
 async function endModules(host: Host, scanner: Scanner, run: Run, modules: readonly Module[]): Promise<CommandResult> {

@@ -1,6 +1,6 @@
 import type { Host } from "../../linux/host.ts";
 import { printable } from "../../linux/printable.ts";
-import { procIsOurs } from "../../linux/proc/access.ts";
+import { procMatchesPidNamespace } from "../../linux/proc/access.ts";
 import type { AccessProblem } from "../../model/events.ts";
 import { describeAccess, describeWatchProblem, NO_STACKS } from "../../report/messages/access.ts";
 import type { Advice } from "../../report/messages/format.ts";
@@ -22,7 +22,7 @@ const CHECKS: [name: string, fails: (access: AccessProblem) => boolean][] = [
 
 export async function doctor(host: Host, { settings }: Invocation): Promise<CommandResult> {
   // A scan may fail if /proc belongs to another PID namespace. The first check reports that.
-  const scanner = procIsOurs(host) ? scanOnce(host, settings, { trySignal: true }) : undefined;
+  const scanner = procMatchesPidNamespace(host) ? scanOnce(host, settings, { trySignal: true }) : undefined;
   const problem: AccessProblem | undefined = scanner ? scanner.state.health.problem : { problem: "foreign_proc" };
   const lines: string[] = [];
   for (const [name, fails] of CHECKS) {
@@ -63,7 +63,7 @@ function checkResults(problem: Advice | undefined): string {
 }
 
 function checkTraffic(host: Host): string {
-  return host.hasProgram("ss")
+  return host.hasTool("ss")
     ? "ok    network traffic can be measured"
     : "note  network traffic cannot be measured: ss is not on PATH. A hung module that has a socket open and a thread that wakes up is never ended. Install iproute2 in the sidecar's image";
 }

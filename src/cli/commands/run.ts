@@ -48,7 +48,7 @@ export async function run(host: Host, { settings }: Invocation): Promise<Command
       return registry.render();
     },
     async status() {
-      await loop.lookClosely(STATUS_TIMEOUT_MS);
+      await loop.scanInDetail(STATUS_TIMEOUT_MS);
       return { ...(await snapshotOf(host, loop.scanner)), ...recent };
     },
   };

@@ -1,6 +1,6 @@
 import type { Task } from "../../ansible/artifacts/types.ts";
+import { formatFrame } from "../../ansible/python/frames.ts";
 import type { Thread } from "../../ansible/python/stack.ts";
-import { formatFrame } from "../../ansible/python/waiting-line.ts";
 import { describeFailure, describeLoop } from "../../report/messages/events.ts";
 import { count, formatBytes, formatDuration, formatResource } from "../../report/messages/format.ts";
 import { commandFor } from "../../report/messages/stalls.ts";

@@ -1,8 +1,8 @@
 import { chooseTempDir } from "../../ansible/modules/temp-dirs.ts";
-import { isWrapperScript, shimPassesPipes, wasFedPayload } from "../../ansible/modules/wrapper.ts";
+import { isWrapperScript, shimPassesPipes, wasPipelined } from "../../ansible/modules/wrapper.ts";
 import type { Proc } from "../../ansible/processes/command-line.ts";
 import type { ProcessIndex } from "../../ansible/processes/process-index.ts";
-import { findLaunch, isMarkedLaunch, type Launched, mayRunModule } from "../../ansible/processes/roles.ts";
+import { findLaunch, hasAnsibleShell, type LaunchChain, mayRunModule } from "../../ansible/processes/roles.ts";
 import type { RunTrees } from "../../ansible/processes/run-trees.ts";
 import type { Connections } from "../../linux/caches/connections.ts";
 import { isAlive } from "../../linux/caches/process-table.ts";
@@ -32,7 +32,7 @@ interface ReadOptions {
 
 interface ModuleReading {
   process: Proc;
-  launched: Launched | undefined;
+  launched: LaunchChain | undefined;
   cached: CachedModule;
   sample: ModuleSample;
 }
@@ -83,7 +83,10 @@ export class ModuleReader {
     const { processIndex, host } = this;
     const process = processIndex.table.get(pid);
     if (!process) return undefined;
-    processIndex.refresh({ again: processIndex.ancestors(process), closely: processIndex.table.subtree(process) }, 0);
+    processIndex.refresh(
+      { reread: processIndex.ancestors(process), rereadWithChildren: processIndex.table.subtree(process) },
+      0,
+    );
     if (!isAlive(process) || this.cacheOf(process).id !== id) return undefined;
     const reading = this.readProcess(process, undefined, Number.POSITIVE_INFINITY);
     reading.cached.payloads.forgetRuledOut();
@@ -119,7 +122,7 @@ export class ModuleReader {
       runId: this.sources.trees.of(process)?.root.id,
       readerPid: launched?.reader.pid,
       isWrapper: cached.isWrapper,
-      looksLikeModule: file !== undefined || isMarkedLaunch(processIndex.table, process),
+      looksLikeModule: file !== undefined || hasAnsibleShell(processIndex.table, process),
       threads: stat.threads,
       cpuMs: stat.cpuMs,
       isFinalizing: !stat.handlesSigint,
@@ -151,8 +154,7 @@ export class ModuleReader {
       sample.payload = cached.payloads.read(counters.io.writtenBytes, listings);
       if (cached.isWrapper || sample.name !== undefined || !launched || sample.payload.state === "unpacking") return;
       const viaShell = (launched.shim ?? process).stat.ppid !== launched.reader.pid;
-      if (sample.launch && wasFedPayload(this.host, process.pid, launched.reader.pid, viaShell))
-        cached.isWrapper = true;
+      if (sample.launch && wasPipelined(this.host, process.pid, launched.reader.pid, viaShell)) cached.isWrapper = true;
     });
     if (error !== undefined) sample.payload = { state: "unknown", error };
     const tempDir = chooseTempDir(cached.payloads.tempDirs);

@@ -118,7 +118,7 @@ export class PayloadCandidates {
 
   private mayBeOwn(candidate: Candidate): boolean {
     const { host, module } = this;
-    return payloadExists(host, candidate.parent, candidate.entry.name) && nameFits(host, module, candidate);
+    return payloadExists(host, candidate.parent, candidate.entry.name) && mayBelongTo(host, module, candidate);
   }
 
   private isOnlyZip(writtenBytes: number, candidate: Candidate): boolean {
@@ -132,7 +132,7 @@ export class PayloadCandidates {
 }
 
 /** False only if both the directory's name and its zip are those of another module. */
-export function nameFits(host: Host, { command }: Proc, { parent, entry }: Candidate): boolean {
+export function mayBelongTo(host: Host, { command }: Proc, { parent, entry }: Candidate): boolean {
   // For other file names, Ansible lists the module in the zip under the name by which it was called.
   if (command?.kind !== "module_file" || !/\/AnsiballZ_\w+\.py$/.test(command.script ?? "")) return true;
   const { name } = command;

@@ -46,7 +46,7 @@ export class ResultWatcher {
     tempDirs.watchInherited(root ? [root, ...parents] : parents, finder);
     // A task can name a temporary directory that is not watched yet. Where nothing else is likely to show a quick
     // module's write afterwards, poll for new processes between the scans too.
-    const mayMissWrites = (!canReadStacks || tempDirs.hasSeenTaskTempDir) && !this.stdout.ownPipes.writesMoveMtime();
+    const mayMissWrites = (!canReadStacks || tempDirs.hasSeenTaskTempDir) && !this.stdout.pipeProbe.writesMoveMtime();
     const mustPoll = mayMissWrites && parents.some((process) => !hasKind(process, "operator"));
     if (mustPoll && !this.isPolling) this.pollTimer.set(POLL_MS);
     if (!mustPoll) this.pollTimer.clear();

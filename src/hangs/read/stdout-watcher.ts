@@ -9,8 +9,8 @@ import { rootOf } from "../../linux/proc/paths.ts";
 import { readIo } from "../../linux/proc/process.ts";
 import type { WatchProblem } from "../../model/events.ts";
 import type { Stdout } from "../sample.ts";
-import { OwnPipes } from "./own-pipes.ts";
 import { CLOCK_SLACK_MS } from "./payload-candidates.ts";
+import { PipeProbe } from "./pipe-probe.ts";
 import type { NewPayload } from "./temp-dir-watcher.ts";
 
 /** A module's result comes at least this long after its payload directory, as it first compiles Ansible's utilities. */
@@ -34,7 +34,7 @@ interface WatchedStdout {
 
 /** Sees each module write to its stdout, through an inotify watch that takes no byte from the pipe. */
 export class StdoutWatcher {
-  readonly ownPipes: OwnPipes;
+  readonly pipeProbe: PipeProbe;
   private readonly byId = new Map<string, WatchedStdout>();
   private seenBySidecar: ReadonlyMap<number, Stdout> = new Map();
 
@@ -43,11 +43,11 @@ export class StdoutWatcher {
     private readonly host: Host,
     private readonly inotify: Inotify | undefined,
   ) {
-    this.ownPipes = new OwnPipes(host);
+    this.pipeProbe = new PipeProbe(host);
   }
 
   /** For a command, which has no watches: takes over what the sidecar has seen, by pid. */
-  learn(seenBySidecar: ReadonlyMap<number, Stdout>): void {
+  useSidecarStates(seenBySidecar: ReadonlyMap<number, Stdout>): void {
     this.seenBySidecar = seenBySidecar;
   }
 
@@ -65,7 +65,7 @@ export class StdoutWatcher {
       watched.watch = this.inotify?.add(`/proc/${module.pid}/fd/1`, ({ type }) => {
         if (type !== "change") return;
         watched.stdout = "written";
-        this.inotify?.retire(watched.watch);
+        this.inotify?.closeLater(watched.watch);
       });
     } catch (error) {
       return isGone(error) ? watched : Object.assign(watched, { stdout: "unwatched", refusal: errorCode(error) });
@@ -97,7 +97,7 @@ export class StdoutWatcher {
   }
 
   releaseEnded(table: Table): void {
-    this.inotify?.closeRetired();
+    this.inotify?.closePending();
     for (const [id, { pid }] of this.byId) if (table.get(pid)?.id !== id) this.release(id);
   }
 
@@ -107,7 +107,7 @@ export class StdoutWatcher {
       if (watched.refusal) return { problem: "refused", error: watched.refusal };
       if (this.hasLostEvents(watched)) return { problem: "overflow" };
     }
-    const error = this.ownPipes.findRefusal();
+    const error = this.pipeProbe.findRefusal();
     return error === undefined ? undefined : { problem: "refused", error };
   }
 
@@ -118,7 +118,7 @@ export class StdoutWatcher {
       return true;
     }
     if (this.hasMtimeMoved(module)) watched.stdout = "written_earlier";
-    else if (this.ownPipes.writesMoveMtime()) watched.stdout = "empty";
+    else if (this.pipeProbe.writesMoveMtime()) watched.stdout = "empty";
     else if (trigger && this.isJustCreated(module, trigger)) watched.triggeredIn = trigger.parent.id;
     return watched.triggeredIn !== undefined;
   }

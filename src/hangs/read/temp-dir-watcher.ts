@@ -97,7 +97,7 @@ export class TempDirWatcher {
     const now = this.host.monotonicMs();
     if (now - entry.countedSince > EVENT_WINDOW_MS) Object.assign(entry, { otherEvents: 0, countedSince: now });
     if (++entry.otherEvents <= MAX_OTHER_EVENTS) return;
-    this.inotify.retire(entry.watch);
+    this.inotify.closeLater(entry.watch);
     entry.pausedUntil = now + PAUSE_MS;
   }
 }

@@ -49,7 +49,7 @@ export class MemoryMeter {
         forked ? residentBytes - readPrivateBytes(host, process.pid) : readFileBackedBytes(host, process.pid),
       );
       if (sharedBytes !== undefined) this.measured.set(process, { at, residentBytes, sharedBytes });
-      if (slices.isDue()) await slices.giveWay();
+      if (slices.isDue()) await slices.yieldToEventLoop();
       if (host.monotonicMs() - at > TIME_BUDGET_MS) return;
     }
   }

@@ -34,9 +34,9 @@ interface TableOptions<Command> {
 
 /** The known processes that a refresh reads. */
 export interface RefreshPlan<P> {
-  again: readonly P[];
-  /** Like `again`, but the kernel is also asked for the children of those that seem to have none. */
-  closely: readonly P[];
+  reread: readonly P[];
+  /** Like `reread`, but the kernel is also asked for the children of those that seem to have none. */
+  rereadWithChildren: readonly P[];
 }
 
 /** The visible processes. A refresh costs in proportion to what has changed and to what its plan names. */
@@ -96,7 +96,7 @@ export class ProcessTable<Command> {
     return !this.sweep.isDue(elapsedMs) && this.pidsToRetry.size === 0 && this.newPids.isUnchanged();
   }
 
-  refresh({ again, closely }: RefreshPlan<Process<Command>>, elapsedMs: number): void {
+  refresh({ reread, rereadWithChildren }: RefreshPlan<Process<Command>>, elapsedMs: number): void {
     this.round++;
     const { fresh, young, gone } = this.newPids.next(this.entries, elapsedMs);
     const pids = [...this.pidsToRetry, ...fresh];
@@ -105,8 +105,8 @@ export class ProcessTable<Command> {
     for (const pid of pids) this.read(pid);
     // A young process may have been read before its exec. A parent was already read again when its child appeared.
     for (const pid of young) if (!this.byParent.has(pid)) this.read(pid);
-    for (const process of again) this.read(process.pid);
-    const leaves = [...new Set(closely)].filter(
+    for (const process of reread) this.read(process.pid);
+    const leaves = [...new Set(rereadWithChildren)].filter(
       (process) => this.read(process.pid) && this.children(process).size === 0,
     );
     // The pids may have wrapped all the way round between two scans, which would hide a new child.

@@ -1,5 +1,5 @@
 import * as fs from "node:fs";
-import { failure } from "../errors.ts";
+import { errnoError } from "../errors.ts";
 import type { FileInfo, Files } from "../host.ts";
 
 const scratch = Buffer.allocUnsafeSlow(16 * 1024);
@@ -24,7 +24,7 @@ export const linuxFiles: Files = {
     const flags = fs.constants.O_RDONLY | fs.constants.O_NONBLOCK | fs.constants.O_NOCTTY;
     return withDescriptor(path, followLink ? flags : flags | fs.constants.O_NOFOLLOW, (fd) => {
       const stats = fs.fstatSync(fd);
-      if (!stats.isFile()) throw failure("EFTYPE", "not a regular file");
+      if (!stats.isFile()) throw errnoError("EFTYPE", "not a regular file");
       const read = (position: number, length: number): Buffer => {
         const buffer = Buffer.allocUnsafe(Math.max(0, Math.min(length, stats.size - position)));
         return buffer.subarray(0, fs.readSync(fd, buffer, 0, buffer.length, position));

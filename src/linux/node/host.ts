@@ -2,7 +2,7 @@ import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import type { Host, Timer } from "../host.ts";
 import { linuxFiles } from "./files.ts";
 import { httpGet, httpsRequest } from "./http.ts";
-import { findProgram, runProgram } from "./programs.ts";
+import { findProgram, runProgram } from "./tools.ts";
 import { measureUsage } from "./usage.ts";
 
 export const linuxHost: Host = {
@@ -13,7 +13,7 @@ export const linuxHost: Host = {
   timer,
   sleep: (ms) => (ms > 0 ? sleep(ms) : setImmediate()),
   signal: (pid, signal) => void process.kill(pid, signal),
-  hasProgram: (name) => findProgram(name) !== undefined,
+  hasTool: (name) => findProgram(name) !== undefined,
   run: runProgram,
   usage: measureUsage,
   request: httpsRequest,

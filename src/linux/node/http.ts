@@ -1,5 +1,5 @@
 import type { ClientRequest } from "node:http";
-import { failure } from "../errors.ts";
+import { errnoError } from "../errors.ts";
 import type { HttpReply, HttpsRequest, Limits } from "../host.ts";
 
 /** TLS costs megabytes of memory, so the first request loads it. */
@@ -15,7 +15,7 @@ export async function httpGet(url: string, limits: Limits): Promise<HttpReply> {
 
 /** A body that is longer than the limit is cut. */
 function readReply(outgoing: ClientRequest, limits: Limits): Promise<HttpReply> {
-  const timer = setTimeout(() => outgoing.destroy(failure("ETIMEDOUT", "no answer")), limits.timeoutMs);
+  const timer = setTimeout(() => outgoing.destroy(errnoError("ETIMEDOUT", "no answer")), limits.timeoutMs);
   return new Promise<HttpReply>((resolve, reject) => {
     outgoing.on("error", reject).on("response", (response) => {
       let text = "";

@@ -7,7 +7,7 @@ const CAP_SYS_PTRACE = 1 << 19;
 const PTRACE_SCOPE_ADMIN_ONLY = 2;
 
 /** Whether /proc belongs to the watchdog's PID namespace. If not, its pids mean other processes to kill(2). */
-export function procIsOurs(host: Host): boolean {
+export function procMatchesPidNamespace(host: Host): boolean {
   return unlessGone(() => host.readLink("/proc/self")) === String(host.self.pid);
 }
 

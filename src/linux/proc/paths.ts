@@ -1,4 +1,4 @@
-import { errorCode, failure } from "../errors.ts";
+import { errnoError, errorCode } from "../errors.ts";
 import type { Files } from "../host.ts";
 
 const MAX_LINKS = 40;
@@ -18,7 +18,7 @@ export function resolveInRoot(host: Files, root: string, path: string): string |
       continue;
     }
     // Links such as /proc/self mean one thing to the watchdog and another to that process.
-    if (resolved.length === 0 && name === "proc") throw failure("EXDEV", "through /proc");
+    if (resolved.length === 0 && name === "proc") throw errnoError("EXDEV", "through /proc");
     const here = [root, ...resolved, name].join("/");
     try {
       const stats = host.stat(here);

@@ -1,5 +1,5 @@
 import type { Files } from "../host.ts";
-import { own } from "../printable.ts";
+import { copyString } from "../printable.ts";
 import { PAGE_BYTES } from "./stat.ts";
 
 // Readers for the small files of /proc/PID. Each throws when its read fails.
@@ -26,7 +26,7 @@ export function readVariables(host: Files, pid: number, names: readonly string[]
 export function pickVariables(environ: string, names: readonly string[]): string[] {
   const entries = environ.split("\0");
   const valuesOf = (prefix: string): string[] =>
-    entries.filter((entry) => entry.startsWith(prefix)).map((entry) => own(entry.slice(prefix.length)));
+    entries.filter((entry) => entry.startsWith(prefix)).map((entry) => copyString(entry.slice(prefix.length)));
   return names.flatMap((name) => valuesOf(`${name}=`)).filter(Boolean);
 }
 

@@ -1,6 +1,6 @@
 import { SocketAddress } from "node:net";
 import { endianness } from "node:os";
-import { failure, unlessGone } from "../errors.ts";
+import { errnoError, unlessGone } from "../errors.ts";
 import type { Files } from "../host.ts";
 
 const MAX_TABLE_BYTES = 2 * 1024 * 1024;
@@ -32,7 +32,7 @@ export interface Socket {
   address: string;
 }
 
-export function isLocal({ protocol }: Socket): boolean {
+export function isUnixSocket({ protocol }: Socket): boolean {
   return protocol === "unix";
 }
 
@@ -72,7 +72,7 @@ export class SocketTables {
     const readTable = (): string => this.host.readLong(`/proc/${pid}/net/${table}`, MAX_TABLE_BYTES);
     // A kernel without IPv6 has no tcp6 or udp6.
     const text = this.texts.get(table) ?? (table.endsWith("6") ? (unlessGone(readTable) ?? "") : readTable());
-    if (text.length >= MAX_TABLE_BYTES) throw failure("E2BIG", "too many sockets");
+    if (text.length >= MAX_TABLE_BYTES) throw errnoError("E2BIG", "too many sockets");
     this.texts.set(table, text);
     return text;
   }

@@ -6,7 +6,7 @@ import { hasKind, isPlaybook } from "../../ansible/processes/roles.ts";
 import type { RunTrees } from "../../ansible/processes/run-trees.ts";
 import type { Module, Modules } from "../../hangs/module.ts";
 import type { ModuleReader } from "../../hangs/read/module-reader.ts";
-import { type Candidate, nameFits } from "../../hangs/read/payload-candidates.ts";
+import { type Candidate, mayBelongTo } from "../../hangs/read/payload-candidates.ts";
 import { attempt } from "../../linux/errors.ts";
 import type { HeldDirectory, Host } from "../../linux/host.ts";
 import { readBootWallMs } from "../../linux/proc/clock.ts";
@@ -105,7 +105,7 @@ function payloadDirectory(
   const mayUseParent = ({ pid, stat }: Proc): boolean =>
     attempt(() => finder.find(pid, stat.ppid).some(({ id }) => id === only.parent.id)) ?? true;
   const mayOwn = (other: Proc): boolean =>
-    other.stat.startMs <= bornByMs && nameFits(host, other, only) && mayUseParent(other);
+    other.stat.startMs <= bornByMs && mayBelongTo(host, other, only) && mayUseParent(other);
   const outsiders = [...readers.processIndex.tasks].filter(
     (other) => !run.includes(other) && !hasKind(other, "async_wrapper"),
   );

@@ -1,4 +1,4 @@
-import type { RunHit, RunResult } from "../../model/events.ts";
+import type { AffectedRun, RunResult } from "../../model/events.ts";
 import { type Effects, NEVER, type Scan } from "../../model/scan.ts";
 import { type EndedRun, wasKilled } from "../runs/ended-runs.ts";
 import { identify, type Run } from "../runs/run.ts";
@@ -18,7 +18,7 @@ export interface OperatorState {
   /** The ended runs whose outcome has not been logged yet, oldest first. */
   ended: readonly EndedRun[];
   /** The runs that lost a process at the time of an OOM kill, as they were before it, by id. */
-  suspects: ReadonlyMap<string, Run>;
+  oomSuspects: ReadonlyMap<string, Run>;
 }
 
 /** An ended run whose cause is final, so that its outcome can be logged. */
@@ -27,14 +27,14 @@ export interface ClosedRun extends EndedRun {
   diedWithOperator: boolean;
 }
 
-export function noteSuspects(
-  { operators, ended, suspects }: OperatorState,
+export function stepOomSuspects(
+  { operators, ended, oomSuspects }: OperatorState,
   before: ReadonlyMap<string, Run>,
   after: ReadonlyMap<string, Run>,
   scan: Scan,
-): OperatorState["suspects"] {
+): OperatorState["oomSuspects"] {
   const isTracked = (id: string): boolean => after.has(id) || ended.some(({ run }) => run.sample.id === id);
-  const kept = new Map([...suspects].filter(([id]) => isTracked(id)));
+  const kept = new Map([...oomSuspects].filter(([id]) => isTracked(id)));
   for (const [id, run] of before) {
     const lastOomAt = operators.get(run.sample.operatorId ?? "")?.lastOomAt ?? NEVER;
     // The cgroup's count of OOM kills rises just before the victim exits, which may be a scan later.
@@ -46,8 +46,12 @@ export function noteSuspects(
 }
 
 /** Logs OOM kills and operator deaths, and closes the ended runs whose cause can no longer change. */
-export function settle(before: OperatorState, scan: Scan, effects: Effects): OperatorState & { closed: ClosedRun[] } {
-  const { suspects } = before;
+export function closeEndedRuns(
+  before: OperatorState,
+  scan: Scan,
+  effects: Effects,
+): OperatorState & { closed: ClosedRun[] } {
+  const { oomSuspects } = before;
   const operators = new Map(before.operators);
   const victims = new Map<EndedRun, ClosedRun>();
   const deferred: EndedRun[] = [];
@@ -60,17 +64,17 @@ export function settle(before: OperatorState, scan: Scan, effects: Effects): Ope
       continue;
     }
     const hasDied = operator.diedAt !== undefined;
-    const oomKilled = ended.filter((end) => isOomVictim(end, operator, suspects));
+    const oomKilled = ended.filter((end) => isOomVictim(end, operator, oomSuspects));
     const interrupted = ended.filter(({ answer }) => hasDied && answer?.ending.outcome === "interrupted");
     for (const end of [...oomKilled, ...interrupted]) {
       const cause = oomKilled.includes(end) ? "oom_kill" : "operator_died";
       victims.set(end, { ...end, cause, diedWithOperator: interrupted.includes(end) });
     }
-    operators.set(id, emitOomKills(operator, describeHits(oomKilled, suspects), scan.now, effects));
-    emitDeath(operator, describeHits(interrupted, suspects), effects);
+    operators.set(id, emitOomKills(operator, describeHits(oomKilled, oomSuspects), scan.now, effects));
+    emitDeath(operator, describeHits(interrupted, oomSuspects), effects);
     if (hasDied) operators.delete(id);
   }
-  return { operators, suspects, ...closeInOrder(before.ended, victims, deferred) };
+  return { operators, oomSuspects, ...closeInOrder(before.ended, victims, deferred) };
 }
 
 /** The ended runs of an operator that cannot be judged yet, and when to scan again for them. */
@@ -89,15 +93,15 @@ function findDeferral(
 }
 
 /** OOM kills are logged once a victim is known, or once none can turn up any more. */
-function emitOomKills(operator: Operator, runs: RunHit[], now: number, effects: Effects): Operator {
-  const { unreported, diedAt, sample } = operator;
-  if (!unreported) return operator;
-  if (runs.length === 0 && diedAt === undefined && now - unreported.since < OOM_WINDOW_MS) return operator;
-  effects.events.push({ event: "oom_kill", kills: unreported.kills, runs, limitBytes: sample.limitBytes });
-  return { ...operator, unreported: undefined };
+function emitOomKills(operator: Operator, runs: AffectedRun[], now: number, effects: Effects): Operator {
+  const { unloggedOomKills, diedAt, sample } = operator;
+  if (!unloggedOomKills) return operator;
+  if (runs.length === 0 && diedAt === undefined && now - unloggedOomKills.since < OOM_WINDOW_MS) return operator;
+  effects.events.push({ event: "oom_kill", kills: unloggedOomKills.kills, runs, limitBytes: sample.limitBytes });
+  return { ...operator, unloggedOomKills: undefined };
 }
 
-function emitDeath({ diedAt, lastOomAt, sample }: Operator, runs: RunHit[], effects: Effects): void {
+function emitDeath({ diedAt, lastOomAt, sample }: Operator, runs: AffectedRun[], effects: Effects): void {
   if (diedAt === undefined || (runs.length === 0 && !sample.isAnsibleOperator)) return;
   const cause = Math.abs(diedAt - lastOomAt) <= OOM_WINDOW_MS ? "oom_kill" : undefined;
   effects.events.push({ event: "operator_died", pid: sample.pid, runs, limitBytes: sample.limitBytes, cause });
@@ -117,13 +121,13 @@ function closeInOrder(
   return { ended: open, closed };
 }
 
-function isOomVictim(end: EndedRun, { lastOomAt }: Operator, suspects: OperatorState["suspects"]): boolean {
-  return wasKilled(end) && (suspects.has(end.run.sample.id) || Math.abs(end.at - lastOomAt) <= OOM_WINDOW_MS);
+function isOomVictim(end: EndedRun, { lastOomAt }: Operator, oomSuspects: OperatorState["oomSuspects"]): boolean {
+  return wasKilled(end) && (oomSuspects.has(end.run.sample.id) || Math.abs(end.at - lastOomAt) <= OOM_WINDOW_MS);
 }
 
-function describeHits(ended: readonly EndedRun[], suspects: OperatorState["suspects"]): RunHit[] {
+function describeHits(ended: readonly EndedRun[], oomSuspects: OperatorState["oomSuspects"]): AffectedRun[] {
   return ended.map(({ run, answer }) => {
-    const { sample, usage } = suspects.get(run.sample.id) ?? run;
+    const { sample, usage } = oomSuspects.get(run.sample.id) ?? run;
     const memory = { memoryBytes: sample.memoryBytes, peakMemoryBytes: usage.peakMemoryBytes };
     return { ...identify(run), ...memory, uid: run.uid ?? answer?.facts?.uid, task: answer?.ending.task };
   });

@@ -23,7 +23,7 @@ export interface Operator {
   oomKills: number | undefined;
   lastOomAt: number;
   /** The OOM kills that have not been logged yet. */
-  unreported: { kills: number; since: number } | undefined;
+  unloggedOomKills: { kills: number; since: number } | undefined;
   diedAt: number | undefined;
   /** Two earlier readings, of which the older is the start of the span for `cpuThrottled`. */
   cpuReadings: readonly { at: number; periods: CpuPeriods }[];
@@ -35,14 +35,17 @@ const MIN_PERIODS = 2;
 export function stepOperator(before: Operator | undefined, sample: OperatorSample, { now }: Scan): Operator {
   const oomKills = sample.oomKills ?? before?.oomKills;
   const kills = (oomKills ?? 0) - (before?.oomKills ?? oomKills ?? 0);
-  const unreported = before?.unreported;
+  const unloggedOomKills = before?.unloggedOomKills;
   const cpuReadings = before?.cpuReadings ?? [];
   const isReadingDue = now - (cpuReadings.at(-1)?.at ?? NEVER) >= THROTTLE_SPAN_MS;
   return {
     sample,
     oomKills,
     lastOomAt: kills > 0 ? now : (before?.lastOomAt ?? NEVER),
-    unreported: kills > 0 ? { kills: kills + (unreported?.kills ?? 0), since: unreported?.since ?? now } : unreported,
+    unloggedOomKills:
+      kills > 0
+        ? { kills: kills + (unloggedOomKills?.kills ?? 0), since: unloggedOomKills?.since ?? now }
+        : unloggedOomKills,
     diedAt: sample.alive ? undefined : (before?.diedAt ?? now),
     cpuReadings:
       sample.cpuPeriods && isReadingDue

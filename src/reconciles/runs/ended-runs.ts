@@ -1,4 +1,4 @@
-import type { Ending, ResourceFacts } from "../../ansible/artifacts/types.ts";
+import type { Ending, ResourceMetadata } from "../../ansible/artifacts/types.ts";
 import type { Policy } from "../../model/policy.ts";
 import type { Effects, Scan } from "../../model/scan.ts";
 import type { Aborts } from "../aborts/pending-aborts.ts";
@@ -14,7 +14,7 @@ export interface EndedRun {
   lastSeenWallMs: number;
   playbookAlive: boolean;
   /** What the artifacts say, once they have been read. */
-  answer: { ending: Ending; facts: ResourceFacts | undefined } | undefined;
+  answer: { ending: Ending; facts: ResourceMetadata | undefined } | undefined;
 }
 
 /** Adds the runs that have just ended, or lost their runner, to the ended runs of the last scan. */

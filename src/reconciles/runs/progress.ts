@@ -16,9 +16,9 @@ export interface Progress {
   taskState: TaskState | undefined;
   readAt: number;
   /** The `eventMs` of the sample for which the events were last read. */
-  readEventMs: number | undefined;
+  readLastEventMs: number | undefined;
   /** The request to read the events, while it is unanswered. */
-  asked: { at: number; eventMs: number | undefined } | undefined;
+  pendingRead: { at: number; eventMs: number | undefined } | undefined;
 }
 
 export function stepProgress(
@@ -37,7 +37,7 @@ export function stepProgress(
   if (hasNewWorker || hasNewProcess) advance(scan.now, scan.wallMs);
 
   const answer = scan.answers.taskStates.get(sample.id);
-  if (answer && progress.asked) {
+  if (answer && progress.pendingRead) {
     const { taskState } = answer;
     const { eventMs = scan.wallMs } = sample;
     // Where events are not kept, as in an AWX job pod, every event counts as progress.
@@ -45,15 +45,15 @@ export function stepProgress(
     const isNew = !taskState || taskState.progress?.counter !== progress.taskState?.progress?.counter;
     // File times are compared only with each other, since the wall clock may have stepped.
     if (writtenMs !== undefined && isNew) advance(progress.eventAt - Math.max(0, eventMs - writtenMs), writtenMs);
-    const { at: knownAt, eventMs: readEventMs } = progress.asked;
-    Object.assign(progress, { taskState, knownAt, readEventMs, readAt: scan.now, asked: undefined });
+    const { at: knownAt, eventMs: readLastEventMs } = progress.pendingRead;
+    Object.assign(progress, { taskState, knownAt, readLastEventMs, readAt: scan.now, pendingRead: undefined });
   }
   if (!hasUnreadEvents(progress, sample)) progress.knownAt = scan.now;
   return progress;
 }
 
 export function hasUnreadEvents(progress: Progress, sample: RunSample): boolean {
-  return sample.eventMs !== undefined && sample.eventMs !== progress.readEventMs;
+  return sample.eventMs !== undefined && sample.eventMs !== progress.readLastEventMs;
 }
 
 /** A run may have been stuck since before the watchdog started, so its newest worker dates the progress. */
@@ -67,7 +67,7 @@ function firstProgress(sample: RunSample, { now, wallMs }: Scan): Progress {
     eventAt: toScanTime(sample.eventMs ?? 0),
     taskState: undefined,
     readAt: NEVER,
-    readEventMs: undefined,
-    asked: undefined,
+    readLastEventMs: undefined,
+    pendingRead: undefined,
   };
 }

@@ -1,4 +1,4 @@
-import { readEventMs } from "../../ansible/artifacts/directory.ts";
+import { readLastEventMs } from "../../ansible/artifacts/directory.ts";
 import type { Proc } from "../../ansible/processes/command-line.ts";
 import { isRunner } from "../../ansible/processes/roles.ts";
 import type { RunTree } from "../../ansible/processes/run-trees.ts";
@@ -27,7 +27,7 @@ export class RunReader {
     const lostProcess = !last.every(holdsMemory);
     const alive = members.filter(holdsMemory);
     this.lastMembers.set(tree, alive);
-    const eventMs = artifacts && readEventMs(this.host, artifacts);
+    const eventMs = artifacts && readLastEventMs(this.host, artifacts);
     let workerStartMs = before?.workerStartMs ?? root.stat.startMs;
     let processSignature = "";
     for (const { pid, stat, command } of members) {

@@ -2,7 +2,7 @@ import type { RunIdentity } from "../../model/events.ts";
 import { durationFor, type Policy } from "../../model/policy.ts";
 import { type Scan, seconds } from "../../model/scan.ts";
 import type { StallReason, Wait } from "../../model/wait.ts";
-import type { Waiting } from "../stalls/waiting.ts";
+import type { WaitState } from "../stalls/wait-state.ts";
 import type { Progress } from "./progress.ts";
 import type { RunSample } from "./sample.ts";
 
@@ -13,14 +13,14 @@ export interface Run {
   limits: Limits;
   startedAt: number;
   progress: Progress;
-  waiting: Waiting | undefined;
+  waiting: WaitState | undefined;
   /** `waiting`, as it is reported. */
   wait: Wait | undefined;
   stalled: boolean;
   /** The reasons that have been logged for the present stall. */
   loggedReasons: readonly StallReason[];
   /** The run has passed --abort-after. The next scan reads all its processes, and only that scan may abort it. */
-  overdue: boolean;
+  abortDue: boolean;
   /** `announced` in a dry run. */
   abort: "announced" | "sent" | undefined;
   usage: RunUsage;

@@ -8,7 +8,7 @@ import { attempt } from "../../linux/errors.ts";
 import type { Files } from "../../linux/host.ts";
 import { readActivity } from "../../linux/proc/activity.ts";
 import { isFutex, readWchan } from "../../linux/proc/process.ts";
-import { isLocal, type Socket } from "../../linux/proc/sockets.ts";
+import { isUnixSocket, type Socket } from "../../linux/proc/sockets.ts";
 import type { MainProcess, WaitingProcess, WaitSample, Worker } from "../runs/sample.ts";
 import { PipeHolders } from "./pipe-holders.ts";
 
@@ -121,6 +121,6 @@ export class WaitReader {
 
 /** A self-pipe has two ends, so only an odd number of local sockets is sure to include a real connection. */
 function awaitableSockets(sockets: readonly Socket[]): Socket[] {
-  const allPaired = sockets.filter(isLocal).length % 2 === 0;
-  return sockets.filter((socket) => socket.state !== "sending" && !(allPaired && isLocal(socket)));
+  const allPaired = sockets.filter(isUnixSocket).length % 2 === 0;
+  return sockets.filter((socket) => socket.state !== "sending" && !(allPaired && isUnixSocket(socket)));
 }

@@ -13,7 +13,7 @@ interface LiveStreak extends Streak {
   /** The last time at which the resource had a run, or had to wait for a slot. */
   busyAt: number;
   /** While `changedTasks` is being read: the id of the run beside whose artifacts the earlier ones are found. */
-  lookup: string | undefined;
+  changesRunId: string | undefined;
 }
 
 /** By `resourceKey`. */
@@ -35,7 +35,7 @@ export function stepStreaks(before: LiveStreaks, runs: Runs, scan: Scan, effects
     const streak = emitLooping(last, scan, effects);
     const waitsForSlot = streak.failures > 0 && fullKinds.has(kindKey(streak.resource));
     const leftMs = streak.busyAt + overdueAfterMs(streak) - scan.now;
-    if (running.has(key) || waitsForSlot || streak.lookup) after.set(key, { ...streak, busyAt: scan.now });
+    if (running.has(key) || waitsForSlot || streak.changesRunId) after.set(key, { ...streak, busyAt: scan.now });
     else if (leftMs <= 0) after.delete(key);
     else {
       after.set(key, streak);
@@ -62,7 +62,7 @@ function recordOutcome(streaks: Map<string, LiveStreak>, closed: ClosedRun, scan
   const streak = resource && extendStreak(streaks.get(key), { resource, result, startedWallMs, endedWallMs });
   if (streak) {
     const startsLooping = streak.backToBack >= LOOPING_RUNS && !streak.changedTasks;
-    streaks.set(key, { ...streak, busyAt: scan.now, lookup: startsLooping ? sample.id : undefined });
+    streaks.set(key, { ...streak, busyAt: scan.now, changesRunId: startsLooping ? sample.id : undefined });
   }
   const failed = result.outcome !== "successful" && result.outcome !== "unknown";
   if (failed) effects.events.push({ event: "run_failed", ...result, consecutiveFailures: streak?.failures });
@@ -89,13 +89,13 @@ function describeResult({ run, at, answer, cause }: ClosedRun): RunResult {
 }
 
 function emitLooping(streak: LiveStreak, scan: Scan, effects: Effects): LiveStreak {
-  const { lookup, resource, last, jobs, backToBack } = streak;
-  if (lookup === undefined) return streak;
-  const changedTasks = scan.answers.changes.get(lookup);
+  const { changesRunId, resource, last, jobs, backToBack } = streak;
+  if (changesRunId === undefined) return streak;
+  const changedTasks = scan.answers.changes.get(changesRunId);
   if (!changedTasks) {
-    effects.requests.push({ kind: "changes", id: lookup, jobs });
+    effects.requests.push({ kind: "changes", id: changesRunId, jobs });
     return streak;
   }
   effects.events.push({ event: "looping", resource, uid: last.uid, job: last.job, runs: backToBack, changedTasks });
-  return { ...streak, changedTasks, lookup: undefined };
+  return { ...streak, changedTasks, changesRunId: undefined };
 }

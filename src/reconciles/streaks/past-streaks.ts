@@ -1,7 +1,7 @@
-import { readChangedInAll } from "../../ansible/artifacts/changed-tasks.ts";
-import { readResourceFacts } from "../../ansible/artifacts/extravars.ts";
+import { readAlwaysChangedTasks } from "../../ansible/artifacts/changed-tasks.ts";
+import { readResourceMetadata } from "../../ansible/artifacts/extravars.ts";
 import type { FoundResource } from "../../ansible/history/find-resources.ts";
-import { type PastRun, readLastEndMs, readPastRuns, readSlownessMs } from "../../ansible/history/past-runs.ts";
+import { type PastRun, readFirstEventDelayMs, readLastEndMs, readPastRuns } from "../../ansible/history/past-runs.ts";
 import { kindKey, resourceKey } from "../../ansible/resource.ts";
 import type { Host } from "../../linux/host.ts";
 import { type Scan, seconds } from "../../model/scan.ts";
@@ -28,7 +28,7 @@ export async function replayStreak(host: Host, found: FoundResource, state: Curr
   if (!isRunningOrQueued && state.scan.wallMs - (await readLastEndMs(host, found)) >= MAX_OVERDUE_MS) return undefined;
 
   const past = await readPastRuns(host, found, new Set(running.flatMap(({ job }) => job ?? [])), state.scan.wallMs);
-  const slowness = past.map((run) => (run.ending.outcome === "successful" ? readSlownessMs(host, run) : 0));
+  const slowness = past.map((run) => (run.ending.outcome === "successful" ? readFirstEventDelayMs(host, run) : 0));
   // The rest before a run that is still going is as uncertain as any other.
   const ongoing = current ? [{ startedMs: current.startedWallMs, endedMs: state.scan.wallMs }] : [];
   const slacksMs = estimateSlacks([...past, ...ongoing], slowness);
@@ -44,7 +44,7 @@ export async function replayStreak(host: Host, found: FoundResource, state: Curr
   const restedMs = (current?.startedWallMs ?? state.scan.wallMs) - streak.endedWallMs;
   if (streak.failures > 0) {
     if (!isRunningOrQueued && restedMs >= overdueAfterMs(streak)) return undefined;
-    const facts = await readResourceFacts(host, path, resource);
+    const facts = await readResourceMetadata(host, path, resource);
     return { ...streak, last: { ...streak.last, finalizer: facts?.finalizer } };
   }
   const maxRestMs = current
@@ -53,7 +53,7 @@ export async function replayStreak(host: Host, found: FoundResource, state: Curr
   if (restedMs > maxRestMs) return undefined;
   if (streak.backToBack < LOOPING_RUNS) return streak;
   const runDirs = past.slice(-LOOPING_RUNS).map(({ runDir }) => runDir);
-  return { ...streak, changedTasks: await readChangedInAll(host, runDirs) };
+  return { ...streak, changedTasks: await readAlwaysChangedTasks(host, runDirs) };
 }
 
 /**

@@ -1,8 +1,8 @@
 import type { AccessProblem, WatchProblem } from "../../model/events.ts";
-import type { NoStacks } from "../../scanner/tools.ts";
+import type { NoStacksReason } from "../../scanner/tools.ts";
 import { type Advice, nameProgram } from "./format.ts";
 
-export const NO_STACKS: Record<NoStacks, string> = {
+export const NO_STACKS: Record<NoStacksReason, string> = {
   off: "--stacks is off",
   yama: "the node's kernel.yama.ptrace_scope forbids it",
   missing: "py-spy is not on PATH",

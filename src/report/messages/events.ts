@@ -1,4 +1,4 @@
-import type { HangOutcome, RunHit, RunResult, WatchdogEvent } from "../../model/events.ts";
+import type { AffectedRun, HangOutcome, RunResult, WatchdogEvent } from "../../model/events.ts";
 import { describeAccess, describeWatchProblem } from "./access.ts";
 import { count, formatBytes, formatDuration, formatResource } from "./format.ts";
 import { describeWait } from "./stalls.ts";
@@ -105,7 +105,7 @@ function limit(bytes: number | undefined): string {
   return bytes === undefined ? "" : ` (limit ${formatBytes(bytes)})`;
 }
 
-function listRuns(runs: RunHit[]): string {
+function listRuns(runs: AffectedRun[]): string {
   const [only] = runs;
   return runs.length === 1 && only?.resource ? formatResource(only.resource) : count(runs.length, "run");
 }

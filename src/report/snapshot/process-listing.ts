@@ -62,7 +62,7 @@ export function listHelpers(sampler: Sampler): HelperProcess[] {
 }
 
 function findHelpers(sampler: Sampler): Proc[] {
-  return [...sampler.processIndex.helpers].filter((process) => sampler.isOurs(process));
+  return [...sampler.processIndex.helpers].filter((process) => sampler.adoptIfInScope(process));
 }
 
 export function countProcesses(host: Host, { processIndex, trees }: Sampler): ProcessCounts {

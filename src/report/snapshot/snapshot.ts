@@ -24,7 +24,7 @@ export async function snapshotOf(host: Host, scanner: Scanner, options: Snapshot
   await measureMemory(scanner.sampler, options.inDetail ?? true);
   const { state, sampler } = scanner;
   const listings = listRunProcesses(sampler);
-  const streaks = options.streaks ?? [...state.resources.values()];
+  const streaks = options.streaks ?? [...state.streaks.values()];
   const { problem, watchProblem } = state.health;
   const modulesByRun = new Map<string | undefined, ModuleView[]>();
   for (const module of [...state.modules.values()].filter(isModule)) {

@@ -3,9 +3,9 @@ import { randomUUID } from "node:crypto";
 import * as fs from "node:fs";
 import { tmpdir } from "node:os";
 import { describe, expect, it, onTestFinished } from "vitest";
-import { readChangedInAll } from "../../../src/ansible/artifacts/changed-tasks.ts";
+import { readAlwaysChangedTasks } from "../../../src/ansible/artifacts/changed-tasks.ts";
 import { readEnding } from "../../../src/ansible/artifacts/ending.ts";
-import { readResourceFacts } from "../../../src/ansible/artifacts/extravars.ts";
+import { readResourceMetadata } from "../../../src/ansible/artifacts/extravars.ts";
 import { readTaskState } from "../../../src/ansible/artifacts/task-state.ts";
 import { matchesSelector, resourceSelector } from "../../../src/ansible/resource.ts";
 import { readHistory } from "../../../src/cli/commands/history.ts";
@@ -458,7 +458,7 @@ describe("the tasks that change every time", () => {
       .succeed();
   const lines = async (using, runs) => {
     const dirs = runs.map(({ dir }) => dir);
-    return (await readChangedInAll(using, dirs)).map(({ path }) => Number(path.split(":")[1]));
+    return (await readAlwaysChangedTasks(using, dirs)).map(({ path }) => Number(path.split(":")[1]));
   };
 
   it("are known by file and line, in the runs that can be read", async () => {
@@ -485,7 +485,7 @@ describe("the resource's facts", () => {
     const dir = tempDir();
     fs.mkdirSync(`${dir}/env`);
     fs.writeFileSync(`${dir}/env/extravars`, typeof content === "string" ? content : JSON.stringify(content));
-    return readResourceFacts(host, dir, resource);
+    return readResourceMetadata(host, dir, resource);
   };
 
   it("are its uid and whether it is being deleted, and nothing of its spec", async () => {
@@ -513,7 +513,7 @@ describe("the resource's facts", () => {
     ]) {
       expect(await read(content)).toBeUndefined();
     }
-    expect(await readResourceFacts(host, tempDir(), AWX)).toBeUndefined();
+    expect(await readResourceMetadata(host, tempDir(), AWX)).toBeUndefined();
   });
 });
 

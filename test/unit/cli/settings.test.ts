@@ -4,7 +4,7 @@ import { describe, expect, it } from "vitest";
 import { parseArguments } from "../../../src/cli/arguments.ts";
 import { parseAddress, parseDuration } from "../../../src/cli/setting-values.ts";
 import { SETTINGS, UsageError } from "../../../src/cli/settings.ts";
-import { gracesFor } from "../../../src/hangs/rule.ts";
+import { gracePeriodsFor } from "../../../src/hangs/rule.ts";
 import { linuxHost } from "../../../src/linux/node/host.ts";
 import { durationFor } from "../../../src/model/policy.ts";
 import { holds } from "../../support/property.ts";
@@ -124,7 +124,7 @@ describe("the settings", () => {
     [["--restless-grace-period", "OFF"], "k8s", [30, Number.POSITIVE_INFINITY]],
     [["--grace-period", "k8s=2s,uri=1m"], undefined, [60, 600]],
   ])("%j give the module %s its graces", (args, module, seconds) => {
-    const { stillMs, restlessMs } = gracesFor(settings(args), module);
+    const { stillMs, restlessMs } = gracePeriodsFor(settings(args), module);
     expect([stillMs / 1000, restlessMs / 1000]).toEqual(seconds);
   });
 

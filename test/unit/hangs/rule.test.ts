@@ -15,7 +15,7 @@ const HUNG = {
   payload: "gone",
   isFinalizing: false,
   work: "none",
-  hasProgram: false,
+  hasChildProgram: false,
   hasForks: false,
   hadChild: false,
   hasTimer: false,
@@ -56,7 +56,7 @@ describe("the kill rule", () => {
     [{ stdout: "unknown" }, "proof", "write_not_seen"],
     [{ work: undefined }, "idleness", "first_reading"],
     [{ work: "traffic" }, "idleness", "traffic"],
-    [{ hasProgram: true }, "idleness", "program"],
+    [{ hasChildProgram: true }, "idleness", "program"],
   ])("never ends one with %j", (change, gate, why) => {
     expect(decideOn({ ...change, idleMs: 1e9, stillMs: 1e9 })).toEqual({ gate, why });
   });

@@ -1,6 +1,6 @@
 import { constants, statSync } from "node:fs";
 import { attempt } from "../errors.ts";
-import type { Limits, ProgramResult } from "../host.ts";
+import type { Limits, ToolResult } from "../host.ts";
 import { hasAccess } from "./files.ts";
 
 /** Relative entries of PATH are left out: the working directory may be anyone's. */
@@ -12,7 +12,7 @@ export function findProgram(name: string): string | undefined {
     .find((path) => hasAccess(path, constants.X_OK) && attempt(() => statSync(path).isFile()));
 }
 
-export async function runProgram(name: string, args: readonly string[], limits: Limits): Promise<ProgramResult> {
+export async function runProgram(name: string, args: readonly string[], limits: Limits): Promise<ToolResult> {
   const path = findProgram(name);
   if (path === undefined) return { failure: "missing" };
   const { spawn } = await import("node:child_process");
@@ -28,7 +28,7 @@ export async function runProgram(name: string, args: readonly string[], limits: 
       // Once the tool is reaped, its pid may be reused.
       if (child.exitCode === null && child.signalCode === null) attempt(() => process.kill(-pid, "SIGKILL"));
     };
-    const finish = (result: ProgramResult): void => {
+    const finish = (result: ToolResult): void => {
       clearTimeout(timer);
       process.off("exit", killGroup);
       killGroup();

@@ -6,7 +6,7 @@ import { NEVER } from "../../model/scan.ts";
 const RETRY_MS = 60_000;
 
 /** Finds out what this kernel supports by probing the watchdog's own pipes. Node.js always has some, for signals. */
-export class OwnPipes {
+export class PipeProbe {
   private probedAt = NEVER;
   private refusal: string | undefined;
   private movesMtime = false;

@@ -10,7 +10,7 @@ import { type Explanation, explainWait, type WaitFacts } from "./explain.ts";
 import { stepWorkHistories, type WorkHistories } from "./work-history.ts";
 
 /** What a quiet run has waited for since its last progress. */
-export interface Waiting {
+export interface WaitState {
   sample: WaitSample;
   sampledAt: number;
   samples: number;
@@ -27,18 +27,18 @@ export interface Waiting {
 }
 
 /** `holdMs` is how long a new reason must hold before it replaces the reported one. */
-export function stepWaiting(
-  before: Waiting | undefined,
+export function stepWaitState(
+  before: WaitState | undefined,
   newSample: WaitSample | undefined,
   facts: Omit<WaitFacts, "sample" | "workHistories">,
   holdMs: number,
   scan: Scan,
-): Waiting | undefined {
+): WaitState | undefined {
   const { now } = scan;
   const samples = newSample ? addSample(before, newSample, now) : before;
   if (!samples) return undefined;
   const current = explainWait({ ...facts, sample: samples.sample, workHistories: samples.workHistories });
-  const since = before?.current.wait.reason === current.wait.reason ? Math.min(before.since, now) : scan.readBy;
+  const since = before?.current.wait.reason === current.wait.reason ? Math.min(before.since, now) : scan.readsEndedAt;
   const atWorkAt = current.wait.killPlan?.plan === "at_work" ? now : (before?.atWorkAt ?? NEVER);
   const latest = { current, since, atWorkAt };
   const reported = before && keepsReport(before.reported, latest, facts, holdMs) ? before.reported : current;
@@ -52,10 +52,10 @@ export function stepWaiting(
 }
 
 function addSample(
-  before: Waiting | undefined,
+  before: WaitState | undefined,
   sample: WaitSample,
   now: number,
-): Pick<Waiting, "sample" | "sampledAt" | "samples" | "workHistories"> {
+): Pick<WaitState, "sample" | "sampledAt" | "samples" | "workHistories"> {
   const workHistories = before ? stepWorkHistories(before.workHistories, before, sample, now) : new Map();
   return { sample, sampledAt: now, samples: (before?.samples ?? 0) + 1, workHistories };
 }
@@ -63,7 +63,7 @@ function addSample(
 /** Whether the explanation that was reported at the last scan stands, in place of the current one. */
 function keepsReport(
   reported: Explanation,
-  { current, since, atWorkAt }: Pick<Waiting, "current" | "since" | "atWorkAt">,
+  { current, since, atWorkAt }: Pick<WaitState, "current" | "since" | "atWorkAt">,
   { now, busySince }: Pick<WaitFacts, "now" | "busySince">,
   holdMs: number,
 ): boolean {
@@ -75,13 +75,17 @@ function keepsReport(
 }
 
 /** A stack that arrives belongs to the explanation for which the last scan requested it. */
-function stepStack(before: Waiting | undefined, { now, answers }: Scan): Waiting["stack"] {
+function stepStack(before: WaitState | undefined, { now, answers }: Scan): WaitState["stack"] {
   const id = before?.reported.subject?.id;
   if (!before || id === undefined || !answers.stacks.has(id)) return before?.stack;
   return { id, reason: before.reported.wait.reason, at: now, stack: answers.stacks.get(id) };
 }
 
-function stepTraffic(before: Waiting | undefined, { connections = [] }: Explanation, scan: Scan): Waiting["traffic"] {
+function stepTraffic(
+  before: WaitState | undefined,
+  { connections = [] }: Explanation,
+  scan: Scan,
+): WaitState["traffic"] {
   const { traffic } = scan.answers;
   if (!traffic) return before?.traffic;
   return { at: scan.now, byInode: new Map(connections.map(({ inode }) => [inode, traffic.get(inode)])) };
@@ -89,7 +93,7 @@ function stepTraffic(before: Waiting | undefined, { connections = [] }: Explanat
 
 /** Requests the stack and the traffic that a report needs, and again as they age. True if neither is missing. */
 export function requestDetails(
-  waiting: Waiting,
+  waiting: WaitState,
   { busyMs, holdMs }: Limits,
   scan: Omit<Scan, "answers">,
   effects: Effects,
@@ -113,7 +117,7 @@ export function requestDetails(
 
 /** The reported wait with all that is known of it. Data counts as moving if it did within `busyMs`. */
 export function describeWaiting(
-  waiting: Waiting,
+  waiting: WaitState,
   taskState: TaskState | undefined,
   cpuThrottled: number | undefined,
   now: number,
@@ -132,6 +136,6 @@ export function describeWaiting(
   };
 }
 
-function hasStack({ stack, reported }: Waiting): boolean {
+function hasStack({ stack, reported }: WaitState): boolean {
   return stack !== undefined && stack.id === reported.subject?.id && stack.reason === reported.wait.reason;
 }

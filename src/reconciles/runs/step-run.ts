@@ -4,7 +4,7 @@ import type { Policy } from "../../model/policy.ts";
 import { type Effects, type Scan, seconds } from "../../model/scan.ts";
 import type { KillPlan } from "../../model/wait.ts";
 import { mayAbort } from "../aborts/rule.ts";
-import { describeWaiting, requestDetails, stepWaiting, type Waiting } from "../stalls/waiting.ts";
+import { describeWaiting, requestDetails, stepWaitState, type WaitState } from "../stalls/wait-state.ts";
 import { hasUnreadEvents, stepProgress } from "./progress.ts";
 import { identify, limitsFor, MIN_WAIT_SAMPLES, type Run, stepUsage, taskTotalSeconds } from "./run.ts";
 import type { RunSample } from "./sample.ts";
@@ -27,13 +27,13 @@ export function stepRun(before: Run | undefined, sample: RunSample, context: Run
   const { scan, effects } = context;
   const run = updateRun(before, sample, context);
   if (!before) effects.events.push({ event: "run_started", ...identify(run), pid: sample.pid });
-  if (run.progress.asked || needsTaskState(run, context)) requestTaskState(run, context);
-  const needsDetails = run.stalled || run.overdue;
+  if (run.progress.pendingRead || needsTaskState(run, context)) requestTaskState(run, context);
+  const needsDetails = run.stalled || run.abortDue;
   const hasDetails = needsDetails && run.waiting && requestDetails(run.waiting, run.limits, scan, effects);
   if (!run.stalled) emitStallOver(run, context);
   else if (hasDetails) emitStall(run, context);
   // An abort is not urgent, and its record is the only trace of the run, so it waits for the details.
-  if (hasDetails && run.overdue && before?.overdue) startAbort(run, context);
+  if (hasDetails && run.abortDue && before?.abortDue) startAbort(run, context);
   return run;
 }
 
@@ -56,7 +56,7 @@ function updateRun(before: Run | undefined, sample: RunSample, context: RunConte
     wait: waiting && describeWaiting(waiting, progress.taskState, cpuThrottled, scan.now, limits.busyMs),
     stalled: isExplained && progress.knownAt - progress.at >= limits.stallMs,
     loggedReasons: before?.loggedReasons ?? [],
-    overdue: mayAbort({ sample, progress, waiting, limits }, policy.abortReasons, canInspect, cpuThrottled),
+    abortDue: mayAbort({ sample, progress, waiting, limits }, policy.abortReasons, canInspect, cpuThrottled),
     abort: before?.abort,
     usage: stepUsage(before?.usage, sample, startedAt, scan.now),
   };
@@ -66,7 +66,7 @@ function updateWaiting(
   before: Run | undefined,
   { sample, progress, limits }: Pick<Run, "sample" | "progress" | "limits">,
   { scan, modules, killPlanOf }: RunContext,
-): Waiting | undefined {
+): WaitState | undefined {
   const last = before?.waiting;
   // The events can date new progress to before the wait began. Such progress does not end the wait.
   const hasProgressed = before && progress.at !== before.progress.at && progress.at >= (last?.since ?? 0);
@@ -82,7 +82,7 @@ function updateWaiting(
     now: scan.now,
   };
   const holdMs = before?.loggedReasons.length ? limits.holdMs : 0;
-  return stepWaiting(hasProgressed ? undefined : last, sample.wait, waitContext, holdMs, scan);
+  return stepWaitState(hasProgressed ? undefined : last, sample.wait, waitContext, holdMs, scan);
 }
 
 /** Events are read only when a report needs the task, or when they alone can show whether the run is stuck. */
@@ -98,7 +98,7 @@ function needsTaskState({ sample, progress, limits, stalled }: Run, { scan, curi
 function requestTaskState({ sample, progress, uid }: Run, { scan, policy, effects }: RunContext): void {
   const withFacts = policy.kubeEvents && uid === undefined;
   effects.requests.push({ kind: "taskState", id: sample.id, previous: progress.taskState, withFacts });
-  progress.asked ??= { at: scan.now, eventMs: sample.eventMs };
+  progress.pendingRead ??= { at: scan.now, eventMs: sample.eventMs };
 }
 
 /** A stall is logged once per reason. */
