@@ -39,7 +39,7 @@ export type Cures = ReadonlyMap<string, Cure>;
 /** The run that a module belongs to. `pending` while its task is being looked up. */
 export type FindRun = (module: Module) => { identity: RunIdentity; pending: boolean } | undefined;
 
-type Hung = Extract<Decision, { gate: "passed" }>;
+type Hung = Extract<Decision, { gate: "hung" }>;
 
 interface Context {
   scan: Scan;
@@ -78,7 +78,7 @@ function applyAnswers(before: Cure, id: string, { scan: { answers, now }, effect
 
 function advance(before: Cure | undefined, module: Module, context: Context): Cure | undefined {
   const { decision } = module;
-  if (decision.gate === "passed") return cureHung(startGrace(before, module, context), module, decision, context);
+  if (decision.gate === "hung") return cureHung(startGrace(before, module, context), module, decision, context);
   if (decision.gate !== "grace") return before && { ...before, dueAt: undefined };
   context.effects.scanWithin(decision.leftMs);
   return { ...startGrace(before, module, context), dueAt: undefined };

@@ -11,7 +11,7 @@ import type { Module } from "./module.ts";
  * the kill rule again. `fresh` is undefined if the module has gone.
  */
 export function killIfStillHung(host: Host, fresh: Module | undefined, record: Hang, emit: Sink): KillResult {
-  if (fresh?.decision.gate !== "passed" || fresh.decision.plan !== "kill") return { result: "withheld" };
+  if (fresh?.decision.gate !== "hung" || fresh.decision.plan !== "kill") return { result: "withheld" };
   const { pid, startMs, family, readerPid = 0 } = fresh.sample;
   // A fork that has closed the module's output is a daemon, and would have outlived a normal exit too.
   const forks = family?.forks.filter((fork) => attempt(() => sharesPipe(host, fork.pid, readerPid)) !== false) ?? [];

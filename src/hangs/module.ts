@@ -80,7 +80,7 @@ function gatherEvidence(sample: ModuleSample, reading: StackReading | undefined,
   const { name, family, stdout } = sample;
   return {
     name,
-    inScope: sample.inScope,
+    underRootPid: sample.inScope,
     unreadable: sample.unreadable,
     launch: sample.launch,
     isWrapper: sample.isWrapper ?? (name === undefined && reading?.sawModule ? true : undefined),

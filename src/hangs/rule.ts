@@ -6,23 +6,27 @@ import type { LateWork } from "./idle.ts";
 import type { Payload, Stdout } from "./sample.ts";
 
 // The kill rule, which docs/design/kill-rule.md explains. The sidecar ends a module only if `decide` plans a kill,
-// both at a scan and on a fresh reading just before the signal. Whatever is not known closes its gate.
+// both at a scan and on a fresh reading just before the signal.
+// A failed read of /proc blocks the kill. A missing stack or watch blocks it unless there is other proof.
 
 /** What is known of a module at one moment. */
 export interface Evidence {
-  /** Undefined for a pipelined module. */
+  /** Undefined for a pipelined module, which Ansible sends to Python's stdin instead of in a file. */
   name: string | undefined;
   /** False for a process outside --root-pid. */
-  inScope: boolean;
+  underRootPid: boolean;
   /** The errno of a read that failed. */
   unreadable: string | undefined;
   /** How Ansible started the module. Undefined if Ansible did not. */
   launch: Launch | undefined;
+  /** The process runs an AnsiballZ wrapper, the script in which Ansible packs a Python module. */
   isWrapper: boolean | undefined;
 
   /** "nothing" if no stack could be read, or if it shows neither work nor the interpreter's exit. */
   stack: Stack["shows"];
+  /** "empty": watched from the start, with no write. "unknown": watched too late to tell. "unwatched": not watched. */
   stdout: Stdout;
+  /** The temporary directory into which the wrapper unpacks the module. The wrapper removes it when the code ends. */
   payload: Payload["state"];
   /** Python has given up its SIGINT handler, which it does once it has flushed stdout and begins to finalize. */
   isFinalizing: boolean;
@@ -35,19 +39,21 @@ export interface Evidence {
   hasForks: boolean;
   hadChild: boolean;
   hasTimer: boolean;
+  /** A thread may be waiting for the answer to a request that the module sent on a connection. */
   awaitsAnswer: boolean;
-  /** For how long no process has worked, and for how long no thread has even woken, in observed time. */
+  /** For how long no process has worked. Time in which the pod was frozen does not count. */
   idleMs: number;
+  /** For how long the main thread has waited on a lock, with no thread waking. */
   stillMs: number;
 }
 
-/** The first gate that is closed, and why. A module that has passed the first four gates is hung. */
+/** The first gate that is closed, and why. "hung" means that gates 1 to 4 are open, and `plan` gives 5 and 6. */
 export type Decision =
   | { gate: "scope"; why: OutOfScope }
   | { gate: "proof"; why: MissingProof }
   | { gate: "idleness"; why: Busy }
   | { gate: "grace"; leftMs: number; pending: Pending | undefined }
-  | { gate: "passed"; plan: HangPlan; kind: "still" | "restless"; pending: Pending | undefined };
+  | { gate: "hung"; plan: HangPlan; kind: "still" | "restless"; pending: Pending | undefined };
 
 export function decide(evidence: Evidence, policy: Policy, dryRun: boolean): Decision {
   const outOfScope = findOutOfScope(evidence);
@@ -66,7 +72,7 @@ export function decide(evidence: Evidence, policy: Policy, dryRun: boolean): Dec
   if (leftMs > 0) return { gate: "grace", leftMs, pending };
 
   const plan = planFor(evidence.name, policy, dryRun);
-  return { gate: "passed", plan, kind: stillLeftMs <= 0 ? "still" : "restless", pending };
+  return { gate: "hung", plan, kind: stillLeftMs <= 0 ? "still" : "restless", pending };
 }
 
 // 1. Scope: is the process a module whose exit status Ansible ignores?
@@ -74,7 +80,7 @@ export function decide(evidence: Evidence, policy: Policy, dryRun: boolean): Dec
 export type OutOfScope = "outside_root" | "unreadable" | "not_launched" | "no_wrapper";
 
 export function findOutOfScope(evidence: Evidence): OutOfScope | undefined {
-  if (!evidence.inScope) return "outside_root";
+  if (!evidence.underRootPid) return "outside_root";
   if (evidence.unreadable !== undefined) return "unreadable";
   if (evidence.launch === undefined) return "not_launched";
   if (evidence.isWrapper !== true) return "no_wrapper";
@@ -89,7 +95,7 @@ export function findMissingProof({ stack, stdout, payload, isFinalizing }: Evide
   if (stack === "work") return "stack_shows_work";
   if (stdout === "empty") return "no_result";
   if (stack === "exit") return undefined;
-  // With no stack, proof takes two signs: the payload directory is gone, and stdout was written.
+  // With no stack, proof takes two signs: the payload directory is gone, and stdout was written or Python finalizes.
   if (payload !== "gone") return "payload";
   if (stdout === "unwatched") return "unwatched";
   if (stdout === "unknown" && !isFinalizing) return "write_not_seen";

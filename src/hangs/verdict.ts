@@ -40,7 +40,7 @@ export function verdictOf(module: Module): Verdict {
         ? { state: "exiting", reason: `finished and restless: ${why}` }
         : { state: "finished", reason: `finished and restless, and --restless-grace-period is off: ${why}` };
     }
-    case "passed":
+    case "hung":
       return { state: "hung", reason: HUNG[decision.kind] };
   }
 }
@@ -59,7 +59,7 @@ export function killPlanOf(module: Module, cure: Cure | undefined, scan: Scan, p
 }
 
 function isRestless({ decision, idle, mainThread }: Module): boolean {
-  if (decision.gate === "passed") return decision.kind === "restless";
+  if (decision.gate === "hung") return decision.kind === "restless";
   if (decision.gate === "grace" && decision.pending) return true;
   return idle !== undefined && (!mainThread.onFutex || idle.wakeUps >= RESTLESS_WAKE_UPS);
 }

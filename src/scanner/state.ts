@@ -94,7 +94,7 @@ function stepRuns(
   policy: Policy,
   effects: Effects,
 ): State["runs"] {
-  const hung = [...modules.values()].filter(({ decision }) => decision.gate === "passed");
+  const hung = [...modules.values()].filter(({ decision }) => decision.gate === "hung");
   const context: RunContext = {
     scan,
     policy,

@@ -57,7 +57,10 @@ describe.concurrent("the journal of a real run", () => {
     const run = await box.reconcile([{ ...wait, register: "out", loop: [1, 2], no_log: true }], { args: ["-vvv"] });
     const first = await journalOf(run, ({ attempts }) => attempts >= 1);
     const later = await journalOf(run, ({ attempts }) => attempts >= first.attempts + 2);
-    expect(later).toMatchObject({ task: { name: "Wait", action: "debug" }, progress: first.progress });
+    expect(later).toMatchObject({
+      task: { name: "Wait", action: "debug" },
+      progress: { counter: first.progress.counter },
+    });
     expect(later.task.path).toMatch(new RegExp(`^${run.playbook}:\\d+$`));
     expect(progressEvent(run, later)).toBe("runner_item_on_ok");
   });

@@ -6,7 +6,7 @@ import { MINUTE, SECOND, settingsOf } from "../../sim/pod.ts";
 
 const HUNG = {
   name: "k8s",
-  inScope: true,
+  underRootPid: true,
   unreadable: undefined,
   launch: "plain",
   isWrapper: true,
@@ -37,11 +37,11 @@ describe("the kill rule", () => {
     { isFinalizing: true, hadChild: true },
     { name: undefined },
   ])("ends a still module after its grace period, given %j", (change) => {
-    expect(decideOn(change)).toMatchObject({ gate: "passed", plan: "kill", kind: "still" });
+    expect(decideOn(change)).toMatchObject({ gate: "hung", plan: "kill", kind: "still" });
   });
 
   it.each([
-    [{ inScope: false }, "scope", "outside_root"],
+    [{ underRootPid: false }, "scope", "outside_root"],
     [{ unreadable: "EIO" }, "scope", "unreadable"],
     [{ launch: undefined }, "scope", "not_launched"],
     [{ isWrapper: false }, "scope", "no_wrapper"],
@@ -74,7 +74,7 @@ describe("the kill rule", () => {
   ])("waits for the restless grace period given %j", (change, pending) => {
     const after = (idleMs, flags) => decideOn({ idleMs, stillMs: idleMs, ...change }, flags);
     expect(after(5 * MINUTE - 1)).toEqual({ gate: "grace", leftMs: 1, pending });
-    expect(after(5 * MINUTE)).toEqual({ gate: "passed", plan: "kill", kind: "restless", pending });
+    expect(after(5 * MINUTE)).toEqual({ gate: "hung", plan: "kill", kind: "restless", pending });
     expect(after(1e9, { "restless-grace-period": "off" }).gate).toBe("grace");
   });
 
