@@ -91,10 +91,11 @@ N reconcile, N stalled.
     await box.reconcile(module.tasks);
     const pid = await module.pid();
     const view = await until("the verdict", async () => {
-      const [view] = JSON.parse((await ps(box, "--json", "--grace-period", "1ms")).stdout).runs[0].modules;
+      const [view] = JSON.parse((await ps(box, "--json")).stdout).runs[0].modules;
       return view.state !== "working" && view;
     });
     expect(view).toMatchObject({ pid, state: "exiting", reason: "finished and idle now", phase: "finalization" });
+    expect((await ps(box, "--grace-period", "1ms")).status).toBe(0);
     await sleep(200);
     expect(isRunning(pid)).toBe(true);
   });

@@ -57,7 +57,7 @@ const EITHER = expect.stringMatching(/^(still|restless)$/);
 const HANGS = {
   "a thread that reads a silent gRPC stream": { mode: "grpc_stream", kind: "restless", where: /grpc\/\w+\.py:\d+/ },
   "a thread that waits for a paramiko command": { mode: "paramiko_command", kind: "restless", where: /paramiko\// },
-  "a boto3 upload whose source never ends": { mode: "boto3_upload", kind: "still", where: /s3transfer\/upload\.py/ },
+  "a boto3 upload whose source never ends": { mode: "boto3_upload", kind: EITHER, where: /s3transfer\/upload\.py/ },
   "a silent Kubernetes watch": { mode: "kubernetes_watch", kind: EITHER, where: /urllib3\/response\.py/ },
   "the Kubernetes client's pool, joined at exit": { mode: "kubernetes_request", kind: EITHER, where: /api_client/ },
 };

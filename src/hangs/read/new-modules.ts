@@ -33,8 +33,10 @@ export class NewModuleFinder {
     this.starting = undefined;
   }
 
-  hasNewPids(): boolean {
-    return this.lastPid === undefined || readLastPid(this.host) !== this.lastPid;
+  /** A process that was found before its exec turns into a module with no new pid. */
+  mayFindModules(): boolean {
+    this.starting ??= new Set(this.findStarting().map(({ pid }) => pid));
+    return this.starting.size > 0 || this.lastPid === undefined || readLastPid(this.host) !== this.lastPid;
   }
 
   findModules(): StartedModule[] {

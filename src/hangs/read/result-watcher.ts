@@ -31,7 +31,7 @@ export class ResultWatcher {
     this.tempDirs = inotify && new TempDirWatcher(host, inotify, (payload) => this.attachNew(payload));
     this.pollTimer = host.timer(() => {
       this.pollTimer.set(POLL_MS);
-      if (this.newModules.hasNewPids()) this.attachNew();
+      if (this.newModules.mayFindModules()) this.attachNew();
     });
   }
 

@@ -58,6 +58,21 @@ describe("a quick module's write", () => {
     expect(killed(pod)).toEqual([module.process]);
   });
 
+  it("is seen in a new temporary directory when the module's exec comes long after its fork", async () => {
+    const pod = await watching();
+    pod.operator.reconcile();
+    pod.machine.mkdir("/own");
+    await pod.pass(SECOND);
+    const module = start(pod, { shell: "none", env: { TMPDIR: "/own" } });
+    module.process.forked = true;
+    await pod.pass(200);
+    module.process.forked = false;
+    await pod.pass(60);
+    module.unpack().hang("thread");
+    await pod.pass(10 * SECOND);
+    expect(killed(pod)).toEqual([module.process]);
+  });
+
   it("is seen in a new temporary directory with stacks on too, once a task has chosen its own", async () => {
     const pod = await watching({ "grace-period": "4s" });
     for (const name of ["/first", "/second"]) pod.machine.mkdir(name);
