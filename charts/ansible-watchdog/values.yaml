@@ -19,6 +19,7 @@ sidecar:
     # restlessGracePeriod: 5m
     # stacks: false
     # kubeEvents: true
+    # operatorMetrics: https://127.0.0.1:8443/metrics
     # interval: 1s
     # excludeModule: [my_module]
     # stallAfter: 5m,AWXBackup=2h
@@ -58,6 +59,13 @@ eventsRole:
   namespaces: []
   # Set allNamespaces to true to create one ClusterRole instead of a Role in each namespace.
   allNamespaces: false
+
+# A ClusterRole that lets the operator's service account get the URL /metrics. The sidecar needs it only if the
+# operator runs with --metrics-require-rbac. Set sidecar.settings.operatorMetrics too.
+metricsRole:
+  enabled: false
+  # The service accounts that get the role. Write NAME for an account in the release's namespace, or NAMESPACE/NAME.
+  serviceAccounts: []
 
 # A PodMonitor that makes Prometheus scrape the sidecars. It needs the Prometheus operator.
 podMonitor:

@@ -38,8 +38,27 @@ export function resourceKey(resource: Resource | undefined): string {
   return resource ? [resource.group, resource.version, resource.kind, resource.namespace, resource.name].join("/") : "";
 }
 
-export function kindKey({ group, version, kind }: Pick<Resource, "group" | "version" | "kind">): string {
+/** Undefined unless every part is fit for a log, a label and a terminal. Only the group and the namespace may be empty. */
+export function parseResourceKey(key: string): Resource | undefined {
+  const [group = "", version = "", kind = "", namespace = "", name = "", ...more] = key.split("/");
+  const isValid = version && kind && name && more.length === 0 && /^[!-~]{1,1024}$/.test(key);
+  return isValid ? { group, version, kind, namespace, name } : undefined;
+}
+
+export type Kind = Pick<Resource, "group" | "version" | "kind">;
+
+export function kindKey({ group, version, kind }: Kind): string {
   return `${group}/${version}/${kind}`;
+}
+
+/** The `kindKey` at the start of a `resourceKey`. */
+export function kindKeyOf(key: string): string {
+  return key.split("/", 3).join("/");
+}
+
+export function parseKindKey(key: string): Kind {
+  const [group = "", version = "", kind = ""] = key.split("/");
+  return { group, version, kind };
 }
 
 /** The RESOURCE argument of a command: `Kind/namespace/name`, or `Kind/name` for a cluster-scoped resource. */

@@ -21,10 +21,11 @@ const SCAN_SETTINGS: (keyof Settings)[] = ["stacks", "rootPid", "listen"];
 const SUBCOMMANDS = {
   run: { about: "run the sidecar: end hung modules, log stalls and serve metrics (the default command)" },
   ps: {
-    about: "show each reconcile, its task and what it waits for; with RESOURCE, its Python stacks too",
+    about:
+      "show the operator, and each resource that runs, waits or fails, and why; with RESOURCE, its Python stacks too",
     resource: "optional",
     json: true,
-    settings: ["stallAfter", "grace", "restlessGrace", ...SCAN_SETTINGS],
+    settings: ["stallAfter", "grace", "restlessGrace", "operatorMetrics", ...SCAN_SETTINGS],
   },
   cure: {
     about: "end a module that has finished but hangs at exit; the task keeps its result and the playbook continues",
@@ -44,7 +45,10 @@ const SUBCOMMANDS = {
     json: true,
     settings: ["rootPid"],
   },
-  doctor: { about: "check that the operator's processes can be seen, read and signalled", settings: SCAN_SETTINGS },
+  doctor: {
+    about: "check that the operator's processes can be seen, read and signalled",
+    settings: ["operatorMetrics", ...SCAN_SETTINGS],
+  },
 } satisfies Record<string, Subcommand>;
 
 const RESOURCE_FORMS = "Kind/namespace/name, Kind/name or a job id";

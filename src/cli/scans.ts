@@ -1,10 +1,7 @@
 import type { Host } from "../linux/host.ts";
-import type { RunIdentity } from "../model/events.ts";
-import { Effects } from "../model/scan.ts";
-import { requestDetails } from "../reconciles/stalls/wait-state.ts";
+import type { Snapshot } from "../report/snapshot/views.ts";
 import { Scanner } from "../scanner/scanner.ts";
 import type { Settings } from "./settings.ts";
-import { fetchSidecarStatus } from "./sidecar-status.ts";
 
 // The one-shot commands run the sidecar's scanner for a few scans, in read-only mode.
 
@@ -18,8 +15,10 @@ const TIMEOUT_MS = 10_000;
 interface ScanOptions {
   /** Also check that the operator's processes may be signalled. */
   trySignal?: boolean;
-  /** Picks the runs whose stack and traffic are read even if they are not stalled. */
-  isSelected?(run: RunIdentity): boolean;
+  /** Names the runs whose stack and traffic are read even if they are not stalled. */
+  selector?: string | undefined;
+  /** What the sidecar knows, if one has answered. */
+  sidecar?: Snapshot | undefined;
 }
 
 function createScanner(host: Host, settings: Settings, { trySignal = false }: ScanOptions): Scanner {
@@ -38,16 +37,20 @@ export async function scanInDetail(host: Host, settings: Settings, options: Scan
   const scanner = createScanner(host, settings, options);
   const { backgroundReads, sampler } = scanner;
   // Only the sidecar can have seen a module write its result.
-  const views = (await fetchSidecarStatus(host, settings.listen))?.runs.flatMap(({ modules }) => modules) ?? [];
+  const views = options.sidecar?.runs.flatMap(({ modules }) => modules) ?? [];
   sampler.results.stdout.useSidecarStates(new Map(views.map(({ pid, stdout }) => [pid, stdout])));
   const deadline = host.monotonicMs() + TIMEOUT_MS;
   scanner.scan(0, true);
-  for (let round = 0; round < MAX_ROUNDS && sampler.processIndex.ansible.size > 0; round++) {
+  for (let round = 0; round < MAX_ROUNDS; round++) {
     const startedAt = host.monotonicMs();
-    const needsSample = round === 0 || lacksSecondSample(scanner);
-    if (round > 0) requestSelected(scanner, options);
-    if (startedAt >= deadline || !(needsSample || backgroundReads.busy)) break;
-    const readsDone = Promise.race([backgroundReads.idle(), host.sleep(deadline - startedAt)]);
+    const needsSample = (round === 0 && sampler.processIndex.ansible.size > 0) || lacksSecondSample(scanner);
+    const metricsRead = round === 0 ? sampler.operatorMetrics.pending : undefined;
+    if (round > 0 && options.selector !== undefined) scanner.requestDetailsOf(options.selector);
+    if (startedAt >= deadline || !(needsSample || metricsRead || backgroundReads.busy)) break;
+    const readsDone = Promise.race([
+      Promise.all([backgroundReads.idle(), metricsRead]),
+      host.sleep(deadline - startedAt),
+    ]);
     await Promise.all([readsDone, host.sleep(needsSample ? SAMPLE_GAP_MS : ROUND_GAP_MS)]);
     scanner.scan(host.monotonicMs() - startedAt, true);
   }
@@ -56,12 +59,4 @@ export async function scanInDetail(host: Host, settings: Settings, options: Scan
 
 function lacksSecondSample({ state }: Scanner): boolean {
   return [...state.modules.values()].some(({ finishedAt, evidence }) => finishedAt !== undefined && !evidence.work);
-}
-
-function requestSelected({ state, backgroundReads }: Scanner, { isSelected }: ScanOptions): void {
-  const effects = new Effects();
-  for (const { sample, waiting, limits } of state.runs.values()) {
-    if (waiting && isSelected?.(sample)) requestDetails(waiting, limits, state.scan, effects);
-  }
-  backgroundReads.add(effects.requests);
 }

@@ -1,4 +1,5 @@
 import { isIPv6 } from "node:net";
+import { parseBoolean } from "../model/boolean.ts";
 import type { DurationByName } from "../model/policy.ts";
 import type { Address } from "../report/http-server.ts";
 
@@ -86,4 +87,14 @@ export function parseAddress(text: string): Address | undefined {
   const [, ipv6, host, port] = /^(?:(?:\[(.+)\]|([\w.-]*)):)?(\d{1,5})$/.exec(text.trim()) ?? [];
   if (port === undefined || Number(port) > 65535 || (ipv6 !== undefined && !isIPv6(ipv6))) return undefined;
   return { host: ipv6 ?? (host || undefined), port: Number(port) };
+}
+
+/** Returns `auto`, `off` or a URL. The pod's token goes to that URL, so it must be HTTPS and on loopback. */
+export function parseMetricsSource(text: string): string | undefined {
+  const isOn = text.trim().toLowerCase() === "auto" || parseBoolean(text);
+  if (isOn !== undefined) return isOn ? "auto" : "off";
+  const url = URL.canParse(text.trim()) ? new URL(text.trim()) : undefined;
+  if (url?.protocol !== "https:" || url.username || url.password || url.search) return undefined;
+  if (!/^(localhost|127(\.\d+){3}|\[::1\])$/.test(url.hostname)) return undefined;
+  return url.origin + (url.pathname.replace(/\/+$/, "") || "/metrics");
 }

@@ -9,6 +9,7 @@ import {
   parseDurationWithin,
   parseKind,
   parseList,
+  parseMetricsSource,
   parseModuleName,
   parsePid,
 } from "./setting-values.ts";
@@ -16,6 +17,8 @@ import {
 const PREFIX = "ANSIBLE_WATCHDOG_";
 /** The variables that Kubernetes sets for a Service whose name starts with ansible-watchdog. */
 const SERVICE_VARIABLE = /_(PORT(_\d+_(TCP|UDP|SCTP)(_[A-Z]+)?)?|SERVICE_(HOST|PORT(_\w+)?))$/;
+/** A URL's user and password, or its query. An error that quotes the URL must not show them. */
+const URL_CREDENTIALS = /(?<=:\/\/).*(?=@)|(?<=:\/\/.*\?).*/gs;
 const LOG_LEVELS = ["trace", "debug", "info", "warn", "error", "fatal", "silent"] as const;
 
 /** A wrong flag or variable: the message is the one line that the user sees. */
@@ -124,6 +127,14 @@ export const SETTINGS = {
     parse: (text: string) => parseList(text, (item) => parseChoice(item, STALL_REASONS)),
   },
   kubeEvents: onOff("kube-events", "off", "post Kubernetes Events on custom resources, as the pod's service account"),
+  operatorMetrics: {
+    flag: "operator-metrics",
+    value: "<auto|off|url>",
+    help: "read the operator's own metrics: auto reads them with no credentials, and a loopback https:// URL with the pod's token",
+    accepts: "auto, off, or a loopback https:// URL such as https://127.0.0.1:8443/metrics",
+    default: "auto",
+    parse: parseMetricsSource,
+  },
   listen: {
     flag: "listen",
     value: "<[host]:port>",
@@ -172,7 +183,9 @@ export function resolveSettings(flags: ReadonlyMap<string, string[]>, env: NodeJ
 
 export function wrongValue(setting: Setting<unknown>, text: string, fromVariable = false): UsageError {
   const source = fromVariable ? ` (from ${variableOf(setting)})` : "";
-  return new UsageError(`--${setting.flag}${source}: "${printable(text)}" is not valid; it takes ${setting.accepts}`);
+  return new UsageError(
+    `--${setting.flag}${source}: "${printable(text.replace(URL_CREDENTIALS, "…"))}" is not valid; it takes ${setting.accepts}`,
+  );
 }
 
 /** The ANSIBLE_WATCHDOG_ variables that are not settings. Returns only names, because a value may be a secret. */

@@ -2,11 +2,14 @@ import { matchesSelector } from "../ansible/resource.ts";
 import type { Host } from "../linux/host.ts";
 import { CONFIRM_WITHIN_MS, confirmDelayMs } from "../model/scan.ts";
 import { identify, type Run } from "../reconciles/runs/run.ts";
+import type { Address } from "../report/http-server.ts";
 import { describeAccess } from "../report/messages/access.ts";
 import { formatResource } from "../report/messages/format.ts";
+import type { Announcement } from "../scanner/announcements.ts";
 import type { Scanner } from "../scanner/scanner.ts";
 import type { State } from "../scanner/state.ts";
 import { type CommandResult, unknownResource } from "./result.ts";
+import { announce } from "./sidecar.ts";
 
 // What `abort` and `cure` share: finding the run that the user means, and confirming that its processes are gone.
 
@@ -15,13 +18,17 @@ export function refuse(error: string): CommandResult {
 }
 
 /** The run that RESOURCE names, or else a refusal. If several runs match and only one is stalled, picks that run. */
-export function findTarget({ runs, health }: State, selector: string): Run | CommandResult {
+export function findTarget(
+  { runs, health }: State,
+  selector: string,
+  isStalled = (run: Run): boolean => run.stalled,
+): Run | CommandResult {
   if (health.problem) {
     const { summary, nextStep } = describeAccess(health.problem);
     return refuse(`${summary}. ${nextStep}`);
   }
   const matching = [...runs.values()].filter(({ sample }) => matchesSelector(selector, sample));
-  const stalled = matching.filter((run) => run.stalled);
+  const stalled = matching.filter(isStalled);
   const [run, ...others] = stalled.length === 1 ? stalled : matching;
   if (!run) return unknownResource(selector, "running reconcile", [...runs.values()].map(identify));
   if (others.length === 0) return run;
@@ -36,6 +43,16 @@ export function nameRun({ sample: { resource, job } }: Run): string {
 export function nameRunAndTask(run: Run): string {
   const task = run.progress.taskState?.task;
   return task ? `${nameRun(run)} in the task "${task.name}"` : nameRun(run);
+}
+
+/** Lets the sidecar, if there is one, record what is about to be ended. Returns a line to print if it has not. */
+export async function tellSidecar(
+  host: Host,
+  sidecar: Address | undefined,
+  announcement: Announcement,
+): Promise<string[]> {
+  if (!sidecar || (await announce(host, sidecar, announcement))) return [];
+  return ["The sidecar could not be told, so its log will not name this command."];
 }
 
 /** Repeats `signal`, which returns the processes that it still found, until none is left or the time is up. */

@@ -1,5 +1,5 @@
 import type { Usage } from "../linux/host.ts";
-import type { Hang, HangIdentity, HangOutcome, Phase, RunIdentity } from "../model/events.ts";
+import type { Hang, HangIdentity, HangOutcome, Phase, Proof, RunIdentity } from "../model/events.ts";
 import { CONFIRM_WITHIN_MS, confirmDelayMs, type Effects, NEVER, type Scan, seconds } from "../model/scan.ts";
 import { trafficMeasuredAt } from "./idle.ts";
 import { labelOf, type Module, type Modules, phaseOf } from "./module.ts";
@@ -41,6 +41,9 @@ export type FindRun = (module: Module) => { identity: RunIdentity; pending: bool
 
 type Hung = Extract<Decision, { gate: "hung" }>;
 
+/** Why a module is ended. A command needs no grace period, so it gives no `kind`. */
+type Grounds = Pick<Hung, "plan"> & Partial<Hung> & Pick<Hang, "proof">;
+
 interface Context {
   scan: Scan;
   effects: Effects;
@@ -55,7 +58,10 @@ export function stepCures(before: Cures, modules: Modules, context: Context): Cu
     else reportEnd(cure, context);
   }
   for (const [id, module] of modules) {
-    const cure = advance(after.get(id), module, context);
+    const { announcedCures } = context.scan.answers;
+    const cure = announcedCures.has(id)
+      ? recordCommand(after.get(id), module, announcedCures.get(id), context)
+      : advance(after.get(id), module, context);
     if (cure) after.set(id, checkSurvival(cure, context));
   }
   return after;
@@ -99,10 +105,9 @@ function cureHung(cure: Cure, module: Module, hung: Hung, context: Context): Cur
   const run = context.findRun(module);
   if (!hasFreshAnswers(cure, module, dueAt, run?.pending === true, context)) return { ...cure, dueAt };
 
-  const where = module.reading?.stack?.where;
-  const identity = { module: labelOf(module), pid: module.sample.pid, phase: cure.phase, ...run?.identity, where };
-  const summary = { identity, provenAt: cure.logged?.provenAt ?? scan.now - module.evidence.idleMs };
-  const record = toRecord(identity, cure, module, hung);
+  const summary = summarize(cure, module, { by: "sidecar" }, context);
+  const proof = module.evidence.stack === "exit" ? "stack" : "directory";
+  const record = toRecord(summary.identity, cure, module, { ...hung, proof });
   if (hung.plan !== "kill") {
     effects.events.push(record);
     return reportOutcome({ ...cure, dueAt: undefined, logged: summary }, hung.plan, effects);
@@ -110,6 +115,24 @@ function cureHung(cure: Cure, module: Module, hung: Hung, context: Context): Cur
   effects.actions.push({ kind: "kill", id: module.sample.id, record });
   const retryAt = scan.now + module.graces.stillMs;
   return { ...cure, dueAt: undefined, proposed: summary, signalledAt: scan.now, retryAt };
+}
+
+/** Logs the kill that the `cure` command has announced, and waits for the module's end as after the sidecar's own. */
+function recordCommand(before: Cure | undefined, module: Module, proof: Proof | undefined, context: Context): Cure {
+  const { scan, effects } = context;
+  const cure = { retryAt: NEVER, outcomes: [], ...before, phase: phaseOf(module) };
+  const logged = summarize(cure, module, proof ? { by: "command" } : { by: "command", forced: true }, context);
+  effects.events.push(toRecord(logged.identity, cure, module, { plan: "kill", proof }));
+  return { ...cure, dueAt: undefined, logged, signalledAt: scan.now };
+}
+
+function summarize(cure: Cure, module: Module, actor: Pick<Hang, "by" | "forced">, context: Context): HangSummary {
+  const { sample, reading, evidence } = module;
+  const about = { module: labelOf(module), pid: sample.pid, phase: cure.phase, where: reading?.stack?.where };
+  return {
+    identity: { ...about, ...context.findRun(module)?.identity, ...actor },
+    provenAt: cure.logged?.provenAt ?? context.scan.now - evidence.idleMs,
+  };
 }
 
 /** Asks py-spy and then ss again, so that neither answer is older than the decision. True once both have answered. */
@@ -131,14 +154,13 @@ function hasFreshAnswers(cure: Cure, module: Module, dueAt: number, lacksTask: b
   return !needsTraffic;
 }
 
-function toRecord(identity: HangIdentity, cure: Cure, { sample, evidence, reading }: Module, hung: Hung): Hang {
+function toRecord(identity: HangIdentity, cure: Cure, { sample, evidence, reading }: Module, hung: Grounds): Hang {
   return {
     event: "hang",
     ...identity,
-    by: "sidecar",
     repeated: cure.logged !== undefined,
     launch: evidence.launch,
-    proof: evidence.stack === "exit" ? "stack" : "directory",
+    proof: hung.proof,
     resultWritten: evidence.stdout === "written",
     payloadDirectory: evidence.payload,
     kind: hung.kind,
@@ -156,12 +178,16 @@ function checkSurvival(cure: Cure, { scan, effects }: Context): Cure {
   if (cure.signalledAt === undefined) return cure;
   const sinceSignalMs = scan.now - cure.signalledAt;
   effects.scanWithin(confirmDelayMs(sinceSignalMs));
-  return sinceSignalMs < CONFIRM_WITHIN_MS ? cure : reportOutcome(cure, "failed", effects, "survived SIGKILL");
+  if (sinceSignalMs < CONFIRM_WITHIN_MS) return cure;
+  // A command may have been interrupted before its signal, so the sidecar takes the module up again.
+  const signalledAt = cure.logged?.identity.by === "command" ? undefined : cure.signalledAt;
+  return reportOutcome({ ...cure, signalledAt }, "failed", effects, "survived SIGKILL");
 }
 
 function reportEnd(cure: Cure, { scan, effects }: Context): void {
   if (!cure.logged) return;
   reportOutcome(cure, cure.signalledAt === undefined ? "gone" : "killed", effects);
+  if (cure.logged.identity.forced) return;
   effects.events.push({ event: "hang_over", durationSeconds: seconds(scan.now - cure.logged.provenAt) });
 }
 

@@ -1,3 +1,4 @@
+import type { Proof } from "../model/events.ts";
 import { type Evidence, findMissingProof, findOutOfScope } from "./rule.ts";
 
 // What the `cure` command accepts as showing that a module has finished. A person has decided, so idleness, grace and
@@ -17,4 +18,10 @@ export function describeFinish(evidence: Evidence): string | undefined {
   if (findOutOfScope(evidence) ?? findMissingProof(evidence)) return undefined;
   if (evidence.stack === "exit") return "its stack shows that Python is exiting";
   return `its payload directory is gone, and ${evidence.stdout === "unknown" ? "Python is finalizing" : "it has written to stdout"}`;
+}
+
+/** Undefined if nothing shows that the module has finished. */
+export function proofOf(evidence: Evidence): Proof | undefined {
+  if (describeFinish(evidence) === undefined) return undefined;
+  return evidence.stack === "exit" ? "stack" : "directory";
 }

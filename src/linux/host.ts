@@ -14,8 +14,10 @@ export interface Host extends Files, Clocks {
   usage(pid: number): Promise<Usage | undefined>;
   /** Sends an HTTPS request, trusting only `ca` and following no redirect. */
   request(request: HttpsRequest): Promise<HttpReply>;
-  /** Sends a plain HTTP GET, following no redirect. */
-  get(url: string, limits: Limits): Promise<HttpReply>;
+  /** Sends a GET to a server in this pod, following no redirect. Such a server's certificate is not verified. */
+  get(url: string, limits: Limits, bearerToken?: string): Promise<HttpReply>;
+  /** Sends JSON to a server in this pod, over plain HTTP. */
+  post(url: string, body: object, limits: Limits): Promise<HttpReply>;
 }
 
 export interface Clocks {
@@ -115,4 +117,5 @@ export interface HttpsRequest {
   limits: Limits;
 }
 
-export type HttpReply = { status: number; body: string };
+/** `isCut` is set if the body was longer than the limit. */
+export type HttpReply = { status: number; body: string; isCut?: true };

@@ -1,6 +1,6 @@
 import type { Cause, Outcome, Task } from "../ansible/artifacts/types.ts";
 import type { Thread } from "../ansible/python/stack.ts";
-import type { Resource } from "../ansible/resource.ts";
+import type { Kind, Resource } from "../ansible/resource.ts";
 import type { Usage } from "../linux/host.ts";
 import type { Program, Wait } from "./wait.ts";
 
@@ -14,7 +14,7 @@ export type WatchdogEvent = ModuleEvent | RunEvent | OperatorEvent | SelfEvent;
 
 export interface RunIdentity {
   resource?: Resource;
-  /** The resource's uid, which is looked up only for Kubernetes Events. */
+  /** The resource's uid, which Kubernetes Events need. */
   uid?: string;
   job?: string;
   task?: Task;
@@ -25,7 +25,14 @@ export type Phase = "finalization" | "shutdown";
 export type HangPlan = "kill" | "dry_run" | "excluded";
 export type HangOutcome = "killed" | "dry_run" | "excluded" | "failed" | "gone";
 
+/** Who sends the signals: the sidecar, or the `cure` or `abort` command. */
+export type Actor = "sidecar" | "command";
+export type Proof = "stack" | "directory";
+
 export interface HangIdentity extends RunIdentity {
+  by: Actor;
+  /** `cure --force` ends a module that is not known to have finished. */
+  forced?: true;
   module: string;
   pid: number;
   phase: Phase;
@@ -34,13 +41,12 @@ export interface HangIdentity extends RunIdentity {
 
 export interface Hang extends HangIdentity, Partial<Usage> {
   event: "hang";
-  by: "sidecar";
   /** The hang was logged before, as in dry run or before a signal that failed. */
   repeated: boolean;
   launch: string | undefined;
-  proof: "stack" | "directory";
+  proof: Proof | undefined;
   resultWritten: boolean;
-  kind: "still" | "restless";
+  kind: "still" | "restless" | undefined;
   pending?: string;
   payloadDirectory: string;
   wchan: string;
@@ -73,10 +79,11 @@ type QuietRun = RunIdentity & Wait & { quietSeconds: number };
 
 type RunEvent =
   | ({ event: "run_started"; pid: number } & RunIdentity)
-  | ({ event: "stall"; taskTotalSeconds?: number } & QuietRun)
-  | ({ event: "stall_over"; outcome?: Outcome } & RunIdentity)
+  | ({ event: "stall"; taskTotalSeconds?: number; finalizer?: boolean } & QuietRun)
+  /** `taskFailed` is set if the run goes on after a task has failed, as in a `rescue` or an `always` block. */
+  | ({ event: "stall_over"; outcome?: Outcome; taskFailed?: true } & RunIdentity)
   /** `repeated` is set if the abort was already logged in dry run. */
-  | ({ event: "abort"; by: "sidecar"; runPid: number; dryRun: boolean; repeated: boolean } & QuietRun)
+  | ({ event: "abort"; by: Actor; runPid: number; dryRun: boolean; repeated: boolean } & QuietRun)
   | ({ event: "abort_outcome"; outcome: "aborted" | "failed"; survivors?: number[] } & RunIdentity)
   | ({ event: "run_ended" } & RunResult)
   | ({ event: "run_failed"; consecutiveFailures?: number } & RunResult)
@@ -90,7 +97,10 @@ export interface AffectedRun extends RunIdentity {
 
 type OperatorEvent =
   | { event: "oom_kill"; kills: number; runs: AffectedRun[]; limitBytes?: number }
-  | { event: "operator_died"; pid: number; runs: AffectedRun[]; limitBytes?: number; cause?: "oom_kill" };
+  | { event: "operator_died"; pid: number; runs: AffectedRun[]; limitBytes?: number; cause?: "oom_kill" }
+  | { event: "resource_waiting"; resource: Resource; waitingSeconds: number; allSlotsBusy: boolean }
+  /** `repeated` is set if the errors follow others that were logged. `kind_listed` has no errors, and starts the count. */
+  | ({ event: "operator_errors" | "kind_listed"; errors: number; repeated: boolean } & Kind);
 
 type Owner = { uid: number; gid: number };
 
@@ -101,7 +111,8 @@ export type AccessProblem =
   | { problem: "alone"; shared: boolean }
   | {
       problem: "denied";
-      subject: Program;
+      /** Undefined unless the process is the operator or Ansible. Another process's owner says nothing of theirs. */
+      subject: Program | undefined;
       owner: Owner | undefined;
       self: Owner;
       canRead: boolean;

@@ -1,9 +1,9 @@
-import type { Ending, ResourceMetadata, Task, TaskState } from "../ansible/artifacts/types.ts";
+import type { Ending, MissedRun, ResourceMetadata, Task, TaskState } from "../ansible/artifacts/types.ts";
 import type { Stack } from "../ansible/python/stack.ts";
 import type { Usage } from "../linux/host.ts";
 import type { SignalResult } from "../linux/signal.ts";
 import type { Traffic } from "../linux/ss.ts";
-import type { Hang, WatchdogEvent } from "./events.ts";
+import type { Hang, Proof, WatchdogEvent } from "./events.ts";
 
 // What a scan gives the code that decides, and what that code may ask for. An `id` is a pid and a start time.
 
@@ -30,8 +30,10 @@ export type Request =
   | { kind: "usage"; id: string; pid: number }
   | { kind: "traffic"; urgent?: true }
   | { kind: "socketPeers"; urgent: true }
-  | { kind: "taskState"; id: string; previous: TaskState | undefined; withFacts: boolean }
-  | { kind: "ending"; id: string; withFacts: boolean }
+  | { kind: "taskState"; id: string; previous: TaskState | undefined; withFacts: boolean; skipsTasks: boolean }
+  | { kind: "ending"; id: string; startedWallMs: number }
+  | { kind: "missedRuns" }
+  /** `id` is a run's, or else a `resourceKey`. */
   | { kind: "changes"; id: string; jobs: readonly string[] };
 
 /** `withheld` means that the last check before the signal no longer allowed the kill. */
@@ -49,6 +51,12 @@ export class Answers {
   signals = new Map<string, KillResult>();
   /** The pids of an aborted run that were still there to be signalled. */
   survivors = new Map<string, number[]>();
+  /** Runs that no scan saw. `hasSearched` says that the artifacts of every resource were searched for them. */
+  missedRuns: MissedRun[] = [];
+  hasSearched = false;
+  /** The runs and modules that a command is about to end. A module without proof is ended by --force. */
+  announcedAborts: string[] = [];
+  announcedCures = new Map<string, Proof | undefined>();
 }
 
 export type Action = { kind: "kill"; id: string; record: Hang } | { kind: "abort"; id: string };

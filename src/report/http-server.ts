@@ -2,6 +2,7 @@ import type { AddressInfo, Socket } from "node:net";
 import { type FastifyInstance, fastify } from "fastify";
 import { errorCode } from "../linux/errors.ts";
 
+const MAX_ANNOUNCEMENT_BYTES = 16 * 1024;
 const MAX_CONNECTIONS = 128;
 const REQUEST_TIMEOUT_MS = 10_000;
 /** Longer than a usual scrape interval, so that Prometheus keeps its connection. */
@@ -11,7 +12,10 @@ export interface Routes {
   metricsType: string;
   metrics(): Promise<string>;
   healthy(): boolean;
-  status(): Promise<object>;
+  /** `selector` is a RESOURCE, as `ps` takes it. */
+  status(selector?: string): Promise<object>;
+  /** Returns whether the announcement was accepted. */
+  announce(body: unknown): boolean;
 }
 
 export interface Address {
@@ -35,21 +39,28 @@ export function createServer(routes: Routes): FastifyInstance {
   });
   limitConnections(app);
   const metrics = coalesce(routes.metrics);
-  const status = coalesce(async () => `${JSON.stringify(await routes.status())}\n`);
+  const statusOf = async (selector?: string): Promise<string> => `${JSON.stringify(await routes.status(selector))}\n`;
+  const status = coalesce(statusOf);
   app.get("/metrics", async (_, reply) => reply.type(routes.metricsType).send(await metrics()));
   app.get("/healthz", (_, reply) =>
     routes.healthy()
       ? reply.send("ok")
       : reply.code(503).send("the watchdog has stopped scanning; look for scan_error in its log"),
   );
-  app.get("/status", async (request, reply) => {
+  app.get<{ Querystring: { resource?: unknown } }>("/status", async (request, reply) => {
     if (!isLoopback(request.socket.remoteAddress)) {
       return reply
         .code(403)
         .send("/status shows task names, so it is served on localhost only; use kubectl port-forward\n");
     }
-    return reply.type("application/json").send(await status());
+    const { resource } = request.query;
+    return reply.type("application/json").send(await (typeof resource === "string" ? statusOf(resource) : status()));
   });
+  app.post("/announcements", { bodyLimit: MAX_ANNOUNCEMENT_BYTES }, (request, reply) =>
+    isLoopback(request.socket.remoteAddress) && routes.announce(request.body)
+      ? reply.code(204).send()
+      : reply.code(403).send("only the cure and abort commands may announce what they end\n"),
+  );
   app.setNotFoundHandler((_, reply) => reply.code(404).send("not found; try /metrics, /healthz or /status\n"));
   app.setErrorHandler((error: { statusCode?: number }, _, reply) =>
     reply.code(error.statusCode ?? 500).send(`${errorCode(error)}\n`),

@@ -33,7 +33,7 @@ export class AccessCheck {
     private readonly trySignal: boolean,
   ) {}
 
-  /** `hasSeenOperator` proves that the namespace is shared, so being alone then means that the operator is down. */
+  /** `hasSeenOperator` proves that the namespace is shared, so finding no operator then means that it is down. */
   check(hasSeenOperator: boolean): AccessProblem | undefined {
     const changed = this.processIndex.changes !== this.changes;
     this.changes = this.processIndex.changes;
@@ -43,7 +43,7 @@ export class AccessCheck {
       this.problem = this.findKernelProblem() ?? this.findProblem();
       this.checkedAt = this.host.monotonicMs();
     }
-    return hasSeenOperator && this.problem?.problem === "alone" ? undefined : this.problem;
+    return hasSeenOperator && mayBeOperatorDown(this.problem) ? undefined : this.problem;
   }
 
   private mayDiffer(): boolean {
@@ -76,7 +76,10 @@ export class AccessCheck {
       problems.push(...this.checkEach([subject]));
       if (problems.includes(undefined)) return undefined;
     }
-    return problems[0];
+    const [problem] = problems;
+    // These may all be proxies, and a sidecar that took a proxy's uid would never see the operator.
+    const isOfRoot = problem?.problem === "denied" && problem.subject?.pid === rootPid;
+    return problem?.problem === "denied" && !isOfRoot ? { ...problem, subject: undefined, owner: undefined } : problem;
   }
 
   private checkEach(subjects: Proc[]): (AccessProblem | undefined)[] {
@@ -92,6 +95,11 @@ export class AccessCheck {
       return [{ problem: "denied", subject: toProgram(subject), owner, self: host.self, ...access }];
     });
   }
+}
+
+/** Whether the problem is only that neither the operator nor Ansible is there. */
+export function mayBeOperatorDown(access: AccessProblem | undefined): boolean {
+  return access?.problem === "alone" || (access?.problem === "denied" && access.subject === undefined);
 }
 
 /** The processes that could be, or start, Ansible: all but the watchdog, its container and the pod's PID 1. */

@@ -3,10 +3,11 @@ import { readAlwaysChangedTasks } from "../ansible/artifacts/changed-tasks.ts";
 import { readEnding } from "../ansible/artifacts/ending.ts";
 import { readResourceMetadata } from "../ansible/artifacts/extravars.ts";
 import { readTaskState } from "../ansible/artifacts/task-state.ts";
-import type { RunTrees } from "../ansible/processes/run-trees.ts";
 import type { Host } from "../linux/host.ts";
 import { Answers, type Request } from "../model/scan.ts";
-import type { Tools } from "./tools.ts";
+import { MissedRunFinder } from "../reconciles/streaks/missed-runs.ts";
+import { findArtifactLocations, listSeenRuns } from "./artifact-locations.ts";
+import type { Scanner } from "./scanner.ts";
 
 /** A queue serves one request at a time. py-spy and ss have their own, so that they never hold up file reads. */
 interface Queue {
@@ -21,14 +22,16 @@ const NEEDS_TOOL: readonly Request["kind"][] = ["stack", "traffic", "socketPeers
 /** Does the reads that are too slow for a scan, between the scans, and keeps their answers for the next scan. */
 export class BackgroundReads {
   answers = new Answers();
+  readonly missedRuns: MissedRunFinder;
   private readonly queues: [Queue, Queue] = [{ waiting: [] }, { waiting: [] }];
 
   constructor(
     private readonly host: Host,
-    private readonly tools: Tools,
-    private readonly trees: RunTrees,
+    private readonly scanner: Pick<Scanner, "tools" | "sampler" | "state">,
     private readonly listener: { onAnswer(): void; onError(error: unknown): void },
-  ) {}
+  ) {
+    this.missedRuns = new MissedRunFinder(host);
+  }
 
   get busy(): boolean {
     return this.queues.some(({ current }) => current !== undefined);
@@ -76,7 +79,8 @@ export class BackgroundReads {
    * A scan replaces `this.answers`, so that field must be read only after the last `await`.
    */
   private async read(request: Request): Promise<unknown> {
-    const { host, tools } = this;
+    const { host, missedRuns } = this;
+    const { tools, sampler, state } = this.scanner;
     const orUndefined = async <T>(read: Promise<T> | undefined | false | ""): Promise<T | undefined> =>
       (read || undefined)?.catch((error: unknown) => void this.listener.onError(error));
     if (request.kind === "traffic" || request.kind === "socketPeers") {
@@ -84,8 +88,16 @@ export class BackgroundReads {
       const found = await orUndefined<unknown>(read);
       return Object.assign(this.answers, { [request.kind]: found ?? new Map() });
     }
+    if (request.kind === "missedRuns") {
+      const locations = findArtifactLocations(sampler.processIndex, state);
+      const missed = await orUndefined(missedRuns.search(locations, listSeenRuns(state)));
+      return Object.assign(this.answers, {
+        hasSearched: true,
+        missedRuns: this.answers.missedRuns.concat(missed ?? []),
+      });
+    }
     const { id } = request;
-    const { artifacts: { path = "" } = {}, resource } = this.trees.get(id) ?? {};
+    const { artifacts: { path = "" } = {}, resource, job } = sampler.trees.get(id) ?? {};
     const readFacts = (isWanted: boolean) =>
       orUndefined(isWanted && path && resource && readResourceMetadata(host, `${path}/../..`, resource));
     switch (request.kind) {
@@ -98,18 +110,26 @@ export class BackgroundReads {
         return this.answers.usage.set(id, usage);
       }
       case "taskState": {
-        const taskState = await orUndefined(path && readTaskState(host, path, request.previous));
+        const taskState = await orUndefined(path && readTaskState(host, path, request.previous, request.skipsTasks));
         const facts = await readFacts(request.withFacts);
         return this.answers.taskStates.set(id, { taskState, facts });
       }
       case "ending": {
         const ending = await orUndefined(path && readEnding(host, path, resource !== undefined));
-        const facts = await readFacts(request.withFacts || ending?.outcome !== "successful");
+        const facts = await readFacts(true);
+        const found = resource && { resource, path: path && `${path}/../..` };
+        const missed = await orUndefined(
+          found && job && missedRuns.before(found, job, request.startedWallMs, listSeenRuns(state)),
+        );
+        this.answers.missedRuns.push(...(missed ?? []));
         return this.answers.endings.set(id, { ending: ending ?? { outcome: "unknown" }, facts });
       }
       case "changes": {
-        const runDirs = request.jobs.filter((job) => dirname(job) === ".").map((job) => `${path}/../${job}`);
-        const tasks = await orUndefined(path && readAlwaysChangedTasks(host, runDirs));
+        const directory = path ? `${path}/../..` : missedRuns.resources.get(id)?.path;
+        const runDirs = request.jobs
+          .filter((job) => dirname(job) === ".")
+          .map((job) => `${directory}/artifacts/${job}`);
+        const tasks = await orUndefined(directory ? readAlwaysChangedTasks(host, runDirs) : undefined);
         return this.answers.changes.set(id, tasks ?? []);
       }
     }

@@ -1,5 +1,6 @@
 import type { AccessProblem, WatchProblem } from "../model/events.ts";
 import type { Effects } from "../model/scan.ts";
+import { mayBeOperatorDown } from "./access-check.ts";
 import type { DryRunReading } from "./dry-run.ts";
 
 // Problems with the watchdog's own access are reported when they change, and not at every scan.
@@ -34,7 +35,8 @@ export function stepHealth(before: Health, sample: HealthSample, now: number, ef
   const health = { problem, since: before.since ?? now, reported: before.reported, dryRun, watchProblem };
   // A denial is reported once per owner, and not for each new run of an operator that cannot be read.
   const key = problem.problem === "denied" ? `${problem.owner?.uid}:${problem.owner?.gid}` : problem.problem;
-  const mayBeTransient = problem.problem === "alone" && problem.shared && now - health.since < ALONE_AFTER_MS;
+  const isOperatorAbsent = problem.problem === "alone" ? problem.shared : mayBeOperatorDown(problem);
+  const mayBeTransient = isOperatorAbsent && now - health.since < ALONE_AFTER_MS;
   if (mayBeTransient) effects.scanWithin(health.since + ALONE_AFTER_MS - now);
   if (mayBeTransient || before.reported.includes(key)) return health;
   effects.events.push({ event: "blind", cause: problem });

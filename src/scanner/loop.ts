@@ -1,6 +1,7 @@
 import { attempt } from "../linux/errors.ts";
 import type { Host, Timer } from "../linux/host.ts";
 import type { Sink } from "../model/events.ts";
+import { acceptAnnouncement } from "./announcements.ts";
 import { Scanner, type ScanSettings } from "./scanner.ts";
 
 const MIN_DELAY_MS = 10;
@@ -23,7 +24,7 @@ export class Loop {
 
   constructor(
     private readonly host: Host,
-    private readonly settings: ScanSettings & { intervalMs: number },
+    private readonly settings: ScanSettings,
     emit: Sink,
     private readonly onScan: (durationMs: number) => void = () => {},
   ) {
@@ -58,16 +59,30 @@ export class Loop {
   stop(): void {
     this.stopped = true;
     this.timer.clear();
+    this.scanner.sampler.operatorMetrics.follow(undefined);
   }
 
-  /** Brings every run's task and wait up to date for a status request, as far as `withinMs` allows. */
-  async scanInDetail(withinMs: number): Promise<void> {
+  /**
+   * Brings every run's task and wait, and the operator's metrics, up to date for a status request, as far as `withinMs`
+   * allows. The runs that `selector` names get their stack too.
+   */
+  async scanInDetail(withinMs: number, selector?: string): Promise<void> {
     const { backgroundReads, sampler } = this.scanner;
-    if (sampler.trees.all().length === 0) return;
     this.scan(true);
-    if (!backgroundReads.busy) return;
-    await Promise.race([backgroundReads.idle(), this.host.sleep(withinMs)]);
+    if (selector !== undefined) this.scanner.requestDetailsOf(selector);
+    await Promise.race([
+      Promise.all([backgroundReads.idle(), sampler.operatorMetrics.poll()]),
+      this.host.sleep(withinMs),
+    ]);
     this.scan(true);
+  }
+
+  /** Scans before the announcement, so that its run is known, and after it, so that its record precedes the signals. */
+  announce(body: unknown): boolean {
+    this.scan(true);
+    const isAccepted = acceptAnnouncement(this.host, this.scanner, body);
+    if (isAccepted) this.scan(false);
+    return isAccepted;
   }
 
   /** This path is the whole cost beside an idle operator, and runs cold after a sleep, so keep it minimal. */

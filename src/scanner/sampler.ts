@@ -9,6 +9,8 @@ import { MemoryMeter } from "../linux/caches/memory-meter.ts";
 import type { Host } from "../linux/host.ts";
 import { readBootWallMs } from "../linux/proc/clock.ts";
 import type { Policy } from "../model/policy.ts";
+import { MetricsPoller } from "../reconciles/operator/metrics-poller.ts";
+import { pickMain } from "../reconciles/operator/operator.ts";
 import { OperatorReader } from "../reconciles/operator/operator-reader.ts";
 import { needsWaitSample } from "../reconciles/runs/run.ts";
 import { RunReader } from "../reconciles/runs/run-reader.ts";
@@ -22,6 +24,9 @@ const MAX_YOUNG_MS = 10_000;
 interface SamplerOptions {
   policy: Policy;
   rootPid: number | undefined;
+  /** The setting --operator-metrics, and the time between two reads of those metrics. */
+  operatorMetrics: string;
+  pollMs: number;
   readOnly: boolean;
   trySignal: boolean;
   onError(error: unknown): void;
@@ -43,6 +48,7 @@ export class Sampler {
   readonly memory: MemoryMeter;
   readonly modules: ModuleReader;
   readonly results: ResultWatcher;
+  readonly operatorMetrics: MetricsPoller;
   private readonly connections: Connections;
   private readonly operators: OperatorReader;
   private readonly runs: RunReader;
@@ -63,7 +69,8 @@ export class Sampler {
     this.results = new ResultWatcher(host, this.processIndex, !options.readOnly);
     const sources = { trees: this.trees, connections: this.connections, results: this.results };
     this.modules = new ModuleReader(host, this.processIndex, sources, options.onError);
-    this.operators = new OperatorReader(host, table);
+    this.operators = new OperatorReader(host, this.processIndex);
+    this.operatorMetrics = new MetricsPoller(host, options.operatorMetrics, options.pollMs);
     this.runs = new RunReader(host, this.memory);
     this.waits = new WaitReader(host, table, this.connections);
     this.access = new AccessCheck(host, this.processIndex, options.trySignal);
@@ -72,9 +79,10 @@ export class Sampler {
     this.youngMs = Math.min(MAX_YOUNG_MS, Math.min(...periods) / 3);
   }
 
-  /** False when a scan is sure to find nothing new. The check takes one system call. */
+  /** False when a scan is sure to find nothing new. The check takes two system calls. */
   mayHaveChanged(elapsedMs: number): boolean {
-    return this.processIndex.ansible.size > 0 || !this.processIndex.table.isCurrent(elapsedMs);
+    if (this.processIndex.ansible.size > 0 || this.operatorMetrics.unseen) return true;
+    return !this.processIndex.table.isCurrent(elapsedMs) || this.operators.hasLostAny();
   }
 
   /** Whether a process is in scope, or detached from a run in scope before the watchdog saw the process. */
@@ -101,7 +109,10 @@ export class Sampler {
     this.trees.update();
   }
 
-  take(state: State, { now, wallMs, elapsedMs, inDetail, hasStacks }: SampleOptions): Omit<Sample, "scan" | "dryRun"> {
+  take(
+    state: State,
+    { now, wallMs, elapsedMs, inDetail, hasStacks }: SampleOptions,
+  ): Omit<Sample, "scan" | "dryRun" | "lastRuns"> {
     this.trees.keepOnly((id) => isRunInUse(state, id));
     const isSilent = (module: Proc): boolean => this.results.stdout.stateOf(module) === "empty";
     const plan = planRefresh(this.processIndex, this.trees, state, { elapsedMs, inDetail, isSilent });
@@ -131,6 +142,18 @@ export class Sampler {
     });
     const operators = this.operators.read(state.operators);
     const problem = this.access.check(this.operators.hasSeenAny);
-    return { modules, runs, operators, problem, watchProblem: this.results.stdout.findProblem() };
+    const { table } = this.processIndex;
+    const operator = pickMain(operators, (sample) => sample);
+    this.operatorMetrics.follow(operator && table.get(operator.pid));
+    return {
+      modules,
+      runs,
+      operators,
+      operatorMetrics: this.operatorMetrics.take(),
+      lastPid: table.lastPid,
+      pollMs: this.options.pollMs,
+      problem,
+      watchProblem: this.results.stdout.findProblem(),
+    };
   }
 }

@@ -1,11 +1,13 @@
+import { matchesSelector } from "../ansible/resource.ts";
 import { killIfStillHung } from "../hangs/kill.ts";
 import { type Module, stepModule } from "../hangs/module.ts";
 import { errorCode } from "../linux/errors.ts";
 import type { Host } from "../linux/host.ts";
 import type { Sink } from "../model/events.ts";
 import type { Policy } from "../model/policy.ts";
-import { type Action, Answers } from "../model/scan.ts";
+import { type Action, Answers, Effects } from "../model/scan.ts";
 import { Aborter } from "../reconciles/aborts/aborter.ts";
+import { requestDetails } from "../reconciles/stalls/wait-state.ts";
 import { BackgroundReads } from "./background-reads.ts";
 import { type DryRunReading, readDryRun } from "./dry-run.ts";
 import { ObservedClock } from "./observed-clock.ts";
@@ -14,8 +16,13 @@ import { INITIAL_STATE, isAtRest, resetTimers, type State, step } from "./state.
 import { Tools } from "./tools.ts";
 
 const MAX_ERROR_FRAMES = 5;
+/** The operator's metrics and the artifacts of missed runs are read after this many intervals, or this long at most. */
+const POLL_INTERVALS = 15;
+const MAX_POLL_MS = 15_000;
 
 export interface ScanSettings extends Policy {
+  intervalMs: number;
+  operatorMetrics: string;
   rootPid: number | undefined;
   stacks: boolean;
   dryRun: boolean;
@@ -41,7 +48,7 @@ export class Scanner {
   readonly aborter: Aborter;
   private readonly clock: ObservedClock;
   private readonly emit: Sink;
-  private readonly readOnly: boolean;
+  readonly readOnly: boolean;
   private nextScanInMs = 0;
 
   constructor(
@@ -53,9 +60,12 @@ export class Scanner {
     this.emit = emit;
     this.readOnly = readOnly;
     this.clock = new ObservedClock(host);
-    this.sampler = new Sampler(host, { policy: settings, rootPid: settings.rootPid, trySignal, readOnly, onError });
+    const { rootPid, operatorMetrics, intervalMs } = settings;
+    const pollMs = Math.min(MAX_POLL_MS, POLL_INTERVALS * intervalMs);
+    const options = { policy: settings, rootPid, operatorMetrics, pollMs, trySignal, readOnly, onError };
+    this.sampler = new Sampler(host, options);
     this.tools = new Tools(host, settings.stacks);
-    this.backgroundReads = new BackgroundReads(host, this.tools, this.sampler.trees, { onAnswer, onError });
+    this.backgroundReads = new BackgroundReads(host, this, { onAnswer, onError });
     this.aborter = new Aborter(host, this.sampler);
   }
 
@@ -93,7 +103,8 @@ export class Scanner {
         canMeasureTraffic: tools.canUse("ss"),
         answers: backgroundReads.take(),
       };
-      const { state, effects } = step(this.state, { ...read, scan, dryRun }, this.settings);
+      const lastRuns = backgroundReads.missedRuns.resources;
+      const { state, effects } = step(this.state, { ...read, scan, dryRun, lastRuns }, this.settings);
       this.state = state;
       // Events go first, so that a record is logged before the signal that it announces.
       for (const event of effects.events) this.emit(event);
@@ -107,6 +118,15 @@ export class Scanner {
       this.state = resetTimers(this.state);
       throw error;
     }
+  }
+
+  /** Requests the stack and the traffic of the runs that RESOURCE names, even if they are not stalled. */
+  requestDetailsOf(selector: string): void {
+    const effects = new Effects();
+    for (const { sample, waiting, limits } of this.state.runs.values()) {
+      if (waiting && matchesSelector(selector, sample)) requestDetails(waiting, limits, this.state.scan, effects);
+    }
+    this.backgroundReads.add(effects.requests);
   }
 
   /** Reads a module again with no cache, and puts it to the kill rule again. No time counts as having passed. */

@@ -1,3 +1,4 @@
+import type { MissedRun } from "../ansible/artifacts/types.ts";
 import { awaitsRecord, type Cures, type FindRun, stepCures } from "../hangs/cures.ts";
 import { type Modules, stepModules } from "../hangs/module.ts";
 import type { ModuleSample } from "../hangs/sample.ts";
@@ -5,13 +6,22 @@ import { killPlanOf } from "../hangs/verdict.ts";
 import type { Policy } from "../model/policy.ts";
 import { Effects, type Scan } from "../model/scan.ts";
 import { type Aborts, stepAborts } from "../reconciles/aborts/pending-aborts.ts";
-import { closeEndedRuns, type OperatorState, stepOomSuspects } from "../reconciles/operator/oom-kills-and-exits.ts";
-import { cpuThrottled, type OperatorSample, stepOperator } from "../reconciles/operator/operator.ts";
+import type { MetricsReading } from "../reconciles/operator/metrics-poller.ts";
+import {
+  type ClosedRun,
+  closeEndedRuns,
+  type OperatorState,
+  stepOomSuspects,
+} from "../reconciles/operator/oom-kills-and-exits.ts";
+import { cpuThrottled, type OperatorSample, stepDownSince, stepOperator } from "../reconciles/operator/operator.ts";
+import { type ArtifactTimes, NO_WORKLOAD, stepWorkload, type Workload } from "../reconciles/operator/workload.ts";
 import { findEnded, stepEnded } from "../reconciles/runs/ended-runs.ts";
 import { identify, type Run } from "../reconciles/runs/run.ts";
 import type { RunSample } from "../reconciles/runs/sample.ts";
 import { type RunContext, stepRun } from "../reconciles/runs/step-run.ts";
 import { type LiveStreaks, stepStreaks } from "../reconciles/streaks/live-streaks.ts";
+import { collectOutcomes } from "../reconciles/streaks/outcomes.ts";
+import { NO_SEARCH, type Search, stepSearch } from "../reconciles/streaks/search-schedule.ts";
 import { HEALTHY, type Health, type HealthSample, stepHealth } from "./health.ts";
 
 /** All that one scan read, as plain data. */
@@ -20,6 +30,13 @@ export interface Sample extends HealthSample {
   modules: ModuleSample[];
   operators: OperatorSample[];
   runs: RunSample[];
+  /** Set if the operator's metrics have been read since the last scan. */
+  operatorMetrics: MetricsReading | undefined;
+  /** When each resource last had a run, by its artifacts. */
+  lastRuns: ArtifactTimes["resources"];
+  lastPid: number | undefined;
+  /** The time between two searches of the artifacts. */
+  pollMs: number;
 }
 
 /** All that the watchdog knows. A step returns a new state and leaves the old state unchanged. */
@@ -31,6 +48,9 @@ export interface State extends OperatorState {
   runs: ReadonlyMap<string, Run>;
   aborts: Aborts;
   streaks: LiveStreaks;
+  search: Search;
+  workload: Workload;
+  operatorDownWallMs: number | undefined;
 }
 
 export const INITIAL_STATE: State = {
@@ -51,6 +71,9 @@ export const INITIAL_STATE: State = {
   runs: new Map(),
   aborts: new Map(),
   streaks: new Map(),
+  search: NO_SEARCH,
+  workload: NO_WORKLOAD,
+  operatorDownWallMs: undefined,
   operators: new Map(),
   ended: [],
   oomSuspects: new Map(),
@@ -74,17 +97,48 @@ export function step(before: State, sample: Sample, policy: Policy): { state: St
   const aborted = [...runs.values()].filter(
     (run) => run.abort === "sent" && before.runs.get(run.sample.id)?.abort !== "sent",
   );
-  const aborts = stepAborts(before.aborts, aborted, scan, effects);
-  const ended = stepEnded(findEnded(before, runs, scan, effects), aborts, scan, policy, effects);
+  const aborts = stepAborts(before.aborts, aborted, runs, scan, effects);
+  const ended = stepEnded(findEnded(before, runs, scan, effects), aborts, scan, effects);
   const oomSuspects = stepOomSuspects({ operators, ended, oomSuspects: before.oomSuspects }, before.runs, runs, scan);
   const { closed, ...operatorState } = closeEndedRuns({ operators, ended, oomSuspects }, scan, effects);
-  const holdingSlots = [...runs.values(), ...operatorState.ended.map(({ run }) => run)].filter(
-    (run) => run.sample.runner === "alive",
-  );
-  const running = holdingSlots.flatMap((run) => run.sample.resource ?? []);
-  const streaks = stepStreaks(before.streaks, { closed, running, operators: operators.values() }, scan, effects);
+  const outcomes = stepResources(before, { ...operatorState, runs }, closed, sample, policy, effects);
   const { answers: _, ...lastScan } = scan;
-  return { state: { scan: lastScan, health, modules, cures, runs, aborts, streaks, ...operatorState }, effects };
+  return { state: { scan: lastScan, health, modules, cures, runs, aborts, ...operatorState, ...outcomes }, effects };
+}
+
+/** Follows each resource across its runs, and the operator that works through them. */
+function stepResources(
+  before: State,
+  { operators, runs, ended }: Pick<State, "operators" | "runs" | "ended">,
+  closed: readonly ClosedRun[],
+  sample: Sample,
+  policy: Policy,
+  effects: Effects,
+): Pick<State, "search" | "workload" | "streaks" | "operatorDownWallMs"> {
+  const { scan } = sample;
+  const withRunner = (all: Run[]): RunSample[] =>
+    all.map((run) => run.sample).filter(({ runner }) => runner === "alive");
+  const [running, ending] = [withRunner([...runs.values()]), withRunner(ended.map(({ run }) => run))];
+  // A runner may have been first seen only after the artifacts showed its end.
+  const isFollowed = ({ job }: MissedRun): boolean => [...running, ...ending].some((run) => run.job === job);
+  const outcomes = collectOutcomes(
+    closed,
+    scan.answers.missedRuns.filter((run) => !isFollowed(run)),
+    effects,
+  );
+  const search = stepSearch(before.search, sample, scan, effects);
+  const facts = {
+    newReading: sample.operatorMetrics,
+    operators,
+    running: running.flatMap(({ resource }) => resource ?? []),
+    ending: ending.flatMap(({ resource }) => resource ?? []),
+    results: outcomes.flatMap(({ result, isBeforeStart }) => (isBeforeStart ? [] : result)),
+    artifacts: { searchedWallMs: search.wallMs, resources: sample.lastRuns },
+  };
+  const workload = stepWorkload(before.workload, facts, { scan, policy, effects });
+  const streaks = stepStreaks(before.streaks, { outcomes, running: [...running, ...ending], workload }, scan, effects);
+  const operatorDownWallMs = stepDownSince(before.operatorDownWallMs, sample.operators, scan);
+  return { search, workload, streaks, operatorDownWallMs };
 }
 
 function stepRuns(

@@ -29,9 +29,9 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, job: any, instance: "a:9742", kind: AWX }
             exp_annotations:
-              summary: Stalled runs hold every slot for AWX in a:9742
+              summary: Every slot for AWX stays busy in a:9742
               description: >-
-                No other AWX is reconciled until one of these runs ends. A slot is held by AWX a at lock.yml:4.
+                No other AWX is reconciled until a run ends. A slot is held by AWX a at lock.yml:4.
                 A slot is held by AWX b at wait.yml:9. Run in a:9742: ansible-watchdog ps
               runbook_url: docs/runbook.md#ansibleoperatorstarved
       - { alertname: AnsibleOperatorStarved, eval_time: 21m, exp_alerts: [] }
@@ -77,3 +77,101 @@ tests:
                 Run: kubectl -n awx logs operator-1 -c ansible-watchdog
               runbook_url: docs/runbook.md#ansibleoperatoroutofmemory
       - { alertname: AnsibleOperatorOutOfMemory, eval_time: 71m, exp_alerts: [] }
+
+  - name: resources that wait behind healthy runs for the whole period starve, and a short queue does not
+    interval: 1m
+    input_series:
+      - series: ansible_watchdog_reconciles_waiting{job="any",instance="a:9742",kind="AWX"}
+        values: 1x20 0x10
+      - series: ansible_watchdog_reconciles_waiting{job="any",instance="short:9742",kind="AWX"}
+        values: 9x10 0 9x10 0x10
+    alert_rule_test:
+      - { alertname: AnsibleOperatorStarved, eval_time: 14m, exp_alerts: [] }
+      - alertname: AnsibleOperatorStarved
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: any, instance: "a:9742", kind: AWX }
+            exp_annotations:
+              summary: Every slot for AWX stays busy in a:9742
+              description: "No other AWX is reconciled until a run ends. Run in a:9742: ansible-watchdog ps"
+              runbook_url: docs/runbook.md#ansibleoperatorstarved
+      - { alertname: AnsibleOperatorStarved, eval_time: 22m, exp_alerts: [] }
+
+  - name: standbys with no leader fire once, though another operator leads in their namespace
+    interval: 1m
+    input_series:
+      - series: ansible_watchdog_operator_leader{job="any",namespace="awx",pod="awx-5d9-a"}
+        values: 0x30
+      - series: ansible_watchdog_operator_up{job="any",namespace="awx",pod="awx-5d9-a"}
+        values: 1x30
+      - series: ansible_watchdog_operator_up{job="any",namespace="awx",pod="awx-5d9-b"}
+        values: 0x20 1x10
+      - series: ansible_watchdog_operator_leader{job="any",namespace="awx",pod="awx-5d9-b"}
+        values: _x21 1x10
+      - series: ansible_watchdog_operator_leader{job="any",namespace="awx",pod="eda-7f4-a"}
+        values: 1x30
+    alert_rule_test:
+      - { alertname: AnsibleOperatorHasNoLeader, eval_time: 9m, exp_alerts: [] }
+      - alertname: AnsibleOperatorHasNoLeader
+        eval_time: 10m
+        exp_alerts: &noLeader
+          - exp_labels: { severity: critical, job: any, namespace: awx, deployment: awx }
+            exp_annotations:
+              summary: No replica of awx leads
+              description: >-
+                Every replica of the operator is a standby, is down or keeps exiting, so nothing is reconciled.
+                Run: kubectl -n awx get pods,leases
+              runbook_url: docs/runbook.md#ansibleoperatorhasnoleader
+      - { alertname: AnsibleOperatorHasNoLeader, eval_time: 22m, exp_alerts: [] }
+
+  - name: an operator that leads for two minutes at a time, and then exits, does not lead
+    interval: 1m
+    input_series:
+      - series: ansible_watchdog_operator_up{job="any",namespace="awx",pod="awx-5d9-a"}
+        values: 1 1 0 1 1 0 0 1 1 0x4 1 1 0x4 1 1 0x4 1 1
+      - series: ansible_watchdog_operator_leader{job="any",namespace="awx",pod="awx-5d9-a"}
+        values: 1 1 stale 1 1 stale _ 1 1 stale _x4 1 1 stale _x4 1 1 stale _x4 1 1
+    alert_rule_test:
+      - { alertname: AnsibleOperatorHasNoLeader, eval_time: 22m, exp_alerts: *noLeader }
+
+  - name: a standby beside a leader, a rollout, one restart and closed metrics are healthy
+    interval: 1m
+    input_series:
+      - series: ansible_watchdog_operator_leader{job="any",namespace="pair",pod="awx-5d9-a"}
+        values: 0x30
+      - series: ansible_watchdog_operator_leader{job="any",namespace="pair",pod="awx-5d9-b"}
+        values: 1x30
+      - series: ansible_watchdog_operator_leader{job="any",namespace="rollout",pod="awx-5d9-a"}
+        values: 1x12 stale
+      - series: ansible_watchdog_operator_leader{job="any",namespace="rollout",pod="awx-8c1-b"}
+        values: 0x14 1x16
+      - series: ansible_watchdog_operator_up{job="any",namespace="restart",pod="awx-5d9-a"}
+        values: 1 0 1x30
+      - series: ansible_watchdog_operator_up{job="any",namespace="closed",pod="awx-5d9-a"}
+        values: 1x30
+    alert_rule_test:
+      - { alertname: AnsibleOperatorHasNoLeader, eval_time: 14m, exp_alerts: [] }
+      - { alertname: AnsibleOperatorHasNoLeader, eval_time: 30m, exp_alerts: [] }
+
+  - name: errors that repeat at the operator's longest backoff fire, and one burst or a rare conflict does not
+    interval: 1m
+    input_series:
+      - series: ansible_watchdog_operator_errors_total{job="any",instance="a:9742",kind="AWX"}
+        values: 0 14 15x2 16x5 17x10 18x16 19x16 20x16 21x16 22x40
+      - series: ansible_watchdog_operator_errors_total{job="any",instance="burst:9742",kind="AWX"}
+        values: 0 8 12x130
+      - series: ansible_watchdog_operator_errors_total{job="any",instance="conflicts:9742",kind="AWX"}
+        values: 0 1x14 2x120
+    alert_rule_test:
+      - { alertname: AnsibleOperatorErrors, eval_time: 24m, exp_alerts: [] }
+      - alertname: AnsibleOperatorErrors
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: any, instance: "a:9742", kind: AWX }
+            exp_annotations:
+              summary: The operator in a:9742 keeps failing to reconcile AWX
+              description: >-
+                Errors that no failed run explains in the last hour: about 4.
+                Search the operator's log for "Reconciler error".
+              runbook_url: docs/runbook.md#ansibleoperatorerrors
+      - { alertname: AnsibleOperatorErrors, eval_time: 112m, exp_alerts: [] }

@@ -48,9 +48,10 @@ function costRow({ name, targets, against }) {
 }
 
 /** The sidecar and `ps` may each have a helper running. */
-function memoryRow({ peakMiB, ps: { psMiB, helperMiB } }) {
+function memoryRow([name, { peakMiB, ps }]) {
+  const { psMiB, helperMiB } = ps;
   const [total, limit] = [peakMiB + psMiB + 2 * helperMiB, readLimitMiB()];
-  return [...[peakMiB, psMiB, 2 * helperMiB, total, limit].map(mib), total <= limit ? "yes" : "NO"];
+  return [name, ...[peakMiB, psMiB, 2 * helperMiB, total, limit].map(mib), total <= limit ? "yes" : "NO"];
 }
 
 function report(title, header, rows) {
@@ -79,9 +80,9 @@ report(
   loads.map(costRow),
 );
 report(
-  "Peak memory of the container beside 30 reconciles, while `ps` runs in it:",
-  ["Sidecar", "ps", "Two py-spy", "Together", "Limit", "Met"],
-  [...figures.values()].filter(({ ps }) => ps).map(memoryRow),
+  "Peak memory of the container while `ps` runs in it:",
+  ["Load", "Sidecar", "ps", "Two py-spy", "Together", "Limit", "Met"],
+  [...figures].filter(([, { ps }]) => ps).map(memoryRow),
 );
 report(
   "Delay from the end of grace to the cure, scanning once a second:",

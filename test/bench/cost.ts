@@ -37,16 +37,17 @@ function countHelpers(box) {
 }
 
 /** A watchdog that saw nothing would be cheap too. */
-async function checkSight(watchdog, { runs = 0, stalls = 0, stalledTask }) {
+async function checkSight(watchdog, { resources, runs = 0, stalls = 0, stalledTask }) {
   const seen = {
     canInspect: await watchdog.value("can_inspect"),
     canReadStacks: await watchdog.value("can_read_stacks"),
+    resources: (await watchdog.status()).operator?.resources,
     runs: (await watchdog.status()).runs.length,
     stalls: new Set(watchdog.events("stall").map(({ job }) => job)).size,
     stalledTask: stalledTask && watchdog.events("stall")[0]?.task?.name,
     hangs: watchdog.events("hang"),
   };
-  deepEqual(seen, { canInspect: 1, canReadStacks: 1, runs, stalls, stalledTask, hangs: [] });
+  deepEqual(seen, { canInspect: 1, canReadStacks: 1, resources, runs, stalls, stalledTask, hangs: [] });
 }
 
 /** The figures of one load. CPU is in millicores, and includes the helper programs. */
@@ -89,7 +90,7 @@ export async function measureCost(load, box, defaultSeconds) {
     buckets.at(-1).value - buckets.findLast(({ labels }) => Number(labels.le) <= limit).value;
   await checkSight(watchdog, load);
   ok(pace > 1 || scans >= 0.9 * seconds, `the watchdog was starved: ${scans} scans in ${seconds} s`);
-  const ps = load.withPs && (await measurePs());
+  const ps = load.withPs && (await measurePs(load.runs > 0));
   await watchdog.stop();
   const [cpu, exporterCpu] = [ourMs / (pace === 1 ? seconds : scans), theirMs / seconds];
   return { cpu, exporterCpu, peakMiB, exporterMiB, seconds, scans, scansOver, helperRuns, slowestProbeMs, ps };

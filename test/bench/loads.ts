@@ -1,8 +1,9 @@
 import { randomUUID } from "node:crypto";
-import { existsSync, readdirSync, writeFileSync } from "node:fs";
-import { named } from "../support/operator.ts";
+import { existsSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
+import { named, startOperatorWithMetrics } from "../support/operator.ts";
 import { startStandIns } from "../support/stand-ins.ts";
 import { childrenOf, sleep, until } from "../support/wait.ts";
+import { readLimitMiB } from "./ps-memory.ts";
 
 const processCount = () => readdirSync("/proc").filter((name) => /^\d/.test(name)).length;
 
@@ -10,6 +11,14 @@ const idle = (count) => async (box) => {
   const before = processCount();
   await box.spawn(["sh", "-c", `for i in $(seq ${count - 1}); do sleep 86400 & done; wait`]);
   await until(`${count} processes`, () => processCount() >= before + count);
+};
+
+/** An operator whose metrics list this many resources, each of which has had its run. */
+const atRest = (count) => async (box) => {
+  const names = Array.from({ length: count }, (_, index) => `awx-${index}`);
+  await startOperatorWithMetrics(box, [], { names });
+  for (const name of names)
+    mkdirSync(box.path(`tmp/ansible-operator/runner/${named(name).resource}/artifacts`), { recursive: true });
 };
 
 /**
@@ -100,10 +109,17 @@ const STALLED = {
 
 /**
  * Each target is its words and a check, which takes the load's figures and those of the load that it is `against`.
- * `runs`, `stalls` and `stalledTask` are what the watchdog must have seen.
+ * `resources`, `runs`, `stalls` and `stalledTask` are what the watchdog must have seen.
  */
 export const LOADS = [
-  { name: "an idle operator", start: async () => {}, targets: [["1 m", ({ cpu }) => cpu <= 1], SMALL] },
+  { name: "an idle operator", start: atRest(10), resources: 10, targets: [["1 m", ({ cpu }) => cpu <= 1], SMALL] },
+  {
+    name: "5,000 listed resources",
+    start: atRest(5000),
+    resources: 5000,
+    withPs: true,
+    targets: [["the memory limit", ({ peakMiB }) => peakMiB <= readLimitMiB()]],
+  },
   { name: "300 idle processes", start: idle(300), targets: [share(15), SMALL] },
   { name: "3,000 idle processes", start: idle(3000), targets: [share(40)] },
   { name: "30 real reconciles", start: reconciles, runs: 30, withPs: true, targets: [share(5), SMALL] },

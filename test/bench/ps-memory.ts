@@ -22,12 +22,12 @@ function sample(pid, field) {
 }
 
 /** The peaks of a `ps` of one resource, and of its py-spy. Node's own pages are left out: the sidecar has them already. */
-export async function measurePs() {
+export async function measurePs(hasRuns) {
   const peaks = { psMiB: 0, helperMiB: 0 };
   // As the image's launcher starts it.
   const [program, ...args] = [process.env.NODE24, "--lite-mode", CLI];
   // A module may end before its stack is read.
-  for (let index = 0; index < 30 && (index < 3 || peaks.helperMiB === 0); index++) {
+  for (let index = 0; index < 30 && (index < 3 || (hasRuns && peaks.helperMiB === 0)); index++) {
     const ps = spawn(program, [...args, "ps", ...(index === 0 ? [] : [`AWX/prod/awx-${index}`])], { stdio: "ignore" });
     while (ps.exitCode === null && ps.signalCode === null) {
       peaks.psMiB = Math.max(peaks.psMiB, sample(ps.pid, "RssAnon"));
@@ -37,6 +37,6 @@ export async function measurePs() {
     }
     ok(ps.exitCode === 0, "ps failed");
   }
-  ok(peaks.helperMiB > 0, "ps read no stack");
+  ok(!hasRuns || peaks.helperMiB > 0, "ps read no stack");
   return peaks;
 }

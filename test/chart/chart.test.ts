@@ -77,6 +77,7 @@ describe.each(HELMS)("the chart under $name", ({ name, helm }) => {
     ["gracePeriod", { sidecar: { settings: { gracePeriod: "30s,k8s" } } }],
     ["restlessGracePeriod", { sidecar: { settings: { restlessGracePeriod: true } } }],
     ["stacks", { sidecar: { settings: { stacks: "maybe" } } }],
+    ["operatorMetrics", { sidecar: { settings: { operatorMetrics: "https://example.com/metrics" } } }],
     ["serviceAccounts", { eventsRole: { serviceAccounts: ["a/b/c"] } }],
     ["interval", { sidecar: { settings: { interval: "10ms" } } }],
     ["stallAfter", { sidecar: { settings: { stallAfter: "5m,AWXBackup" } } }],
@@ -87,6 +88,14 @@ describe.each(HELMS)("the chart under $name", ({ name, helm }) => {
     ["threshold", { prometheusRule: { alerts: { AnsibleWatchdogBlind: { threshold: 1 } } } }],
   ])("refuses a wrong %s", (key, values) => {
     expect(() => render(values)).toThrow(new RegExp(`schema[^]*${key}`));
+  });
+
+  it("lets the named service accounts get the operator's metrics, and nothing else", () => {
+    const [role, binding] = render({ metricsRole: { enabled, serviceAccounts: ["eda/manager"] } });
+    expect([role.kind, role.rules]).toEqual(["ClusterRole", [{ nonResourceURLs: ["/metrics"], verbs: ["get"] }]]);
+    expect(binding.roleRef.name).toBe(role.metadata.name);
+    expect(binding.subjects).toEqual([{ kind: "ServiceAccount", name: "manager", namespace: "eda" }]);
+    expect(() => render({ metricsRole: { enabled } })).toThrow("metricsRole.serviceAccounts");
   });
 
   it("takes every value of release 0.2.0", () => {

@@ -93,6 +93,8 @@ describe("a patched operator", () => {
     expect(await operator.state("locked")).toBe("Running");
     await operator.watchdog("abort", resource);
     await operator.expectSuccess("locked");
+    expect(await operator.record("abort")).toMatchObject({ by: "command" });
+    expect(await operator.event("widget", "locked", "ReconcileAborted")).toContain('"abort" command');
     expect(await operator.health()).toEqual(UNDISTURBED);
   });
 

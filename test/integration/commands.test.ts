@@ -56,7 +56,11 @@ describe.concurrent("ps", () => {
   const ps = (box, ...args) => cli(["ps", "--root-pid", String(box.operator.pid), ...args]);
 
   it("says so when there are no reconciles", async ({ box }) => {
-    expect(await ps(box)).toEqual({ status: 0, stdout: "No reconciles are running.\n", stderr: "" });
+    expect(await ps(box)).toEqual({
+      status: 0,
+      stdout: expect.stringMatching(/^Operator: no .*\n\nNo reconciles are running\.\n\nNo sidecar answered.*\n$/),
+      stderr: "",
+    });
   });
 
   it("shows the resource, task, reason, next step and tree of a stalled run", async ({ box }) => {
@@ -65,7 +69,8 @@ describe.concurrent("ps", () => {
       const { stdout } = await ps(box, "--stall-after", "1s");
       return stdout.includes("module_child") && stdout.includes("where ") && stdout;
     });
-    const general = text.replace(run.playbook, "PLAYBOOK").replace("/legacy/", "/modules/");
+    const block = text.replace(/^Operator: up for .*\n\n/, "").replace(/\nNo sidecar answered.*\n$/, "");
+    const general = block.replace(run.playbook, "PLAYBOOK").replace("/legacy/", "/modules/");
     expect(
       general.replace(/\d+(\.\d+)?/g, "N").replace(/^.*(helper|python\S*)\n/m, ""),
     ).toBe(`AWX prod/demo: STALLED, no progress for Ns (module_child)

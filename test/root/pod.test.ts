@@ -93,14 +93,32 @@ describe.concurrent("when it cannot see or signal", () => {
     expect(await watchdog.value("can_inspect")).toBe(0);
   });
 
-  it("alone in its namespace, it names shareProcessNamespace until the operator shows", async ({ pod }) => {
+  it("alone in a shared namespace, it says that the operator is down until the operator shows", async ({ pod }) => {
     const watchdog = await pod.watch();
-    expect((await watchdog.record("blind")).fix).toContain("shareProcessNamespace: true");
+    expect((await watchdog.record("blind")).fix).toContain("kubectl describe pod");
     expect([await watchdog.value("visible_processes"), await watchdog.value("can_inspect")]).toEqual([0, 0]);
     const doctor = await pod.exec("1001:0", ["doctor"]);
-    expect(doctor).toMatchObject({ status: 1, stdout: expect.stringContaining("shareProcessNamespace: true") });
+    expect(doctor).toMatchObject({ status: 1, stdout: expect.stringContaining("the operator is down") });
+    expect(watchdog.output + doctor.stdout).not.toContain("shareProcessNamespace");
     await pod.box.spawn(["sleep", "3600"]);
     await watchdog.reaches("can_inspect", {}, 1);
+  });
+
+  it("as PID 1 of a namespace of its own, it names shareProcessNamespace", async ({ pod }) => {
+    const doctor = await execute(pod.inside(["unshare", "--pid", "--fork", "--mount-proc", ...pod.cli, "doctor"]));
+    expect(doctor).toMatchObject({ status: 1, stdout: expect.stringContaining("shareProcessNamespace: true") });
+  });
+
+  it("never advises the uid of a proxy while the operator is down", async ({ pod }) => {
+    const { enter } = pod.box;
+    pod.box.enter = (argv) => pod.container("65532:65532", argv);
+    await pod.box.spawn(["sleep", "3600"]);
+    pod.box.enter = enter;
+    const watchdog = await pod.watch();
+    await watchdog.record("blind");
+    const { stdout } = await pod.exec("1001:0", ["doctor"]);
+    expect(stdout).toContain("sees no operator");
+    expect(watchdog.output + stdout).not.toMatch(/65532|shareProcessNamespace/);
   });
 
   it("refuses a /proc whose pids are not those of its own namespace", async ({ pod }) => {

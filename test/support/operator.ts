@@ -1,3 +1,5 @@
+import { renameSync } from "node:fs";
+import { freePort } from "./ports.ts";
 import { AWX, REPO } from "./sandbox.ts";
 
 /**
@@ -16,6 +18,46 @@ export function startOperator(box, resources, { args = [], env = {}, prefix = []
   });
   const file = box.write(`plan-${crypto.randomUUID()}.json`, JSON.stringify(plan));
   return box.spawn([...prefix, `${REPO}test/fixtures/ansible-operator`, file, ...args], env);
+}
+
+/** The operator's own metrics for the Kind AWX, as the real one prints them. `names` are its resources in prod. */
+export function metricsText({ names = [], leader = true, slots = 2, busy = 0, queued = 0, errors = 0 } = {}) {
+  const controller = 'controller="awx-controller"';
+  const ofLeader = [
+    `controller_runtime_active_workers{${controller}} ${busy}`,
+    `controller_runtime_max_concurrent_reconciles{${controller}} ${slots}`,
+    `controller_runtime_reconcile_total{${controller},result="error"} ${errors}`,
+    `controller_runtime_reconcile_total{${controller},result="success"} 6`,
+    // About as many other series as the real one has.
+    ...Array.from(
+      { length: 300 },
+      (_, le) => `workqueue_work_duration_seconds_bucket{${controller},name="awx",le="${le}"} 1`,
+    ),
+    ...names.map(
+      (name) =>
+        `resource_created_at_seconds{group="awx.ansible.com",kind="AWX",name="${name}",namespace="prod",version="v1beta1"} 1.7e+09`,
+    ),
+    `workqueue_depth{${controller},name="awx-controller"} ${queued}`,
+  ];
+  return [
+    'ansible_operator_build_info{commit="unknown",version="unknown"} 1',
+    `leader_election_master_status{name="awx-operator"} ${Number(leader)}`,
+    ...(leader ? ofLeader : []),
+    "",
+  ].join("\n");
+}
+
+/** Like `startOperator`, with metrics. `serve` changes them: it takes the options of `metricsText`, or the whole reply. */
+export async function startOperatorWithMetrics(box, resources, metrics, { args = [], env = {} } = {}) {
+  const serve = (next) =>
+    renameSync(box.write("metrics.new", typeof next === "string" ? next : metricsText(next)), box.path("metrics"));
+  serve(metrics);
+  const port = await freePort();
+  const operator = await startOperator(box, resources, {
+    args: ["--metrics-bind-address", `127.0.0.1:${port}`, ...args],
+    env: { METRICS: box.path("metrics"), ...env },
+  });
+  return Object.assign(operator, { serve, port });
 }
 
 /** The options for a reconcile of this resource in the namespace prod. */

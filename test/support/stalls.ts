@@ -49,6 +49,9 @@ export const LONG_LOOP = { args: ["--stall-after", "15s"], items: Array.from({ l
 /** Runs a command of the watchdog that sees only the sandbox. */
 export const command = (box, ...args) => cli([...args, "--root-pid", String(box.operator.pid)]);
 
+/** Runs a command beside this sidecar, as `kubectl exec` would: with none of the sidecar's other flags. */
+export const ask = (box, watchdog, ...args) => command(box, ...args, "--listen", new URL(watchdog.url).host);
+
 /** The view in /status of a run that is stalled in a task for this reason. A slow start can be a stall too. */
 export function stalledAs(watchdog, reason, matches = () => true) {
   return watchdog.until(`the stall ${reason}`, async () =>

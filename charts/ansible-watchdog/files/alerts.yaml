@@ -103,18 +103,22 @@ groups:
 
       # A slot is one of the reconciles of a Kind that the operator runs at once.
       # A run whose ansible-runner process is gone (no_runner) holds no slot.
+      # The first case needs the operator's own metrics, and the second does not.
       - alert: AnsibleOperatorStarved
         expr: |-
-          count without (reason, resource_namespace, resource_name) (ansible_watchdog_reconcile_stalled{reason!="no_runner"})
-          >= ansible_watchdog_reconcile_slots
+          ansible_watchdog_reconciles_waiting > 0
+          or (
+            count without (reason, resource_namespace, resource_name) (ansible_watchdog_reconcile_stalled{reason!="no_runner"})
+            >= ansible_watchdog_reconcile_slots
+          )
         for: 15m
         labels:
           severity: warning
         annotations:
-          summary: Stalled runs hold every slot for {{ $labels.kind }} in {{ or $labels.pod $labels.instance }}
+          summary: Every slot for {{ $labels.kind }} stays busy in {{ or $labels.pod $labels.instance }}
           # The lookup lists the stalled runs of this Kind whose task is known.
           description: >-
-            No other {{ $labels.kind }} is reconciled until one of these runs ends.
+            No other {{ $labels.kind }} is reconciled until a run ends.
             {{ range printf `ansible_watchdog_reconcile_task_info and ignoring (task_path, reason)
             ansible_watchdog_reconcile_stalled{job=%q,instance=%q,group=%q,kind=%q,reason!="no_runner"}`
             $labels.job $labels.instance $labels.group $labels.kind | query | sortByLabel "resource_name" -}}
@@ -124,6 +128,46 @@ groups:
             {{- else }}Run in {{ or $labels.pod $labels.instance }}:{{ end }}
             ansible-watchdog ps
           runbook_url: docs/runbook.md#ansibleoperatorstarved
+
+      # A replica counts as 0 if it is a standby, is down, or has exited twice in 20 minutes.
+      # A replica that is up counts as 1 if the watchdog cannot tell whether it leads.
+      # Replicas belong together if their pods' names differ only in the two parts that a Deployment appends.
+      - alert: AnsibleOperatorHasNoLeader
+        expr: |-
+          max by (job, namespace, deployment) (
+            label_replace(
+              0 * (changes(ansible_watchdog_operator_up[20m]) >= 4)
+                or ansible_watchdog_operator_leader
+                or ansible_watchdog_operator_up,
+              "deployment", "$1", "pod", "(.+)-[^-]+-[^-]+"
+            )
+          ) == 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: No replica of {{ or $labels.deployment $labels.job }} leads
+          description: >-
+            Every replica of the operator is a standby, is down or keeps exiting, so nothing is reconciled.
+            {{- with $labels.namespace }} Run: kubectl -n {{ . }} get pods,leases{{ end }}
+          runbook_url: docs/runbook.md#ansibleoperatorhasnoleader
+
+      # The operator retries at least every 17 minutes, so errors that stop for 20 minutes are over.
+      # "for" is longer than that, so that one burst of errors raises no alert.
+      - alert: AnsibleOperatorErrors
+        expr: |-
+          (
+            increase(ansible_watchdog_operator_errors_total[1h]) and increase(ansible_watchdog_operator_errors_total[20m]) > 0
+          ) >= 3
+        for: 25m
+        labels:
+          severity: warning
+        annotations:
+          summary: The operator in {{ or $labels.pod $labels.instance }} keeps failing to reconcile {{ $labels.kind }}
+          description: >-
+            Errors that no failed run explains in the last hour: about {{ printf "%.0f" $value }}.
+            Search the operator's log for "Reconciler error".
+          runbook_url: docs/runbook.md#ansibleoperatorerrors
 
       - alert: AnsibleOperatorOutOfMemory
         expr: increase(ansible_watchdog_oom_kills_total[30m]) > 0

@@ -1,5 +1,5 @@
 import { printable } from "../../linux/printable.ts";
-import { type Event, hostOf, isInTask, isResult, taskIdOf, taskOf } from "./event.ts";
+import { type Event, hostOf, isFailure, isInTask, isResult, taskIdOf, taskOf } from "./event.ts";
 import { member } from "./json.ts";
 import type { PlayPosition, TaskPosition, TaskState } from "./types.ts";
 
@@ -22,6 +22,7 @@ export function advance(position: PlayPosition, event: Event): void {
     position.progress = { counter, writtenMs };
     for (const task of position.tasks) for (const host of task.waiting) host.attempts = 0;
   }
+  if (isFailure(event)) position.hasFailed = true;
   if (kind === "play") position.tasks = [];
   const task = kind === "play" || kind === "stats" ? undefined : enterTask(position, event);
   if (!task) return;
@@ -78,5 +79,6 @@ export function toTaskState(position: PlayPosition): TaskState {
     attempts: Math.max(0, ...waiting.map((host) => host.attempts)),
     hosts: waiting.slice(0, SHOWN_HOSTS).flatMap(({ name }) => (name ? [printable(name)] : [])),
     answered: current?.answered ?? 0,
+    hasFailed: position.hasFailed === true,
   };
 }

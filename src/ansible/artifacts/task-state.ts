@@ -9,9 +9,17 @@ import type { PlayPosition, TaskState } from "./types.ts";
 const FIRST_EVENTS = 200;
 const LAST_EVENTS = 1000;
 
-/** Undefined if the run keeps no events. With `previous`, which is not changed, only new events are opened. */
-export async function readTaskState(host: Host, runDir: string, previous?: TaskState): Promise<TaskState | undefined> {
-  const read = await readPosition(startTimeSlices(host), runDir, previous?.cursor);
+/**
+ * Undefined if the run keeps no events. With `previous`, which is not changed, only new events are opened.
+ * Unless `skipsTasks` is false, only the newest task's are, so a failure of an earlier task may go unseen.
+ */
+export async function readTaskState(
+  host: Host,
+  runDir: string,
+  previous?: TaskState,
+  skipsTasks = true,
+): Promise<TaskState | undefined> {
+  const read = await readPosition(startTimeSlices(host), runDir, previous?.cursor, skipsTasks);
   return read && { ...toTaskState(read.position), cursor: read.cursor };
 }
 
@@ -19,6 +27,7 @@ export async function readPosition(
   reader: TimeSlices,
   runDir: string,
   previous?: PlayPosition,
+  skipsTasks = true,
 ): Promise<{ position: PlayPosition; cursor: PlayPosition } | undefined> {
   const cursor = copyPosition(previous);
   const listing = await listLiveEvents(reader, runDir, cursor.counter, LAST_EVENTS);
@@ -27,7 +36,7 @@ export async function readPosition(
 
   cursor.hostsDiverge ||= listing.hostsDiverge;
   // Unless hosts go at their own pace, nothing before the newest task matters.
-  const skipTo = cursor.hostsDiverge ? undefined : listing.lastStart;
+  const skipTo = cursor.hostsDiverge || !skipsTasks ? undefined : listing.lastStart;
   const after = skipTo === undefined ? cursor.counter : skipTo - 1;
   if (skipTo !== undefined) cursor.tasks = [];
   const last = listing.files.filter((file) => file.counter > after).reverse();

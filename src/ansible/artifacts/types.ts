@@ -1,3 +1,5 @@
+import type { Resource } from "../resource.ts";
+
 // What is read from a run's artifacts. Strings are printable unless noted, and none holds a task's result or message.
 
 export interface Task {
@@ -19,6 +21,8 @@ export interface TaskState {
   hosts: string[];
   /** How many hosts have answered. */
   answered: number;
+  /** A task that was read has failed, and its errors are not ignored. */
+  hasFailed: boolean;
   /** Where the next read resumes. Unsafe to print. */
   cursor?: PlayPosition;
 }
@@ -30,6 +34,7 @@ export interface PlayPosition {
   created: string;
   /** Hosts may be in different tasks, as under the `free` strategy. */
   hostsDiverge: boolean;
+  hasFailed?: true;
   progress?: TaskState["progress"];
   /** The tasks that some host is still in, followed by the newest task. */
   tasks: TaskPosition[];
@@ -65,4 +70,18 @@ export interface ResourceMetadata {
   uid: string | undefined;
   /** The resource is being deleted, so the run is a finalizer's. */
   finalizer: boolean;
+}
+
+/** A run that no scan saw, as its artifacts show it. */
+export interface MissedRun {
+  resource: Resource;
+  job: string;
+  startedMs: number;
+  endedMs: number;
+  ending: Ending;
+  facts: ResourceMetadata | undefined;
+  /** By how much the rest before the run may seem longer than it was. */
+  slackMs: number;
+  /** The run ended before the watchdog started. */
+  isBeforeStart: boolean;
 }

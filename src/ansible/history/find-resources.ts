@@ -2,7 +2,9 @@ import { attempt } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
 import { resolveInRoot, rootOf } from "../../linux/proc/paths.ts";
 import { readVariables } from "../../linux/proc/process.ts";
-import { parseResource, type Resource, resourceKey } from "../resource.ts";
+import { startTimeSlices } from "../../linux/time-slices.ts";
+import { visitNames } from "../artifacts/files.ts";
+import { parseResource, type Resource } from "../resource.ts";
 
 const RUNNER_ROOT = "/ansible-operator/runner";
 /** group/version/Kind/namespace/name */
@@ -20,8 +22,14 @@ export interface RunnerDir {
   directory: string;
 }
 
+/** The processes in whose file systems artifacts are searched for. */
+export interface Locations {
+  pids: readonly number[];
+  runnerDirs: readonly RunnerDir[];
+}
+
 /** The resources that have artifacts, wherever one of these processes would keep them. */
-export function findResources(host: Host, pids: readonly number[], runnerDirs: readonly RunnerDir[]): FoundResource[] {
+export async function findResources(host: Host, { pids, runnerDirs }: Locations): Promise<FoundResource[]> {
   const tried = new Set<string>();
   const roots = new Map<string, string>();
   const addRoot = (pid: number, parent: string): void => {
@@ -43,31 +51,28 @@ export function findResources(host: Host, pids: readonly number[], runnerDirs: r
     const end = directory.indexOf(`${RUNNER_ROOT}/`);
     if (end >= 0) attempt(() => addRoot(pid, directory.slice(0, end) || "/"));
   }
-  const found = [...roots.values()].flatMap((root) => walk(host, root));
-  return found.sort((a, b) => (resourceKey(a.resource) < resourceKey(b.resource) ? -1 : 1));
+  const found: FoundResource[] = [];
+  for (const root of roots.values()) found.push(...(await walk(host, root)));
+  return found;
 }
 
 /** Follows no symbolic link, since an absolute one would lead into the watchdog's own root. */
-function walk(host: Host, root: string): FoundResource[] {
+async function walk(host: Host, root: string): Promise<FoundResource[]> {
+  const slices = startTimeSlices(host);
   const found: FoundResource[] = [];
   const isDirectory = (path: string): boolean => attempt(() => host.stat(path))?.type === "directory";
-  let entries = 0;
-  const visit = (subpath: string, depth: number): void => {
+  const subpaths = [""];
+  for (const subpath of subpaths) {
+    if (slices.isDue()) await slices.yieldToEventLoop();
     const path = root + subpath;
-    if (!isDirectory(path)) return;
+    if (!isDirectory(path)) continue;
     const resource = parseResource(RUNNER_ROOT + subpath);
     // A namespace can hold a resource that is called "artifacts".
     if (resource && isDirectory(`${path}/artifacts`) && !isDirectory(`${path}/artifacts/artifacts`)) {
       found.push({ resource, path });
-    } else if (depth < MAX_DEPTH) {
-      attempt(() => {
-        for (const name of host.entries(path)) {
-          if (++entries > MAX_ENTRIES) return;
-          visit(`${subpath}/${name}`, depth + 1);
-        }
-      });
+    } else if (subpath.split("/").length <= MAX_DEPTH && subpaths.length < MAX_ENTRIES) {
+      await visitNames(slices, path, (name) => subpaths.push(`${subpath}/${name}`) >= MAX_ENTRIES);
     }
-  };
-  visit("", 0);
+  }
   return found;
 }

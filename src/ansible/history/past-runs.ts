@@ -35,13 +35,24 @@ export async function readPastRuns(
   runningJobs: ReadonlySet<string>,
   seenMs: number,
 ): Promise<PastRun[]> {
+  const runs = await listRuns(host, found);
+  const hasEnded = ({ job, startedMs, runDir }: StartedRun): boolean =>
+    !runningJobs.has(job) && (startedMs <= seenMs || host.exists(`${runDir}/status`));
+  return readEndings(host, found, runs.filter(hasEnded), runs.at(-1));
+}
+
+/** Reads how each of these runs ended. `newest` is the resource's newest run, which may be still running. */
+export async function readEndings(
+  host: Host,
+  found: FoundResource,
+  runs: readonly StartedRun[],
+  newest?: StartedRun,
+): Promise<PastRun[]> {
   const reader = startTimeSlices(host);
   const past: PastRun[] = [];
-  const runs = await listRuns(host, found);
-  const startupMs = readStartupMs(host, found, runs.at(-1));
+  const startupMs = runs.length > 0 ? readStartupMs(host, found, newest) : 0;
   for (const run of runs) {
     if (reader.isDue()) await reader.yieldToEventLoop();
-    if (runningJobs.has(run.job) || (run.startedMs > seenMs && !host.exists(`${run.runDir}/status`))) continue;
     const ending = await readEnding(host, run.runDir, true);
     // The run was rotated away during the read.
     if (!host.exists(run.runDir)) continue;
@@ -82,11 +93,9 @@ export function readFirstEventDelayMs(host: Host, { runDir }: StartedRun): numbe
   return Math.min(MAX_STARTUP_MS, Math.max(0, attempt(readOrThrow) ?? 0));
 }
 
-/** When the newest run last wrote an event or its status. Opens no file. */
-export async function readLastEndMs(host: Host, found: FoundResource): Promise<number> {
-  const newest = (await listRuns(host, found)).at(-1);
-  const paths = newest ? [eventsPath(newest.runDir), `${newest.runDir}/status`] : [];
-  return Math.max(0, ...paths.map((path) => readMtimeMs(host, path) ?? 0));
+/** When a run last wrote an event or its status. Opens no file. */
+export function readLastWriteMs(host: Host, { runDir }: StartedRun): number {
+  return Math.max(...[eventsPath(runDir), `${runDir}/status`].map((path) => readMtimeMs(host, path) ?? 0));
 }
 
 /** The newest runs, running ones too, oldest first. */

@@ -23,6 +23,8 @@ export type Command =
 /** The processes that run a task's code with the interpreter that the inventory names. */
 export const TASK_KINDS: ReadonlySet<string> = new Set(["async_wrapper", "module_file", "bare_python"]);
 
+/** With one of these arguments, ansible-operator only prints something. */
+const NOT_A_MANAGER = /^(version|completion|help|--help|-h)$/;
 const RESOURCE_TRACKER = /^from multiprocessing\.\w+_tracker /;
 
 export type Proc = Process<Command>;
@@ -36,7 +38,8 @@ export function describeCommand(argv: readonly string[], isPythonProgram = (): b
   const script = shellScript(argv);
   if (script !== undefined) return { kind: "shell", launches: shellLaunches(script), marked: hasAnsibleTail(script) };
   if (/^ssh: .*\[mux\]/.test(path)) return { kind: "helper", type: "ssh_master" };
-  if (program === "ansible-operator") return { kind: "operator" };
+  if (program === "ansible-operator")
+    return args.some((arg) => NOT_A_MANAGER.test(arg)) ? undefined : { kind: "operator" };
   if (/^node(js)?$/.test(program) && args.some((arg) => /(^|\/)(dist\/cli\.js|ansible-watchdog)$/.test(arg))) {
     return { kind: "watchdog" };
   }

@@ -90,7 +90,7 @@ export class ProcessIndex {
     include(this.ansible, ofRun || ofTask);
     include(this.runnersAndPlaybooks, ofRun && isRunnerOrPlaybook(process));
     include(this.tasks, ofTask);
-    include(this.operators, command?.kind === "operator");
+    include(this.operators, command?.kind === "operator" && !process.stat.forked);
     include(this.helpers, command?.kind === "helper" && command.type !== "resource_tracker");
     const isZombieOrOrphan = process.reparented || !isAlive(process);
     if (process.gone) this.zombiesAndOrphans.delete(process);

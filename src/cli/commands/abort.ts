@@ -1,7 +1,5 @@
-import { matchesSelector } from "../../ansible/resource.ts";
 import type { Host } from "../../linux/host.ts";
 import { printableBytes } from "../../linux/printable.ts";
-import type { RunIdentity } from "../../model/events.ts";
 import type { Program } from "../../model/wait.ts";
 import type { Run } from "../../reconciles/runs/run.ts";
 import { formatDuration, nameProgram } from "../../report/messages/format.ts";
@@ -10,30 +8,48 @@ import type { Scanner } from "../../scanner/scanner.ts";
 import type { Invocation } from "../arguments.ts";
 import type { CommandResult } from "../result.ts";
 import { scanInDetail } from "../scans.ts";
-import { findTarget, nameRun, nameRunAndTask, refuse, reportSurvivors, signalUntilGone } from "../target-run.ts";
+import { fetchSidecarStatus } from "../sidecar.ts";
+import {
+  findTarget,
+  nameRun,
+  nameRunAndTask,
+  refuse,
+  reportSurvivors,
+  signalUntilGone,
+  tellSidecar,
+} from "../target-run.ts";
 
 export async function abort(
   host: Host,
   { settings, resource: selector = "", force }: Invocation,
 ): Promise<CommandResult> {
-  // A stack shows which payload directory is this run's, when other runs use the same module.
-  const isSelected = (run: RunIdentity): boolean => matchesSelector(selector, run);
-  const scanner = await scanInDetail(host, settings, { trySignal: true, isSelected });
+  const sidecar = await fetchSidecarStatus(host, settings.listen);
+  // The run's stack shows which payload directory is its own, when other runs use the same module.
+  const scanner = await scanInDetail(host, settings, { trySignal: true, selector, sidecar });
   const { health, scan } = scanner.state;
-  const run = findTarget(scanner.state, selector);
+  // The sidecar has watched the run for longer, and its --stall-after is the one that raised the alert.
+  const viewOf = ({ sample }: Run) => sidecar?.runs.find(({ pid }) => pid === sample.pid);
+  const isStalled = (run: Run): boolean => (viewOf(run) ?? run).stalled;
+  const run = findTarget(scanner.state, selector, isStalled);
   if ("status" in run) return run;
-  if (!run.stalled && !force) {
-    const quiet = formatDuration(scan.now - run.progress.at);
-    const threshold = Number.isFinite(run.limits.stallMs) ? formatDuration(run.limits.stallMs) : "off";
+  if (!isStalled(run) && !force) {
+    const quiet = formatDuration(1000 * (viewOf(run)?.quietSeconds ?? (scan.now - run.progress.at) / 1000));
     return refuse(
-      `${nameRun(run)} is not stalled. Its last progress was ${quiet} ago, and --stall-after is ${threshold}. --force ends it anyway.`,
+      `${nameRun(run)} is not stalled. Its last progress was ${quiet} ago, which is within --stall-after. --force ends it anyway.`,
     );
   }
-  if (health.dryRun.on && !force) return refuse(`dry run is on. --force ends ${nameRun(run)} anyway.`);
-  return endRun(host, scanner, run);
+  if ((health.dryRun.on || sidecar?.dryRun) && !force)
+    return refuse(`dry run is on. --force ends ${nameRun(run)} anyway.`);
+  const announcement = { command: "abort", pid: host.self.pid, runPid: run.sample.pid } as const;
+  return endRun(host, scanner, run, () => tellSidecar(host, sidecar && settings.listen, announcement));
 }
 
-async function endRun(host: Host, scanner: Scanner, run: Run): Promise<CommandResult> {
+async function endRun(
+  host: Host,
+  scanner: Scanner,
+  run: Run,
+  announce: () => Promise<string[]>,
+): Promise<CommandResult> {
   const signalled = new Map<number, Program>();
   // Processes are listed by role, because the kernel names a playbook and all its workers "ansible-playboo".
   const { runs } = await snapshotOf(host, scanner, { inDetail: false });
@@ -41,6 +57,7 @@ async function endRun(host: Host, scanner: Scanner, run: Run): Promise<CommandRe
   const roles = new Map(processes.flatMap(({ pid, role }) => (role === "other" ? [] : [[pid, role]])));
   const list = (programs: Iterable<Program>): string =>
     [...programs].map(({ name, pid }) => nameProgram({ name: roles.get(pid) ?? name, pid })).join(", ");
+  const notes = await announce();
   let removed: readonly string[] = [];
   const survivors = await signalUntilGone(host, scanner, run, () => {
     const attempt = scanner.aborter.end(run.sample.id, scanner.state);
@@ -54,5 +71,5 @@ async function endRun(host: Host, scanner: Scanner, run: Run): Promise<CommandRe
     `  ended    ${list(signalled.values()) || "nothing: the run had just ended by itself"}`,
   ];
   if (removed.length > 0) lines.push(`  removed  ${removed.map((path) => printableBytes(path)).join(", ")}`);
-  return { status: 0, text: `${lines.join("\n")}\n` };
+  return { status: 0, text: `${[...lines, ...notes].join("\n")}\n` };
 }

@@ -2,7 +2,7 @@ import type { Proc } from "../../ansible/processes/command-line.ts";
 import { toProgram } from "../../ansible/processes/process-index.ts";
 import { hasKind } from "../../ansible/processes/roles.ts";
 import { withoutSshTransports } from "../../ansible/processes/ssh-transports.ts";
-import { describeFinish } from "../../hangs/manual-cure.ts";
+import { describeFinish, proofOf } from "../../hangs/manual-cure.ts";
 import { labelOf, type Module } from "../../hangs/module.ts";
 import { verdictOf } from "../../hangs/verdict.ts";
 import { isAlive } from "../../linux/caches/process-table.ts";
@@ -16,13 +16,23 @@ import type { Scanner } from "../../scanner/scanner.ts";
 import type { Invocation } from "../arguments.ts";
 import type { CommandResult } from "../result.ts";
 import { scanInDetail } from "../scans.ts";
-import { findTarget, nameRun, nameRunAndTask, refuse, reportSurvivors, signalUntilGone } from "../target-run.ts";
+import { fetchSidecarStatus } from "../sidecar.ts";
+import {
+  findTarget,
+  nameRun,
+  nameRunAndTask,
+  refuse,
+  reportSurvivors,
+  signalUntilGone,
+  tellSidecar,
+} from "../target-run.ts";
 
 export async function cure(
   host: Host,
   { settings, resource: selector = "", force }: Invocation,
 ): Promise<CommandResult> {
-  const scanner = await scanInDetail(host, settings, { trySignal: true });
+  const sidecar = await fetchSidecarStatus(host, settings.listen);
+  const scanner = await scanInDetail(host, settings, { trySignal: true, sidecar });
   const run = findTarget(scanner.state, selector);
   if ("status" in run) return run;
 
@@ -43,9 +53,17 @@ export async function cure(
       );
     }
   }
-  if (scanner.readDryRun().on && !force)
+  if ((scanner.readDryRun().on || sidecar?.dryRun) && !force)
     return refuse(`dry run is on. --force ends the module of ${nameRun(run)} anyway.`);
-  return endModules(host, scanner, run, finished.length > 0 ? finished : awaited);
+  const targets = finished.length > 0 ? finished : awaited;
+  const modules = targets.map(({ sample, evidence }) => ({ pid: sample.pid, proof: proofOf(evidence) }));
+  const notes = await tellSidecar(host, sidecar && settings.listen, { command: "cure", pid: host.self.pid, modules });
+  // The command has looked for half a second, and can miss work that comes in bursts.
+  const views = sidecar?.runs
+    .flatMap((view) => view.modules)
+    .filter(({ pid }) => modules.some((one) => one.pid === pid));
+  const verdicts = views?.map(({ reason }) => `  sidecar   ${reason}`) ?? [];
+  return endModules(host, scanner, run, targets, [...verdicts, ...notes]);
 }
 
 /** The modules that a run waits for, as they are now, with their stacks. */
@@ -58,7 +76,13 @@ async function readAwaitedModules(scanner: Scanner, { waiting }: Run): Promise<M
   return modules.flatMap((module) => scanner.recheckModule(module, stacks) ?? []);
 }
 
-async function endModules(host: Host, scanner: Scanner, run: Run, modules: readonly Module[]): Promise<CommandResult> {
+async function endModules(
+  host: Host,
+  scanner: Scanner,
+  run: Run,
+  modules: readonly Module[],
+  notes: string[],
+): Promise<CommandResult> {
   const { processIndex } = scanner.sampler;
   const targets = new Set(modules.flatMap(({ sample }) => processIndex.table.get(sample.pid) ?? []));
   const isEndable = (child: Proc): boolean => isAlive(child) && !hasKind(child, "helper");
@@ -71,10 +95,10 @@ async function endModules(host: Host, scanner: Scanner, run: Run, modules: reado
     return [...targets].filter(({ pid, stat }) => kill(host, pid, stat.startMs).result !== "gone");
   });
   if (survivors.length > 0) return reportSurvivors(run, list(survivors));
-  return { status: 0, text: describeCure(run, modules, [...targets]) };
+  return { status: 0, text: `${[...describeCure(run, modules, [...targets]), ...notes].join("\n")}\n` };
 }
 
-function describeCure(run: Run, modules: readonly Module[], ended: readonly Proc[]): string {
+function describeCure(run: Run, modules: readonly Module[], ended: readonly Proc[]): string[] {
   const descendants = ended.slice(modules.length);
   const lines = modules.flatMap((module) => {
     const finish = describeFinish(module.evidence);
@@ -86,7 +110,7 @@ function describeCure(run: Run, modules: readonly Module[], ended: readonly Proc
     ];
   });
   if (descendants.length > 0) lines.push(`  children  ${list(descendants)}`);
-  return `${lines.join("\n")}\n`;
+  return lines;
 }
 
 function list(processes: readonly Proc[]): string {

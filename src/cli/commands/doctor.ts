@@ -1,14 +1,17 @@
 import type { Host } from "../../linux/host.ts";
-import { printable } from "../../linux/printable.ts";
 import { procMatchesPidNamespace } from "../../linux/proc/access.ts";
 import type { AccessProblem } from "../../model/events.ts";
-import { describeAccess, describeWatchProblem, NO_STACKS } from "../../report/messages/access.ts";
+import { describeAccess, NO_STACKS } from "../../report/messages/access.ts";
 import type { Advice } from "../../report/messages/format.ts";
+import { LOST_WITHOUT_METRICS } from "../../report/messages/operator.ts";
+import { snapshotOf } from "../../report/snapshot/snapshot.ts";
+import type { OperatorView } from "../../report/snapshot/views.ts";
 import type { Scanner } from "../../scanner/scanner.ts";
 import type { Invocation } from "../arguments.ts";
 import type { CommandResult } from "../result.ts";
-import { scanOnce } from "../scans.ts";
-import { fetchSidecarStatus } from "../sidecar-status.ts";
+import { scanInDetail } from "../scans.ts";
+import { fetchSidecarStatus } from "../sidecar.ts";
+import { renderOperator } from "../text/operator.ts";
 
 const STACK_TRIES = 3;
 
@@ -22,9 +25,12 @@ const CHECKS: [name: string, fails: (access: AccessProblem) => boolean][] = [
 
 export async function doctor(host: Host, { settings }: Invocation): Promise<CommandResult> {
   // A scan may fail if /proc belongs to another PID namespace. The first check reports that.
-  const scanner = procMatchesPidNamespace(host) ? scanOnce(host, settings, { trySignal: true }) : undefined;
+  const scanner = procMatchesPidNamespace(host) ? await scanInDetail(host, settings, { trySignal: true }) : undefined;
   const problem: AccessProblem | undefined = scanner ? scanner.state.health.problem : { problem: "foreign_proc" };
-  const lines: string[] = [];
+  // The sidecar knows more: how long the operator has been down, and of an overflow of the inotify queue. It may also
+  // hold this uid's last inotify instance.
+  const status = (await fetchSidecarStatus(host, settings.listen)) ?? (scanner && (await snapshotOf(host, scanner)));
+  const lines = status ? [...renderOperator(status), ""] : [];
   for (const [name, fails] of CHECKS) {
     const failed = problem !== undefined && fails(problem);
     lines.push(`${failed ? "FAIL" : "ok  "}  ${name}`);
@@ -33,13 +39,10 @@ export async function doctor(host: Host, { settings }: Invocation): Promise<Comm
   if (problem) {
     const { summary, nextStep } = describeAccess(problem);
     lines.push("", `Problem: ${summary}.`, `Fix: ${nextStep}`);
-  } else if (scanner) {
-    const closing = `The watchdog can work here. Reconciles running now: ${scanner.state.runs.size}.`;
-    // Prefer the sidecar's view: only it knows of a queue overflow, and it may hold this uid's last inotify instance.
-    const { watchProblem } = scanner.state.health;
-    const sidecar = await fetchSidecarStatus(host, settings.listen);
-    const results = sidecar ? sidecar.resultsProblem : watchProblem && describeWatchProblem(watchProblem);
-    lines.push(await checkStacks(scanner), checkResults(results), checkTraffic(host), "", closing);
+  } else if (scanner && status) {
+    const closing = `The watchdog can work here. Reconciles running now: ${status.runs.length}.`;
+    const abilities = [await checkStacks(scanner), checkResults(status.resultsProblem), checkTraffic(host)];
+    lines.push(...abilities, ...checkOperatorMetrics(status.operator), "", closing);
   }
   return { status: problem ? 1 : 0, text: `${lines.join("\n")}\n` };
 }
@@ -59,7 +62,14 @@ async function checkStacks({ tools, sampler }: Scanner): Promise<string> {
 function checkResults(problem: Advice | undefined): string {
   if (!problem) return "ok    a module's write to its stdout can be seen";
   const { summary, nextStep } = problem;
-  return `note  a module's write to its stdout cannot be seen: ${printable(String(summary))}. An affected module that hangs is ended only if py-spy can read it. ${printable(String(nextStep))}`;
+  return `note  a module's write to its stdout cannot be seen: ${summary}. An affected module that hangs is ended only if py-spy can read it. ${nextStep}`;
+}
+
+function checkOperatorMetrics(operator: OperatorView | undefined): string[] {
+  if (!operator?.up) return [];
+  if (!operator.metricsProblem) return ["ok    the operator's own metrics can be read"];
+  const { summary, nextStep } = operator.metricsProblem;
+  return [`note  the operator's own metrics cannot be read: ${summary}. ${LOST_WITHOUT_METRICS}. ${nextStep}`];
 }
 
 function checkTraffic(host: Host): string {

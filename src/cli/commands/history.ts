@@ -1,27 +1,30 @@
-import { type FoundResource, findResources } from "../../ansible/history/find-resources.ts";
+import { type FoundResource, findResources, type Locations } from "../../ansible/history/find-resources.ts";
 import { listRuns, readPastRuns } from "../../ansible/history/past-runs.ts";
 import { readProfile } from "../../ansible/history/task-profile.ts";
-import { matchesSelector } from "../../ansible/resource.ts";
+import { matchesSelector, resourceKey } from "../../ansible/resource.ts";
 import type { Host } from "../../linux/host.ts";
+import { findArtifactLocations, listSeenRuns } from "../../scanner/artifact-locations.ts";
 import type { Invocation } from "../arguments.ts";
-import { type ArtifactLocations, findArtifactLocations } from "../artifact-locations.ts";
 import { type CommandResult, unknownResource } from "../result.ts";
 import { scanOnce } from "../scans.ts";
 import { NO_HISTORY, renderAll, renderSelected } from "../text/history.ts";
 import { type ResourceHistory, viewProfile, viewRun } from "../text/history-json.ts";
 
 export function history(host: Host, { settings, resource, json }: Invocation): Promise<CommandResult> {
-  return readHistory(host, findArtifactLocations(scanOnce(host, { ...settings, stacks: false })), resource, json);
+  const { sampler, state } = scanOnce(host, { ...settings, stacks: false, operatorMetrics: "off" });
+  const locations = { ...findArtifactLocations(sampler.processIndex, state), runningJobs: listSeenRuns(state).jobs };
+  return readHistory(host, locations, resource, json);
 }
 
 export async function readHistory(
   host: Host,
-  { pids, runnerDirs, runningJobs }: ArtifactLocations,
+  { runningJobs, ...locations }: Locations & { runningJobs: ReadonlySet<string> },
   selector: string | undefined,
   json: boolean,
 ): Promise<CommandResult> {
   const seenMs = host.wallMs();
-  const all = findResources(host, pids, runnerDirs);
+  const all = await findResources(host, locations);
+  all.sort((a, b) => (resourceKey(a.resource) < resourceKey(b.resource) ? -1 : 1));
   const selected = selector === undefined ? all : await select(host, all, selector);
   if (selector !== undefined && selected.length === 0)
     return unknownResource(selector, "resource or job", all, NO_HISTORY);

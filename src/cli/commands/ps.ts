@@ -1,39 +1,32 @@
-import { findResources } from "../../ansible/history/find-resources.ts";
-import { matchesSelector, resourceKey } from "../../ansible/resource.ts";
 import type { Host } from "../../linux/host.ts";
-import type { RunIdentity } from "../../model/events.ts";
-import { replayStreak } from "../../reconciles/streaks/past-streaks.ts";
-import type { Streak } from "../../reconciles/streaks/streak.ts";
+import { selectResource } from "../../report/snapshot/selection.ts";
 import { snapshotOf } from "../../report/snapshot/snapshot.ts";
+import type { Snapshot } from "../../report/snapshot/views.ts";
 import type { Invocation } from "../arguments.ts";
-import { findArtifactLocations } from "../artifact-locations.ts";
 import { type CommandResult, unknownResource } from "../result.ts";
 import { scanInDetail } from "../scans.ts";
+import { fetchSidecarStatus } from "../sidecar.ts";
+import { renderFullSlots, renderOperator } from "../text/operator.ts";
 import { renderSnapshot } from "../text/ps.ts";
 
-export async function ps(host: Host, { settings, resource: selector, json }: Invocation): Promise<CommandResult> {
-  const isSelected = (run: RunIdentity): boolean => selector !== undefined && matchesSelector(selector, run);
-  const scanner = await scanInDetail(host, settings, { isSelected });
-  const { pids, runnerDirs } = findArtifactLocations(scanner);
-  const found = findResources(host, pids, runnerDirs);
-  const streaks: Streak[] = [];
-  for (const resource of found) {
-    const streak = await replayStreak(host, resource, scanner.state);
-    if (streak) streaks.push(streak);
-  }
-  const snapshot = await snapshotOf(host, scanner, { streaks });
-  if (selector !== undefined) {
-    const known = [...snapshot.runs, ...snapshot.failing, ...found];
-    const keys = new Set(known.filter(isSelected).map(({ resource }) => resourceKey(resource)));
-    if (keys.size === 0 && snapshot.canInspect) return unknownResource(selector, "resource or run", known);
-    const isOfSelected = ({ resource }: RunIdentity): boolean => keys.has(resourceKey(resource));
-    snapshot.runs = snapshot.runs.filter(isSelected);
-    snapshot.failing = snapshot.failing.filter(isOfSelected);
-    snapshot.looping = snapshot.looping.filter(isOfSelected);
-    snapshot.backToBack = snapshot.backToBack.filter(isOfSelected);
-    snapshot.otherModules = [];
-    snapshot.helpers = [];
+export async function ps(host: Host, invocation: Invocation): Promise<CommandResult> {
+  const { settings, resource: selector, json } = invocation;
+  const snapshot = (await fetchSidecarStatus(host, settings.listen, selector)) ?? (await look(host, invocation));
+  if (selector !== undefined && snapshot.known && snapshot.canInspect) {
+    // The resource may be unknown because this is a standby, or because it waits and the operator's metrics are closed.
+    const full = snapshot.slots.filter(({ busy, slots, waiting }) => busy >= slots && waiting === undefined);
+    const context = snapshot.operator ? [...renderOperator(snapshot), ...full.flatMap(renderFullSlots)] : [];
+    const ifNone = snapshot.operator ? "" : undefined;
+    const { error } = unknownResource(selector, "resource or run", snapshot.known, ifNone);
+    return { status: 1, error: [error?.trimEnd(), ...context].join("\n") };
   }
   const text = json ? `${JSON.stringify(snapshot, null, 2)}\n` : renderSnapshot(snapshot, selector !== undefined);
   return { status: 0, text };
+}
+
+/** What `ps` can see by itself, where there is no sidecar to ask. */
+async function look(host: Host, { settings, resource: selector }: Invocation): Promise<Snapshot> {
+  const scanner = await scanInDetail(host, settings, { selector });
+  const snapshot = await snapshotOf(host, scanner);
+  return selector === undefined ? snapshot : selectResource(host, scanner, snapshot, selector);
 }

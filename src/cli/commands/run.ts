@@ -11,6 +11,7 @@ import { createGauges } from "../../report/metrics/gauges.ts";
 import { createOwnMetrics } from "../../report/metrics/own-metrics.ts";
 import { MetricRegistry } from "../../report/metrics/registry.ts";
 import { createRecentSink, type RecentLists } from "../../report/recent-records.ts";
+import { selectResource } from "../../report/snapshot/selection.ts";
 import { snapshotOf } from "../../report/snapshot/snapshot.ts";
 import { Loop } from "../../scanner/loop.ts";
 import { type Invocation, VERSION } from "../arguments.ts";
@@ -47,10 +48,12 @@ export async function run(host: Host, { settings }: Invocation): Promise<Command
       ownMetrics.update(loop.lastScanWallMs);
       return registry.render();
     },
-    async status() {
-      await loop.scanInDetail(STATUS_TIMEOUT_MS);
-      return { ...(await snapshotOf(host, loop.scanner)), ...recent };
+    async status(selector) {
+      await loop.scanInDetail(STATUS_TIMEOUT_MS, selector);
+      const all = await snapshotOf(host, loop.scanner);
+      return selector === undefined ? { ...all, ...recent } : selectResource(host, loop.scanner, all, selector);
     },
+    announce: (body) => loop.announce(body),
   };
   try {
     logStart(log, settings, await listen(createServer(routes), settings.listen));

@@ -1,14 +1,19 @@
 import type { Task } from "../../ansible/artifacts/types.ts";
 import { formatFrame } from "../../ansible/python/frames.ts";
 import type { Thread } from "../../ansible/python/stack.ts";
-import { describeFailure, describeLoop } from "../../report/messages/events.ts";
+import { kindKey } from "../../ansible/resource.ts";
+import { BEING_DELETED, describeFailure, describeLoop } from "../../report/messages/events.ts";
 import { count, formatBytes, formatDuration, formatResource } from "../../report/messages/format.ts";
 import { commandFor } from "../../report/messages/stalls.ts";
 import type { HelperProcess } from "../../report/snapshot/process-listing.ts";
 import type { FailingView, LoopingView, RunView, Snapshot } from "../../report/snapshot/views.ts";
+import { renderAtRest, renderFullSlots, renderOperator, renderOperatorErrors, renderWaiting } from "./operator.ts";
 import { renderModule, renderTree } from "./process-tree.ts";
 
 const HELPERS: Record<HelperProcess["type"], string> = { turbo_server: "turbo server", ssh_master: "ssh master" };
+
+const NO_SIDECAR =
+  "No sidecar answered at --listen, so ps looked for itself. A short look can miss work that comes in bursts.";
 
 /** Matches Ansible's library and programs and the AnsiballZ wrapper, but not a module's own file. */
 const ANSIBLE_FILE =
@@ -17,10 +22,18 @@ const ANSIBLE_FILE =
 /** The text output of `ps`. The snapshot's strings are already escaped for a terminal. */
 export function renderSnapshot(snapshot: Snapshot, ofOneResource: boolean): string {
   const { runs, failing, looping, otherModules, helpers, problem, processes } = snapshot;
+  const { operator, slots, waiting, atRest = [], operatorErrors } = snapshot;
+  const withoutRun = new Set([...waiting, ...failing, ...atRest].map(({ resource }) => kindKey(resource)));
+  const full = slots.filter((kind) => kind.busy >= kind.slots && (!ofOneResource || withoutRun.has(kindKey(kind))));
   const blocks = [
+    renderOperator(snapshot),
     ...runs.map((run) => renderRun(run, ofOneResource)),
+    ...renderWaiting(waiting, slots),
     ...failing.map(renderFailing),
     ...looping.map(renderLooping),
+    ...atRest.map((resource) => renderAtRest(resource, slots)),
+    ...full.map(renderFullSlots),
+    ...operatorErrors.map(renderOperatorErrors),
   ];
   const moduleLines = otherModules.map((module) => `  ${module.pid} ${renderModule(module)}`);
   if (moduleLines.length > 0) blocks.push(["Modules outside any running reconcile", ...moduleLines]);
@@ -28,14 +41,18 @@ export function renderSnapshot(snapshot: Snapshot, ofOneResource: boolean): stri
   if (problem) blocks.push([`Warning: ${problem.summary}.`, problem.nextStep]);
   const stalled = runs.filter((run) => run.stalled).length;
   const none = ofOneResource ? "This resource has no run at the moment" : "No reconciles are running";
+  const isWorking = operator?.up !== false && operator?.leader !== false;
+  const waitingCount = ofOneResource ? waiting.length : (operator?.resourcesWithoutRun ?? 0);
   const totals = [
-    runs.length === 0 ? none : `${count(runs.length, "reconcile")}, ${stalled} stalled`,
+    runs.length > 0 ? `${count(runs.length, "reconcile")}, ${stalled} stalled` : isWorking && none,
+    waitingCount > 0 && `${waitingCount} waiting for a first run`,
     failing.length > 0 && `${failing.length} failing`,
     looping.length > 0 && `${looping.length} looping`,
     processes.zombies > 0 && count(processes.zombies, "zombie"),
     processes.orphans > 0 && count(processes.orphans, "orphan"),
   ];
-  blocks.push([`${totals.filter(Boolean).join("; ")}.`]);
+  if (totals.some(Boolean)) blocks.push([`${totals.filter(Boolean).join("; ")}.`]);
+  if (snapshot.source === "command") blocks.push([NO_SIDECAR]);
   return `${blocks.map((lines) => lines.join("\n")).join("\n\n")}\n`;
 }
 
@@ -55,6 +72,8 @@ function renderRun(run: RunView, withStack: boolean): string[] {
   const { where, stack = [] } = wait.where ? wait : (run.modules.find((module) => module.where) ?? {});
   return [
     `${title}: ${run.stalled ? `STALLED, no progress for ${quiet} (${wait.reason})` : `last progress ${quiet} ago`}`,
+    ...(run.finalizer ? [`  note  ${BEING_DELETED}`] : []),
+    ...(run.deleted ? ["  note  the resource has been deleted, but this run still holds a slot"] : []),
     ...renderTask(run.task),
     ...(where ? [`  where ${where}`] : []),
     ...(run.stalled || withStack ? [`  why   ${wait.summary}`] : []),

@@ -1,7 +1,7 @@
 import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import type { Host, Timer } from "../host.ts";
 import { linuxFiles } from "./files.ts";
-import { httpGet, httpsRequest } from "./http.ts";
+import { httpsRequest, localGet, localPost } from "./http.ts";
 import { findProgram, runProgram } from "./tools.ts";
 import { measureUsage } from "./usage.ts";
 
@@ -17,7 +17,8 @@ export const linuxHost: Host = {
   run: runProgram,
   usage: measureUsage,
   request: httpsRequest,
-  get: httpGet,
+  get: localGet,
+  post: localPost,
 };
 
 function timer(callback: () => void): Timer {

@@ -1,29 +1,41 @@
 import type { ClientRequest } from "node:http";
+import { request } from "node:http";
 import { errnoError } from "../errors.ts";
 import type { HttpReply, HttpsRequest, Limits } from "../host.ts";
 
-/** TLS costs megabytes of memory, so the first request loads it. */
+// TLS costs megabytes of memory, so the first HTTPS request loads it.
+
 export async function httpsRequest({ body, limits, ...options }: HttpsRequest): Promise<HttpReply> {
   const https = await import("node:https");
   return readReply(https.request({ ...options, agent: false, rejectUnauthorized: true }).end(body), limits);
 }
 
-export async function httpGet(url: string, limits: Limits): Promise<HttpReply> {
-  const http = await import("node:http");
-  return readReply(http.get(url, { agent: false }), limits);
+export async function localGet(url: string, limits: Limits, token?: string): Promise<HttpReply> {
+  const send = url.startsWith("https:") ? (await import("node:https")).request : request;
+  const headers = token === undefined ? {} : { authorization: `Bearer ${token}` };
+  return readReply(send(url, { agent: false, headers, rejectUnauthorized: false }).end(), limits);
 }
 
-/** A body that is longer than the limit is cut. */
+export async function localPost(url: string, body: object, limits: Limits): Promise<HttpReply> {
+  const options = { agent: false, method: "POST", headers: { "content-type": "application/json" } };
+  return readReply(request(url, options).end(JSON.stringify(body)), limits);
+}
+
+/** Stops reading a body that is longer than the limit. */
 function readReply(outgoing: ClientRequest, limits: Limits): Promise<HttpReply> {
   const timer = setTimeout(() => outgoing.destroy(errnoError("ETIMEDOUT", "no answer")), limits.timeoutMs);
   return new Promise<HttpReply>((resolve, reject) => {
     outgoing.on("error", reject).on("response", (response) => {
-      let text = "";
+      let body = "";
+      const status = response.statusCode ?? 0;
       response.setEncoding("utf8").on("error", reject);
       response.on("data", (chunk: string) => {
-        text = (text + chunk).slice(0, limits.maxBytes);
+        body += chunk;
+        if (body.length <= limits.maxBytes) return;
+        resolve({ status, body, isCut: true });
+        outgoing.destroy();
       });
-      response.on("end", () => resolve({ status: response.statusCode ?? 0, body: text }));
+      response.on("end", () => resolve({ status, body }));
     });
   }).finally(() => clearTimeout(timer));
 }

@@ -64,13 +64,17 @@ export function closeEndedRuns(
       continue;
     }
     const hasDied = operator.diedAt !== undefined;
-    const oomKilled = ended.filter((end) => isOomVictim(end, operator, oomSuspects));
+    const oomKilled = findOomVictims(ended, operator, oomSuspects);
     const interrupted = ended.filter(({ answer }) => hasDied && answer?.ending.outcome === "interrupted");
     for (const end of [...oomKilled, ...interrupted]) {
       const cause = oomKilled.includes(end) ? "oom_kill" : "operator_died";
       victims.set(end, { ...end, cause, diedWithOperator: interrupted.includes(end) });
     }
-    operators.set(id, emitOomKills(operator, describeHits(oomKilled, oomSuspects), scan.now, effects));
+    const isSuspected = [...oomSuspects.values()].some(({ sample }) => sample.operatorId === id);
+    const mayStillBlame = isSuspected || scan.now - operator.lastOomAt <= OOM_WINDOW_MS || ended.length > 0;
+    const unblamedOomKills = mayStillBlame ? Math.max(0, operator.unblamedOomKills - oomKilled.length) : 0;
+    const logged = emitOomKills(operator, describeHits(oomKilled, oomSuspects), scan.now, effects);
+    operators.set(id, { ...logged, unblamedOomKills });
     emitDeath(operator, describeHits(interrupted, oomSuspects), effects);
     if (hasDied) operators.delete(id);
   }
@@ -121,14 +125,27 @@ function closeInOrder(
   return { ended: open, closed };
 }
 
-function isOomVictim(end: EndedRun, { lastOomAt }: Operator, oomSuspects: OperatorState["oomSuspects"]): boolean {
-  return wasKilled(end) && (oomSuspects.has(end.run.sample.id) || Math.abs(end.at - lastOomAt) <= OOM_WINDOW_MS);
+/** The runs that ended with a killed process, and that an OOM kill has hit. Someone else may have killed the others. */
+function findOomVictims(ended: EndedRun[], operator: Operator, oomSuspects: OperatorState["oomSuspects"]): EndedRun[] {
+  const { lastOomAt, unblamedOomKills, diedAt, sample } = operator;
+  const isNearKill = ({ at }: EndedRun): boolean => Math.abs(at - lastOomAt) <= OOM_WINDOW_MS;
+  const isSuspect = ({ run }: EndedRun): boolean => oomSuspects.has(run.sample.id);
+  const killed = ended.filter(wasKilled);
+  if (diedAt !== undefined) return killed.filter((end) => isSuspect(end) || isNearKill(end));
+  // A playbook can go on for long after it has lost a module, as in an `always` block, but not after losing a worker.
+  const suspects = killed.filter(
+    (end) => isSuspect(end) && (isNearKill(end) || end.answer?.ending.cause === "process_killed"),
+  );
+  // A process can start and die between two scans, but only the kills that no suspect accounts for can have hit one.
+  const suspected = [...oomSuspects.values()].filter((run) => run.sample.operatorId === sample.id).length;
+  const unseen = killed.filter((end) => !isSuspect(end) && isNearKill(end));
+  return [...suspects.slice(0, unblamedOomKills), ...unseen.slice(0, Math.max(0, unblamedOomKills - suspected))];
 }
 
 function describeHits(ended: readonly EndedRun[], oomSuspects: OperatorState["oomSuspects"]): AffectedRun[] {
   return ended.map(({ run, answer }) => {
     const { sample, usage } = oomSuspects.get(run.sample.id) ?? run;
     const memory = { memoryBytes: sample.memoryBytes, peakMemoryBytes: usage.peakMemoryBytes };
-    return { ...identify(run), ...memory, uid: run.uid ?? answer?.facts?.uid, task: answer?.ending.task };
+    return { ...identify(run), ...memory, uid: run.facts?.uid ?? answer?.facts?.uid, task: answer?.ending.task };
   });
 }

@@ -1,11 +1,15 @@
-import type { Proc, Table } from "../../ansible/processes/command-line.ts";
-import { isPause } from "../../ansible/processes/process-index.ts";
+import type { Proc } from "../../ansible/processes/command-line.ts";
+import { isPause, type ProcessIndex } from "../../ansible/processes/process-index.ts";
 import { hasKind, isRunner } from "../../ansible/processes/roles.ts";
 import type { RunTree } from "../../ansible/processes/run-trees.ts";
 import { kindKey } from "../../ansible/resource.ts";
 import { isAlive } from "../../linux/caches/process-table.ts";
+import { attempt } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
+import { printableBytes } from "../../linux/printable.ts";
 import { Cgroup } from "../../linux/proc/cgroup.ts";
+import { readBootWallMs } from "../../linux/proc/clock.ts";
+import { readVariables } from "../../linux/proc/process.ts";
 import type { Operator, OperatorSample } from "./operator.ts";
 import { readSlots } from "./slots.ts";
 
@@ -16,6 +20,8 @@ const MAX_OPERATORS = 8;
 interface FoundOperator {
   process: Proc;
   isAnsibleOperator: boolean;
+  startedWallMs: number;
+  namespaces: string[] | undefined;
   cgroup: Cgroup;
   slots: ReadonlyMap<string, number>;
   limitBytes: number | undefined;
@@ -23,7 +29,7 @@ interface FoundOperator {
   sampled: boolean;
 }
 
-/** Finds the operator by its runners, and reads its cgroup. */
+/** Finds the operator by its name or by its runners, and reads its settings and its cgroup. */
 export class OperatorReader {
   hasSeenAny = false;
   private readonly found = new Map<string, FoundOperator>();
@@ -31,55 +37,88 @@ export class OperatorReader {
 
   constructor(
     private readonly host: Host,
-    private readonly table: Table,
+    private readonly processIndex: ProcessIndex,
   ) {}
 
   processes(): Proc[] {
     return [...this.found.values()].map(({ process }) => process);
   }
 
+  /** An exit allocates no pid, so the process table of an idle pod would not notice it. The check is one system call. */
+  hasLostAny(): boolean {
+    for (const { process } of this.found.values()) if (!this.host.exists(`/proc/${process.pid}/root`)) return true;
+    return false;
+  }
+
   /** The operator of a run: the parent that the runner had when it was first seen. */
   of(tree: RunTree): Proc | undefined {
-    if (!this.operatorByRun.has(tree)) this.operatorByRun.set(tree, this.add(tree));
+    if (!this.operatorByRun.has(tree)) this.operatorByRun.set(tree, this.addParentOf(tree));
     return this.operatorByRun.get(tree);
   }
 
   read(known: ReadonlyMap<string, Operator>): OperatorSample[] {
+    for (const process of this.processIndex.operators) if (this.processIndex.inScope(process)) this.add(process);
     for (const [id, { cgroup, sampled, process }] of this.found) {
       if (!sampled || known.has(id) || isAlive(process)) continue;
       cgroup.release();
       this.found.delete(id);
     }
     return [...this.found.values()].map((found) => {
-      const { process, isAnsibleOperator, cgroup, slots } = found;
+      const { process, isAnsibleOperator, startedWallMs, namespaces, cgroup, slots } = found;
       const { id, pid } = process;
       const oomKills = cgroup.oomKills();
       // The memory limit can be changed in place, and matters only when it is hit.
       if (oomKills !== known.get(id)?.oomKills) found.limitBytes = cgroup.limitBytes() ?? found.limitBytes;
       found.sampled = true;
       const cgroupReadings = { oomKills, limitBytes: found.limitBytes, cpuPeriods: cgroup.cpuPeriods() };
-      return { id, pid, alive: isAlive(process), isAnsibleOperator, slots, ...cgroupReadings };
+      return {
+        id,
+        pid,
+        alive: isAlive(process),
+        isAnsibleOperator,
+        startedWallMs,
+        namespaces,
+        slots,
+        ...cgroupReadings,
+      };
     });
   }
 
-  private add({ root, resource }: RunTree): Proc | undefined {
-    const process = resource && isRunner(root) ? this.table.parent(root) : undefined;
-    if (!resource || !process || isPause(process)) return undefined;
-    if (!this.found.has(process.id) && this.found.size >= MAX_OPERATORS) return undefined;
-    const found = this.found.get(process.id) ?? {
+  private addParentOf({ root, resource }: RunTree): Proc | undefined {
+    const process = resource && isRunner(root) ? this.processIndex.table.parent(root) : undefined;
+    const found = process && !isPause(process) ? this.add(process) : undefined;
+    if (!resource || !found) return undefined;
+    const kind = kindKey(resource);
+    if (found.slots.has(kind) || found.slots.size >= MAX_KINDS) return process;
+    const slots = readSlots(this.host, found.process.pid, resource);
+    if (slots !== undefined) found.slots = new Map([...found.slots, [kind, slots]]);
+    return process;
+  }
+
+  private add(process: Proc): FoundOperator | undefined {
+    const { host } = this;
+    if (this.found.has(process.id) || this.found.size >= MAX_OPERATORS) return this.found.get(process.id);
+    const isAnsibleOperator = hasKind(process, "operator");
+    const found = {
       process,
-      isAnsibleOperator: hasKind(process, "operator"),
-      cgroup: new Cgroup(this.host, process.pid),
+      isAnsibleOperator,
+      startedWallMs: readBootWallMs(host) + process.stat.startMs,
+      namespaces: isAnsibleOperator ? attempt(() => readNamespaces(host, process.pid)) : undefined,
+      cgroup: new Cgroup(host, process.pid),
       slots: new Map(),
       limitBytes: undefined,
       sampled: false,
     };
     this.found.set(process.id, found);
     this.hasSeenAny = true;
-    const kind = kindKey(resource);
-    if (found.slots.has(kind) || found.slots.size >= MAX_KINDS) return process;
-    const slots = readSlots(this.host, process.pid, resource);
-    if (slots !== undefined) found.slots = new Map([...found.slots, [kind, slots]]);
-    return process;
+    return found;
   }
+}
+
+function readNamespaces(host: Host, pid: number): string[] {
+  const [list = ""] = readVariables(host, pid, ["WATCH_NAMESPACE"]);
+  return printableBytes(list)
+    .split(",")
+    .map((name) => name.trim())
+    .filter(Boolean);
 }

@@ -1,15 +1,17 @@
-import { kindKey, type Resource } from "../../ansible/resource.ts";
 import type { CpuPeriods } from "../../linux/proc/cgroup.ts";
 import { NEVER, type Scan } from "../../model/scan.ts";
 
-/** The parent of a runner in the operator's directory layout, as one scan read it. */
+/** An ansible-operator process, or any other parent of a runner in the operator's directory layout. */
 export interface OperatorSample {
   id: string;
   pid: number;
   alive: boolean;
   /** The process is called ansible-operator. Any other parent may be a script that ends with its last run. */
   isAnsibleOperator: boolean;
-  /** How many runs may go on at once, by `kindKey`. */
+  startedWallMs: number;
+  /** From WATCH_NAMESPACE. Empty for all namespaces, and undefined where the variable cannot be read. */
+  namespaces: readonly string[] | undefined;
+  /** How many runs its settings allow at once, by `kindKey`. */
   slots: ReadonlyMap<string, number>;
   /** The last three come from the operator's cgroup, and are undefined where that cannot be read. */
   oomKills: number | undefined;
@@ -24,6 +26,8 @@ export interface Operator {
   lastOomAt: number;
   /** The OOM kills that have not been logged yet. */
   unloggedOomKills: { kills: number; since: number } | undefined;
+  /** How many OOM kills no run has been blamed for yet. One kill hits one run at most. */
+  unblamedOomKills: number;
   diedAt: number | undefined;
   /** Two earlier readings, of which the older is the start of the span for `cpuThrottled`. */
   cpuReadings: readonly { at: number; periods: CpuPeriods }[];
@@ -46,6 +50,7 @@ export function stepOperator(before: Operator | undefined, sample: OperatorSampl
       kills > 0
         ? { kills: kills + (unloggedOomKills?.kills ?? 0), since: unloggedOomKills?.since ?? now }
         : unloggedOomKills,
+    unblamedOomKills: kills + (before?.unblamedOomKills ?? 0),
     diedAt: sample.alive ? undefined : (before?.diedAt ?? now),
     cpuReadings:
       sample.cpuPeriods && isReadingDue
@@ -54,12 +59,25 @@ export function stepOperator(before: Operator | undefined, sample: OperatorSampl
   };
 }
 
-/** The Kinds, by `kindKey`, of which no further run can start beside those that are `running`. */
-export function findFullKinds(operators: Iterable<Operator>, running: readonly Resource[]): Set<string> {
-  const slots = new Map([...operators].reverse().flatMap(({ sample }) => [...sample.slots]));
-  const taken = new Map<string, number>();
-  for (const kind of running.map(kindKey)) taken.set(kind, (taken.get(kind) ?? 0) + 1);
-  return new Set([...taken].flatMap(([kind, count]) => (count >= (slots.get(kind) ?? 1) ? kind : [])));
+/** The running operator. A pod has only one, but on a host there may be several. */
+export function mainOperator(operators: ReadonlyMap<string, Operator>): Operator | undefined {
+  return pickMain([...operators.values()], ({ sample }) => sample);
+}
+
+export function pickMain<T>(all: readonly T[], sampleOf: (one: T) => OperatorSample): T | undefined {
+  const alive = all.filter((one) => sampleOf(one).alive);
+  return alive.find((one) => sampleOf(one).isAnsibleOperator) ?? alive[0];
+}
+
+/** Since when an ansible-operator that was seen has been gone. Undefined while one runs. */
+export function stepDownSince(
+  before: number | undefined,
+  samples: OperatorSample[],
+  { wallMs }: Scan,
+): number | undefined {
+  const named = samples.filter(({ isAnsibleOperator }) => isAnsibleOperator);
+  if (named.some(({ alive }) => alive)) return undefined;
+  return before ?? (named.length > 0 ? wallMs : undefined);
 }
 
 /** The share of the scheduler's recent periods in which the operator's container hit its CPU limit. */

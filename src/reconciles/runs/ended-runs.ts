@@ -1,5 +1,4 @@
 import type { Ending, ResourceMetadata } from "../../ansible/artifacts/types.ts";
-import type { Policy } from "../../model/policy.ts";
 import type { Effects, Scan } from "../../model/scan.ts";
 import type { Aborts } from "../aborts/pending-aborts.ts";
 import { identify, type Run } from "./run.ts";
@@ -13,13 +12,15 @@ export interface EndedRun {
   /** When the runner was last seen. */
   lastSeenWallMs: number;
   playbookAlive: boolean;
+  /** The sidecar or the `abort` command ended the run. */
+  wasAborted: boolean;
   /** What the artifacts say, once they have been read. */
   answer: { ending: Ending; facts: ResourceMetadata | undefined } | undefined;
 }
 
 /** Adds the runs that have just ended, or lost their runner, to the ended runs of the last scan. */
 export function findEnded(
-  before: { runs: ReadonlyMap<string, Run>; ended: readonly EndedRun[] },
+  before: { runs: ReadonlyMap<string, Run>; ended: readonly EndedRun[]; aborts: Aborts },
   runs: ReadonlyMap<string, Run>,
   scan: Scan,
   effects: Effects,
@@ -34,7 +35,8 @@ export function findEnded(
     if (run.sample.runner !== "lost") {
       const { now: at, wallMs } = scan;
       const lastSeenWallMs = wallMs - scan.sinceLastMs;
-      ended.push({ run, at, wallMs, lastSeenWallMs, playbookAlive: runner !== undefined, answer: undefined });
+      const [playbookAlive, wasAborted] = [runner !== undefined, run.abort === "sent" || before.aborts.has(id)];
+      ended.push({ run, at, wallMs, lastSeenWallMs, playbookAlive, wasAborted, answer: undefined });
     } else if (run.loggedReasons.length > 0 && !before.ended.some((end) => end.run.sample.id === id)) {
       // The run's outcome was logged when it lost its runner, so only the stall is left to end.
       effects.events.push({ event: "stall_over", ...identify(run), outcome: "interrupted" });
@@ -44,17 +46,11 @@ export function findEnded(
 }
 
 /** Requests the artifacts of each ended run, after any abort of it is complete. */
-export function stepEnded(
-  ended: readonly EndedRun[],
-  aborts: Aborts,
-  scan: Scan,
-  policy: Policy,
-  effects: Effects,
-): EndedRun[] {
+export function stepEnded(ended: readonly EndedRun[], aborts: Aborts, scan: Scan, effects: Effects): EndedRun[] {
   return ended.map((end) => {
-    const { id } = end.run.sample;
+    const { id, startedWallMs } = end.run.sample;
     const answer = end.answer ?? withKnownOutcome(scan.answers.endings.get(id), end.playbookAlive);
-    if (!answer && !aborts.has(id)) effects.requests.push({ kind: "ending", id, withFacts: policy.kubeEvents });
+    if (!answer && !aborts.has(id)) effects.requests.push({ kind: "ending", id, startedWallMs });
     return { ...end, answer };
   });
 }
@@ -66,6 +62,6 @@ function withKnownOutcome(answer: EndedRun["answer"], playbookAlive: boolean): E
 }
 
 /** Whether the run failed because one of its processes was killed, other than by an abort. */
-export function wasKilled({ run, answer }: EndedRun): boolean {
-  return run.abort !== "sent" && answer?.ending.cause?.endsWith("_killed") === true;
+export function wasKilled({ wasAborted, answer }: EndedRun): boolean {
+  return !wasAborted && answer?.ending.cause?.endsWith("_killed") === true;
 }

@@ -1,3 +1,4 @@
+import type { ResourceMetadata } from "../../ansible/artifacts/types.ts";
 import type { RunIdentity } from "../../model/events.ts";
 import { durationFor, type Policy } from "../../model/policy.ts";
 import { type Scan, seconds } from "../../model/scan.ts";
@@ -9,7 +10,7 @@ import type { RunSample } from "./sample.ts";
 /** All that is known of one run, as of the last scan. */
 export interface Run {
   sample: RunSample;
-  uid: string | undefined;
+  facts: ResourceMetadata | undefined;
   limits: Limits;
   startedAt: number;
   progress: Progress;
@@ -72,8 +73,8 @@ export function cpuCoresOf({ usage, sample }: Run, now: number): number {
   return Math.round((1000 * Math.max(0, sample.cpuMs - cpuMs)) / Math.max(now - at, MIN_CPU_SPAN_MS)) / 1000;
 }
 
-export function identify({ sample, uid, progress }: Run): RunIdentity {
-  return { resource: sample.resource, uid, job: sample.job, task: progress.taskState?.task };
+export function identify({ sample, facts, progress }: Run): RunIdentity {
+  return { resource: sample.resource, uid: facts?.uid, job: sample.job, task: progress.taskState?.task };
 }
 
 /** The time that the run has spent in its current task, over all attempts. */

@@ -48,7 +48,7 @@ function updateRun(before: Run | undefined, sample: RunSample, context: RunConte
   const cpuThrottled = context.cpuThrottled(sample.operatorId);
   return {
     sample,
-    uid: scan.answers.taskStates.get(sample.id)?.facts?.uid ?? before?.uid,
+    facts: scan.answers.taskStates.get(sample.id)?.facts ?? before?.facts,
     limits,
     startedAt,
     progress,
@@ -86,18 +86,22 @@ function updateWaiting(
 }
 
 /** Events are read only when a report needs the task, or when they alone can show whether the run is stuck. */
-function needsTaskState({ sample, progress, limits, stalled }: Run, { scan, curing }: RunContext): boolean {
+function needsTaskState(
+  { sample, progress, limits, stalled, loggedReasons }: Run,
+  { scan, curing }: RunContext,
+): boolean {
   const quietMs = scan.now - progress.at;
   const sinceReadMs = scan.now - progress.readAt;
   const isDue = quietMs >= 2 * limits.holdMs && sinceReadMs >= limits.holdMs;
-  const decidesStall = !stalled && quietMs >= limits.stallMs;
+  const decidesStall = !stalled && (quietMs >= limits.stallMs || loggedReasons.length > 0);
   const isForReport = scan.inDetail || (curing.has(sample.id) && sinceReadMs > 0);
   return hasUnreadEvents(progress, sample) && (isDue || decidesStall || isForReport);
 }
 
-function requestTaskState({ sample, progress, uid }: Run, { scan, policy, effects }: RunContext): void {
-  const withFacts = policy.kubeEvents && uid === undefined;
-  effects.requests.push({ kind: "taskState", id: sample.id, previous: progress.taskState, withFacts });
+function requestTaskState({ sample, progress, facts, loggedReasons }: Run, { scan, effects }: RunContext): void {
+  // The end of a stall is read event by event, to tell whether its task failed.
+  const options = { withFacts: facts === undefined, skipsTasks: loggedReasons.length === 0 };
+  effects.requests.push({ kind: "taskState", id: sample.id, previous: progress.taskState, ...options });
   progress.pendingRead ??= { at: scan.now, eventMs: sample.eventMs };
 }
 
@@ -110,13 +114,22 @@ function emitStall(run: Run, { scan, effects }: RunContext): void {
     ...identify(run),
     quietSeconds: seconds(scan.now - run.progress.at),
     taskTotalSeconds: taskTotalSeconds(run, scan),
+    finalizer: run.facts?.finalizer,
     ...wait,
   });
   run.loggedReasons = [...loggedReasons, wait.reason];
 }
 
-function emitStallOver(run: Run, { effects }: RunContext): void {
-  if (run.loggedReasons.length > 0) effects.events.push({ event: "stall_over", ...identify(run) });
+/** Waits for the events that ended the stall. A run that ends first has its stall ended with its outcome. */
+function emitStallOver(run: Run, { scan, effects }: RunContext): void {
+  const { progress, loggedReasons } = run;
+  const hasReadEnd = progress.readAt === scan.now || !hasUnreadEvents(progress, run.sample);
+  if (loggedReasons.length === 0 || !hasReadEnd) return;
+  effects.events.push({
+    event: "stall_over",
+    ...identify(run),
+    taskFailed: progress.taskState?.hasFailed || undefined,
+  });
   run.loggedReasons = [];
 }
 

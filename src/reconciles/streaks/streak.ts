@@ -29,18 +29,18 @@ export interface Streak {
   longestGapMs: number | undefined;
 }
 
-interface CountedRun {
+export interface CountedRun {
   resource: Resource;
   result: RunResult;
   startedWallMs: number;
   endedWallMs: number;
   /** By how much the rest before the run may seem longer than it was. */
-  slackMs?: number;
+  slackMs: number;
 }
 
 /** An unknown outcome neither adds to a streak nor ends it. */
 export function extendStreak(before: Streak | undefined, run: CountedRun): Streak | undefined {
-  const { resource, result, endedWallMs, slackMs = 0 } = run;
+  const { resource, result, endedWallMs, slackMs } = run;
   if (result.outcome === "unknown") return before && { ...before, endedWallMs };
   const gapMs = run.startedWallMs - (before?.endedWallMs ?? 0);
   const fresh = { resource, failures: 0, backToBack: 0, jobs: [], changedTasks: undefined, last: result, endedWallMs };
@@ -48,7 +48,8 @@ export function extendStreak(before: Streak | undefined, run: CountedRun): Strea
     const longestGapMs = before?.failures ? Math.max(gapMs, before.longestGapMs ?? 0) : undefined;
     return { ...fresh, failures: (before?.failures ?? 0) + 1, longestGapMs };
   }
-  const isBackToBack = gapMs > -OVERLAP_MS && gapMs <= BACK_TO_BACK_MS + slackMs;
+  // A finalizer runs again only because the operator could not remove it, and that is no loop of the playbook's making.
+  const isBackToBack = !result.finalizer && gapMs > -OVERLAP_MS && gapMs <= BACK_TO_BACK_MS + slackMs;
   const from = before?.backToBack && isBackToBack ? before : fresh;
   const jobs = [...from.jobs, ...(result.job ? [result.job] : [])].slice(-LOOPING_RUNS);
   return { ...fresh, backToBack: from.backToBack + 1, jobs, changedTasks: from.changedTasks, longestGapMs: undefined };

@@ -1,12 +1,10 @@
-import { attempt, errorCode } from "../../linux/errors.ts";
+import { errorCode } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
+import { readAccountFile, readToken } from "../../linux/service-account.ts";
 
 // Posting Events takes two kinds of request. A client library would add tens of megabytes of memory for them.
 
-export const ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount";
-const MAX_FILE_BYTES = 1024 * 1024;
 const LIMITS = { timeoutMs: 10_000, maxBytes: 4096 };
-const PRINTABLE_ASCII = /^[!-~]+$/;
 
 export type ApiHost = Pick<Host, "withFile" | "request">;
 
@@ -18,7 +16,7 @@ interface NoResponse {
 
 export type ApiResult = { status: number; body: string } | NoResponse;
 
-/** Never rejects. Reads the token and ca.crt for every request, because the kubelet rotates both. */
+/** Never rejects. */
 export async function callApi(
   host: ApiHost,
   env: NodeJS.ProcessEnv,
@@ -27,8 +25,8 @@ export async function callApi(
   const hostname = env.KUBERNETES_SERVICE_HOST?.replace(/^\[(.*)\]$/, "$1");
   const port = Number(env.KUBERNETES_SERVICE_PORT || 443);
   if (!hostname || !Number.isInteger(port) || port < 1 || port > 65_535) return { problem: "no_server" };
-  const token = readAccountFile(host, "token");
-  if (!token || !PRINTABLE_ASCII.test(token)) return { problem: "no_token" };
+  const token = readToken(host);
+  if (!token) return { problem: "no_token" };
   // With an empty `ca`, Node would trust its built-in authorities.
   const ca = readAccountFile(host, "ca.crt");
   if (!ca) return { problem: "no_ca" };
@@ -53,12 +51,4 @@ export async function callApi(
     const error = errorCode(thrown);
     return { problem: /CERT|UNABLE_TO_/.test(error) ? "certificate" : "unreachable", error };
   }
-}
-
-function readAccountFile(host: ApiHost, name: string): string | undefined {
-  const path = `${ACCOUNT_DIR}/${name}`;
-  const content = attempt(() =>
-    host.withFile(path, (file) => file.read(0, Math.min(file.size, MAX_FILE_BYTES)), { followLink: true }),
-  );
-  return content?.toString().trim();
 }

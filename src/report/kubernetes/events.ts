@@ -24,18 +24,21 @@ export function toKubeEvents(event: WatchdogEvent): KubeEvent[] {
   switch (event.event) {
     case "hang_outcome":
       if (event.outcome === "gone") return [];
+      if (event.forced && event.outcome === "killed") return about(event, "Warning", "ModuleKilled", event.module);
       return event.outcome === "killed"
         ? about(event, "Normal", "ModuleHangCured", event.module)
         : about(event, "Warning", "ModuleHangNotCured", event.module);
     case "stall":
       return about(event, "Warning", "ReconcileStalled", event.reason);
     case "stall_over":
-      return about(event, "Normal", "ReconcileStallOver");
+      if (event.taskFailed || event.outcome === "failed") return about(event, "Warning", "ReconcileFailedAfterStall");
+      // An abort or an interruption has an Event of its own.
+      return (event.outcome ?? "successful") === "successful" ? about(event, "Normal", "ReconcileStallOver") : [];
     case "abort":
       return event.dryRun ? [] : about(event, "Warning", "ReconcileAborted");
     case "run_failed":
       if ((event.consecutiveFailures ?? 0) >= FAILURE_STREAK) return about(event, "Warning", "ReconcileFailing");
-      // The abort command kills the runner, for example. The operator then sets no condition on the resource.
+      // After its runner was killed, the operator sets no condition on the resource.
       return event.cause === "runner_killed" ? about(event, "Warning", "ReconcileInterrupted") : [];
     case "looping":
       return about({ ...event, task: event.changedTasks[0] }, "Warning", "ReconcileLooping");

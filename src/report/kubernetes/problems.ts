@@ -1,4 +1,5 @@
-import { ACCOUNT_DIR, type ApiResult } from "./api.ts";
+import { ACCOUNT_DIR } from "../../linux/service-account.ts";
+import type { ApiResult } from "./api.ts";
 
 interface Problem {
   cause: keyof typeof FIXES | "forbidden";

@@ -1,4 +1,5 @@
 import type { AccessProblem, WatchProblem } from "../../model/events.ts";
+import type { Program } from "../../model/wait.ts";
 import type { NoStacksReason } from "../../scanner/tools.ts";
 import { type Advice, nameProgram } from "./format.ts";
 
@@ -7,6 +8,11 @@ export const NO_STACKS: Record<NoStacksReason, string> = {
   yama: "the node's kernel.yama.ptrace_scope forbids it",
   missing: "py-spy is not on PATH",
   refused: "py-spy fails on every process, perhaps because of seccomp, SELinux or AppArmor",
+};
+
+const OPERATOR_ABSENT = {
+  summary: "the operator is down: the pod shares its process namespace, but no other container has a process",
+  nextStep: 'Check with "kubectl describe pod" why the operator\'s container does not run.',
 };
 
 export function describeAccess(access: AccessProblem): Advice {
@@ -23,12 +29,17 @@ export function describeAccess(access: AccessProblem): Advice {
         nextStep: "Use a node with Linux 5.16 or later, and no gVisor runtimeClassName.",
       };
     case "alone":
+      if (access.shared) return OPERATOR_ABSENT;
       return {
         summary: "the watchdog cannot see the operator: no process of another container is visible",
         nextStep: "Set shareProcessNamespace: true in the pod's spec, and check that the operator's container runs.",
       };
     case "denied":
-      return { summary: describeDenied(access), nextStep: adviseOnDenied(access) };
+      if (access.subject) return { summary: describeDenied(access, access.subject), nextStep: adviseOnDenied(access) };
+      return {
+        summary: "the watchdog sees no operator, and cannot read any of the pod's other processes",
+        nextStep: `${OPERATOR_ABSENT.nextStep} If it does run, give the sidecar that container's uid and gid.`,
+      };
   }
 }
 
@@ -52,7 +63,7 @@ export function describeWatchProblem(watch: WatchProblem): Advice {
 
 type Denied = Extract<AccessProblem, { problem: "denied" }>;
 
-function describeDenied({ subject, owner, self, canRead, canSignal }: Denied): string {
+function describeDenied({ owner, self, canRead, canSignal }: Denied, subject: Program): string {
   const denied = [!canRead && "read", !canSignal && "signal"].filter(Boolean).join(" or ");
   const owners = owner ? `: it runs as ${owner.uid}:${owner.gid}, and the watchdog as ${self.uid}:${self.gid}` : "";
   return `the watchdog cannot ${denied} ${nameProgram(subject)}${owners}`;

@@ -1,6 +1,7 @@
 import type { AffectedRun, HangOutcome, RunResult, WatchdogEvent } from "../../model/events.ts";
 import { describeAccess, describeWatchProblem } from "./access.ts";
 import { count, formatBytes, formatDuration, formatResource } from "./format.ts";
+import { SEE_OPERATOR_LOG } from "./operator.ts";
 import { describeWait } from "./stalls.ts";
 
 const HANG_OUTCOMES: Record<HangOutcome, string> = {
@@ -10,6 +11,8 @@ const HANG_OUTCOMES: Record<HangOutcome, string> = {
   failed: 'could not end the hung module: SIGKILL was refused or had no effect; run "ansible-watchdog doctor"',
   gone: "the hung module exited without a signal from the watchdog; no action is needed",
 };
+
+export const BEING_DELETED = "the resource is being deleted, and stays until this run, its finalizer, succeeds";
 
 export const CAUSES: Record<NonNullable<RunResult["cause"]>, string> = {
   rescued: "the playbook rescued the task, but the operator ignores rescue and retries",
@@ -28,9 +31,13 @@ export const CAUSES: Record<NonNullable<RunResult["cause"]>, string> = {
 export function describeEvent(event: WatchdogEvent): string | undefined {
   switch (event.event) {
     case "hang":
-      return `a module has written its result and hangs at exit${inFrame(event.where)}`;
+      if (event.forced) return '"cure --force" ends a module that is not known to have finished';
+      return `a module has written its result and hangs at exit${inFrame(event.where)}${event.by === "command" ? '; the "cure" command ends it' : ""}`;
     case "hang_outcome":
-      return HANG_OUTCOMES[event.outcome];
+      if (event.outcome !== "killed" || event.by === "sidecar") return HANG_OUTCOMES[event.outcome];
+      return event.forced
+        ? '"cure --force" ended the module; its task fails unless the module had written its result'
+        : `the "cure" command ${HANG_OUTCOMES.killed}`;
     case "run_started":
       return "a reconcile started";
     case "run_ended":
@@ -38,10 +45,14 @@ export function describeEvent(event: WatchdogEvent): string | undefined {
     case "run_failed":
       return `a reconcile ${describeFailure(event, event.consecutiveFailures)}; see Ansible's output in the ${event.resource ? "operator's" : "pod's"} log`;
     case "stall":
-      return `a reconcile is stalled${inFrame(event.where)}: ${describeWait(event, event).summary}`;
+      return `a reconcile is stalled${inFrame(event.where)}: ${describeWait(event, event).summary}${event.finalizer ? `; ${BEING_DELETED}` : ""}`;
     case "stall_over":
-      return event.outcome ? "the stalled reconcile ended" : "the stalled reconcile is making progress again";
+      if (event.outcome) return `the stalled reconcile ended, and its outcome is ${event.outcome}`;
+      return event.taskFailed
+        ? "the stall ended, and a task of the run has failed"
+        : "the stalled reconcile is making progress again";
     case "abort":
+      if (event.by === "command") return `the "abort" command ends a reconcile: ${describeWait(event, event).summary}`;
       return `${event.dryRun ? "dry run: would abort" : "aborting"} a reconcile that is stalled past --abort-after: ${describeWait(event, event).summary}`;
     case "abort_outcome":
       return event.outcome === "aborted"
@@ -56,8 +67,17 @@ export function describeEvent(event: WatchdogEvent): string | undefined {
     }
     case "operator_died": {
       const cutOff = event.runs.length > 0 ? `, which cut off ${listRuns(event.runs)}` : "";
-      return `the operator died${event.cause ? ` after an OOM kill${limit(event.limitBytes)}` : ""}${cutOff}; see "kubectl describe pod" and "kubectl logs --previous"`;
+      return `the operator ${event.runs.length > 0 || event.cause ? "died" : "exited"}${event.cause ? ` after an OOM kill${limit(event.limitBytes)}` : ""}${cutOff}; see "kubectl describe pod" and "kubectl logs --previous"`;
     }
+    case "resource_waiting": {
+      const why = event.allSlotsBusy
+        ? 'every slot for its Kind is busy; "ansible-watchdog ps" names the runs that hold them'
+        : `a slot is free, so the operator fails before the playbook, or the resource is being deleted. ${SEE_OPERATOR_LOG}`;
+      return `the operator lists a resource that has had no run for ${formatDuration(1000 * event.waitingSeconds)}: ${why}`;
+    }
+    case "operator_errors":
+      if (event.repeated) return undefined;
+      return `the operator counts ${count(event.errors, "error")} for ${event.kind} that no failed run explains, as when it cannot update a resource. ${SEE_OPERATOR_LOG}`;
     case "blind": {
       const { summary, nextStep } = describeAccess(event.cause);
       return `${summary}. ${nextStep}`;

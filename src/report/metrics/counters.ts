@@ -1,5 +1,5 @@
 import type { Outcome } from "../../ansible/artifacts/types.ts";
-import { kindKey, type Resource } from "../../ansible/resource.ts";
+import { type Kind, kindKey } from "../../ansible/resource.ts";
 import type { Sink } from "../../model/events.ts";
 import { STALL_REASONS } from "../../model/wait.ts";
 import { KIND_LABELS, type Labels, MAX_KINDS, type MetricRegistry } from "./registry.ts";
@@ -27,9 +27,18 @@ export function createCounterSink(registry: MetricRegistry): Sink {
     [5, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200],
     KIND_LABELS,
   );
-  const aborts = registry.counter("aborts_total", "Runs stalled past --abort-after, in dry run too.", ["reason"]);
+  const aborts = registry.counter(
+    "aborts_total",
+    "Runs ended by the abort command, or stalled past --abort-after, in dry run too.",
+    ["reason"],
+  );
   for (const reason of STALL_REASONS) aborts.inc({ reason }, 0);
   const oomKills = registry.counter("oom_kills_total", "Processes that were OOM-killed in the operator's container.");
+  const operatorErrors = registry.counter(
+    "operator_errors_total",
+    "The operator's errors that no failed run explains.",
+    KIND_LABELS,
+  );
   const kubeEvents = registry.counter("kube_events_total", "Kubernetes Events sent, failed or dropped.", ["outcome"]);
   for (const outcome of ["sent", "failed", "dropped"]) kubeEvents.inc({ outcome }, 0);
   const scanErrors = registry.counter("scan_errors_total", "Errors during scans; the log has them as scan_error.");
@@ -37,7 +46,7 @@ export function createCounterSink(registry: MetricRegistry): Sink {
   const moduleNames = new Set<string>();
   const kinds = new Set<string>();
   const zeroedKinds = new Set<string>();
-  const kindLabels = (resource: Resource | undefined): Labels => {
+  const kindLabels = (resource: Kind | undefined): Labels => {
     const { group = "", version = "", kind = "" } = resource ?? {};
     const hasOwnSeries = admit(kinds, kindKey({ group, version, kind }), MAX_KINDS);
     const labels = hasOwnSeries ? { group, version, kind } : { group: "", version: "", kind: "other" };
@@ -50,6 +59,8 @@ export function createCounterSink(registry: MetricRegistry): Sink {
   };
 
   return (event) => {
+    // A module that was ended without proof did not hang, as far as anyone knows.
+    if ("forced" in event && event.forced) return;
     if (event.event === "grace_started" || event.event === "hang") {
       const hasOwnSeries = event.module === "unknown" || admit(moduleNames, event.module, MAX_MODULE_NAMES);
       const isNewHang = event.event === "hang" && !event.repeated;
@@ -66,6 +77,8 @@ export function createCounterSink(registry: MetricRegistry): Sink {
       runDuration.observe(labels, event.runSeconds);
     }
     if (event.event === "abort" && !event.repeated) aborts.inc({ reason: event.reason });
+    if (event.event === "operator_errors" || event.event === "kind_listed")
+      operatorErrors.inc(kindLabels(event), event.errors);
     if (event.event === "oom_kill") oomKills.inc(event.kills);
     if (event.event === "kube_event") kubeEvents.inc({ outcome: event.outcome });
     if (event.event === "scan_error") scanErrors.inc();

@@ -32,15 +32,32 @@ export function createGauges(registry: MetricRegistry): (snapshot: Snapshot) => 
     ["state"],
   );
   const unlabelled = UNLABELLED.map(([name, help, read]) => ({ gauge: registry.gauge(name, help), read }));
-  const slots = registry.gauge("reconcile_slots", "The operator's maximum of concurrent reconciles.", KIND_LABELS);
+  const setOperator = createOperatorGauges(registry);
   const setResources = createResourceGauges(registry);
   return (snapshot) => {
     const all = [...snapshot.runs.flatMap((run) => run.modules), ...snapshot.otherModules];
     for (const state of MODULE_STATES) modules.set({ state }, all.filter((module) => module.state === state).length);
     for (const { gauge, read } of unlabelled) gauge.set(Number(read(snapshot)));
-    slots.reset();
-    for (const { slots: count, ...labels } of snapshot.slots.slice(0, MAX_KINDS)) slots.set(labels, count);
+    setOperator(snapshot);
     setResources(snapshot);
+  };
+}
+
+function createOperatorGauges(registry: MetricRegistry): (snapshot: Snapshot) => void {
+  const up = registry.gauge("operator_up", "0 while an operator that was seen is gone.");
+  const leader = registry.gauge("operator_leader", "1 if the operator holds its lease, and 0 on a standby.");
+  const slots = registry.gauge("reconcile_slots", "The operator's maximum of concurrent reconciles.", KIND_LABELS);
+  const waiting = registry.gauge("reconciles_waiting", "Resources that wait for a slot.", KIND_LABELS);
+  const setIfKnown = (gauge: Gauge, labels: Labels, value: number | boolean | undefined): void =>
+    value === undefined ? gauge.remove(labels) : gauge.set(labels, Number(value));
+  return ({ operator, slots: kinds }) => {
+    setIfKnown(up, {}, operator?.up);
+    setIfKnown(leader, {}, operator?.leader);
+    for (const gauge of [slots, waiting]) gauge.reset();
+    for (const { group, version, kind, ...counts } of kinds.slice(0, MAX_KINDS)) {
+      slots.set({ group, version, kind }, counts.slots);
+      setIfKnown(waiting, { group, version, kind }, counts.waiting);
+    }
   };
 }
 

@@ -1,21 +1,22 @@
+import { resourceKey } from "../../ansible/resource.ts";
 import { isModule, labelOf, type Module, phaseOf } from "../../hangs/module.ts";
 import { verdictOf } from "../../hangs/verdict.ts";
 import type { Host } from "../../linux/host.ts";
 import { seconds } from "../../model/scan.ts";
+import { isDeleted } from "../../reconciles/operator/resource-list.ts";
+import { currentList } from "../../reconciles/operator/workload.ts";
 import { cpuCoresOf, identify, type Run, taskTotalSeconds } from "../../reconciles/runs/run.ts";
-import type { Streak } from "../../reconciles/streaks/streak.ts";
 import type { Scanner } from "../../scanner/scanner.ts";
 import type { State } from "../../scanner/state.ts";
 import { describeAccess, describeWatchProblem } from "../messages/access.ts";
 import { describeWait } from "../messages/stalls.ts";
+import { viewOperator, viewOperatorErrors, viewSlots, viewWaiting } from "./operator-views.ts";
 import { countProcesses, listHelpers, listRunProcesses, measureMemory, type RunListing } from "./process-listing.ts";
 import type { ModuleView, RunView, Snapshot } from "./views.ts";
 
 interface SnapshotOptions {
   /** When false, the memory of young processes is only estimated. */
   inDetail?: boolean;
-  /** For `ps`, which works the streaks out from the artifacts. The sidecar remembers them. */
-  streaks?: readonly Streak[];
 }
 
 /** Turns a scanner's state into what people and Prometheus see. */
@@ -24,7 +25,7 @@ export async function snapshotOf(host: Host, scanner: Scanner, options: Snapshot
   await measureMemory(scanner.sampler, options.inDetail ?? true);
   const { state, sampler } = scanner;
   const listings = listRunProcesses(sampler);
-  const streaks = options.streaks ?? [...state.streaks.values()];
+  const streaks = [...state.streaks.values()];
   const { problem, watchProblem } = state.health;
   const modulesByRun = new Map<string | undefined, ModuleView[]>();
   for (const module of [...state.modules.values()].filter(isModule)) {
@@ -35,8 +36,9 @@ export async function snapshotOf(host: Host, scanner: Scanner, options: Snapshot
     viewRun(run, state, listings.get(run.sample.id), modulesByRun.get(id) ?? []),
   );
   const longestFirst = streaks.toSorted((a, b) => b.failures + b.backToBack - (a.failures + a.backToBack));
-  const slots = new Map([...state.operators.values()].flatMap(({ sample }) => [...sample.slots]));
   return {
+    source: scanner.readOnly ? "command" : "sidecar",
+    operator: viewOperator(state),
     canInspect: problem === undefined,
     canReadStacks: scanner.tools.whyNoStacks() === undefined,
     canSeeResults: watchProblem === undefined,
@@ -56,17 +58,17 @@ export async function snapshotOf(host: Host, scanner: Scanner, options: Snapshot
       backToBack > 1 ? { resource, runs: backToBack } : [],
     ),
     helpers: listHelpers(sampler),
-    slots: [...slots].map(([key, count]) => {
-      const [group = "", version = "", kind = ""] = key.split("/");
-      return { group, version, kind, slots: count };
-    }),
+    slots: viewSlots(state, runs),
+    waiting: viewWaiting(state),
+    operatorErrors: viewOperatorErrors(state),
   };
 }
 
-function viewRun(run: Run, { scan }: State, listing: RunListing | undefined, modules: ModuleView[]): RunView {
+function viewRun(run: Run, { scan, workload }: State, listing: RunListing | undefined, modules: ModuleView[]): RunView {
   const { sample, progress, wait = { reason: "other" } } = run;
   const { processes = [], memoryBytes = sample.memoryBytes } = listing ?? {};
   const identity = identify(run);
+  const list = currentList(workload);
   return {
     ...identity,
     pid: sample.pid,
@@ -76,6 +78,8 @@ function viewRun(run: Run, { scan }: State, listing: RunListing | undefined, mod
     startTimestampSeconds: seconds(sample.startedWallMs),
     lastProgressTimestampSeconds: seconds(progress.wallMs),
     stalled: run.stalled,
+    finalizer: run.facts?.finalizer,
+    deleted: list && sample.resource && isDeleted(list, resourceKey(sample.resource), sample.startedWallMs),
     wait: { ...wait, ...describeWait(wait, identity) },
     cpuCores: cpuCoresOf(run, scan.now),
     memoryBytes,

@@ -1,16 +1,20 @@
-import type { Task } from "../../ansible/artifacts/types.ts";
+import type { Outcome, Task } from "../../ansible/artifacts/types.ts";
 import type { Thread } from "../../ansible/python/stack.ts";
-import type { Resource } from "../../ansible/resource.ts";
+import type { Kind, Resource } from "../../ansible/resource.ts";
 import type { Stdout } from "../../hangs/sample.ts";
 import type { Verdict } from "../../hangs/verdict.ts";
 import type { Usage } from "../../linux/host.ts";
-import type { Phase, RunIdentity, RunResult } from "../../model/events.ts";
-import type { Wait } from "../../model/wait.ts";
+import type { Actor, Phase, RunIdentity, RunResult } from "../../model/events.ts";
+import type { StallReason, Wait } from "../../model/wait.ts";
 import type { Advice } from "../messages/format.ts";
 import type { HelperProcess, ProcessCounts, RunProcess } from "./process-listing.ts";
 
 /** The plain data behind /metrics, /status and `ps`. Every field is named, so no argv, variable or result can leak. */
 export interface Snapshot {
+  /** Whose knowledge this is: the sidecar's, or that of a command which looked for half a second. */
+  source: Actor;
+  /** Undefined where no operator has been seen, as in a job pod. */
+  operator?: OperatorView;
   canInspect: boolean;
   canReadStacks: boolean;
   canSeeResults: boolean;
@@ -28,7 +32,50 @@ export interface Snapshot {
   looping: LoopingView[];
   backToBack: { resource: Resource; runs: number }[];
   helpers: HelperProcess[];
-  slots: { group: string; version: string; kind: string; slots: number }[];
+  slots: SlotsView[];
+  /** The resources that have had no run yet, those that have waited longest first. */
+  waiting: WaitingView[];
+  /** The Kinds with recent errors that no failed run explains. */
+  operatorErrors: (Kind & { errors: number; quietSeconds: number })[];
+  /** Only for one RESOURCE: that resource if it is in no other list, or else some that exist if it is unknown. */
+  atRest?: AtRestView[];
+  known?: RunIdentity[];
+}
+
+export interface OperatorView {
+  up: boolean;
+  /** For how long the operator has been up, or down. */
+  forSeconds: number;
+  pid?: number;
+  /** Empty for all namespaces. */
+  namespaces?: readonly string[];
+  /** These four come from the operator's metrics. */
+  leader?: boolean;
+  lease?: string;
+  resources?: number;
+  resourcesWithoutRun?: number;
+  metricsProblem?: Advice;
+}
+
+export interface SlotsView extends Kind {
+  slots: number;
+  busy: number;
+  waiting?: number;
+  /** While every slot is busy: for how long that has been so at least, and the runs that hold the slots. */
+  allBusySeconds?: number;
+  heldBy: (RunIdentity & { ageSeconds: number; stallReason?: StallReason })[];
+}
+
+export interface WaitingView {
+  resource: Resource;
+  waitingSeconds: number;
+}
+
+export interface AtRestView {
+  resource: Resource;
+  /** Undefined while the operator's metrics cannot be read. */
+  deleted?: boolean;
+  lastRun?: { job: string; outcome: Outcome; endedSecondsAgo: number; finalizer?: boolean };
 }
 
 export interface ModuleView extends Verdict {
@@ -49,6 +96,9 @@ export interface RunView extends RunIdentity, Usage {
   startTimestampSeconds: number;
   lastProgressTimestampSeconds: number;
   stalled: boolean;
+  /** The resource is being deleted, or is gone already. */
+  finalizer?: boolean;
+  deleted?: boolean;
   wait: Wait & Advice;
   processes: RunProcess[];
   modules: ModuleView[];

@@ -7,10 +7,14 @@ import { readAlwaysChangedTasks } from "../../../src/ansible/artifacts/changed-t
 import { readEnding } from "../../../src/ansible/artifacts/ending.ts";
 import { readResourceMetadata } from "../../../src/ansible/artifacts/extravars.ts";
 import { readTaskState } from "../../../src/ansible/artifacts/task-state.ts";
-import { matchesSelector, resourceSelector } from "../../../src/ansible/resource.ts";
+import { matchesSelector, resourceKey, resourceSelector } from "../../../src/ansible/resource.ts";
 import { readHistory } from "../../../src/cli/commands/history.ts";
 import { linuxHost as host } from "../../../src/linux/node/host.ts";
-import { replayStreak } from "../../../src/reconciles/streaks/past-streaks.ts";
+import { Answers, Effects } from "../../../src/model/scan.ts";
+import { NO_WORKLOAD } from "../../../src/reconciles/operator/workload.ts";
+import { stepStreaks } from "../../../src/reconciles/streaks/live-streaks.ts";
+import { MissedRunFinder } from "../../../src/reconciles/streaks/missed-runs.ts";
+import { collectOutcomes } from "../../../src/reconciles/streaks/outcomes.ts";
 import { writeMany } from "../../support/files.ts";
 
 const CANARY = "c4n4ry-s3cr3t";
@@ -624,15 +628,27 @@ Changed in all 2 successful runs
     return { found: { resource: AWX, path: `${root}/awx.ansible.com/v1beta1/AWX/prod/demo` }, nowMs };
   }
 
+  /** The streak that a watchdog has when it starts at `wallMs`, beside these running runs. */
+  async function restoreStreak(host, { path }, wallMs, running = []) {
+    const busyKeys = new Set(running.map(({ resource }) => resourceKey(resource)));
+    const locations = { pids: [], runnerDirs: [{ pid: process.pid, directory: path }] };
+    const finder = new MissedRunFinder({ ...host, wallMs: () => wallMs + 1 });
+    const missed = await finder.search(locations, { wallMs, jobs: new Set(), busyKeys });
+    const effects = new Effects();
+    const runs = { outcomes: collectOutcomes([], missed, effects), running, workload: NO_WORKLOAD };
+    const streaks = stepStreaks(new Map(), runs, { now: 0, wallMs, answers: new Answers() }, effects);
+    expect(effects.events).toEqual([]);
+    return streaks.get(resourceKey(AWX));
+  }
+
   it.for([
     ["at once", 0, 0.3, 3],
     ["at once, each slow to start", 0, 4, 3],
     ["after a rest that their slow start explains", 6, 4, 3],
     ["after a period", 6, 0.3, 1],
-  ])("counts for ps the runs back to back that follow %s", async ([, restSeconds, slowSeconds, expected]) => {
+  ])("restores the runs back to back that follow %s", async ([, restSeconds, slowSeconds, expected]) => {
     const { found, nowMs } = successes(3, restSeconds, slowSeconds);
-    const state = { runs: new Map(), operators: new Map(), scan: { wallMs: nowMs } };
-    expect(await replayStreak(host, found, state)).toMatchObject({ backToBack: expected });
+    expect(await restoreStreak(host, found, nowMs)).toMatchObject({ backToBack: expected });
   });
 
   it.for([
@@ -641,19 +657,18 @@ Changed in all 2 successful runs
   ])("%s", async ([, restSeconds, expected]) => {
     const { found, nowMs } = successes(4, 0, 0.3);
     const sample = { resource: AWX, job: "5", runner: "alive", startedWallMs: nowMs + 1000 * restSeconds };
-    const state = { runs: new Map([["5", { sample }]]), operators: new Map(), scan: { wallMs: nowMs + 60_000 } };
-    expect((await replayStreak(host, found, state))?.backToBack).toBe(expected);
+    expect((await restoreStreak(host, found, nowMs + 60_000, [sample]))?.backToBack).toBe(expected);
   });
 
-  it("gives ps a failing resource while a retry may come, and opens nothing of one that is long gone", async () => {
+  it("restores a failing resource while a retry may come, and opens nothing of one that is long gone", async () => {
     const { root, start } = operator();
     const run = start("1", 0).task("Bad").failed().recap({ failures: 1 }).end("failed");
     fs.utimesSync(run.events, 0, run.nowMs / 1000);
     const found = { resource: AWX, path: `${root}/awx.ansible.com/v1beta1/AWX/prod/demo` };
-    const after = (minutes) => ({ runs: new Map(), operators: new Map(), scan: { wallMs: T0 + minutes * 60_000 } });
-    expect(await replayStreak(host, found, after(25))).toMatchObject({ failures: 1, last: { task: { name: "Bad" } } });
+    const after = (minutes) => T0 + minutes * 60_000;
+    expect(await restoreStreak(host, found, after(25))).toMatchObject({ failures: 1, last: { task: { name: "Bad" } } });
     const { meter, used } = metered();
-    expect([await replayStreak(meter, found, after(31)), used.opens]).toEqual([undefined, 0]);
+    expect([await restoreStreak(meter, found, after(31)), used.opens]).toEqual([undefined, 0]);
   });
 
   it("says why there may be nothing to show", async () => {

@@ -71,6 +71,27 @@ describe("the settings", () => {
     }
   });
 
+  it.each([
+    [" AUTO ", "auto"],
+    ["No", "off"],
+    ["HTTPS://LOCALHOST:8443/\n", "https://localhost:8443/metrics"],
+    ["https://[::1]:8443/metrics/", "https://[::1]:8443/metrics"],
+  ])("take %j for the operator's metrics", (text, expected) => {
+    expect(parseArguments([`--operator-metrics=${text}`], {}, linuxHost).settings.operatorMetrics).toBe(expected);
+  });
+
+  it.each([
+    "http://127.0.0.1:8080/metrics",
+    "https://10.0.0.1:8443",
+    "https://127.0.0.1.example.com",
+    "https://user:hunter2@127.0.0.1:8443",
+    "https://127.0.0.1:8443/metrics?token=hunter2",
+  ])("never send the pod's token to %s, nor repeat its secret", (url) => {
+    expect(() => parseArguments([`--operator-metrics=${url}`], {}, linuxHost)).toThrow(
+      /^(?!.*hunter2).*loopback https/,
+    );
+  });
+
   it("come from the flag first, then from a variable that is not empty", () => {
     const env = {
       ANSIBLE_WATCHDOG_GRACE_PERIOD: "nonsense",

@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { findCgroupPath } from "../../../src/linux/proc/cgroup.ts";
-import { estimateSlacks } from "../../../src/reconciles/streaks/past-streaks.ts";
+import { estimateSlacks } from "../../../src/reconciles/streaks/missed-runs.ts";
 import { MINUTE, SECOND, SimPod } from "../../sim/pod.ts";
 
 // What is told of a resource across its runs, and of the operator, on the simulated host.
@@ -43,7 +43,7 @@ describe("a resource that fails", () => {
     pod.operator.reconcile("other").deadlock();
     await pod.pass(4 * MINUTE);
     expect(await failures(pod)).toEqual([3]);
-    expect((await pod.snapshot()).slots).toEqual([{ group: "g.io", version: "v1", kind: "AWX", slots: 1 }]);
+    expect((await pod.snapshot()).slots).toMatchObject([{ group: "g.io", version: "v1", kind: "AWX", slots: 1 }]);
   });
 
   it("is kept through the longest backoff by a watchdog that started late", async () => {
@@ -139,6 +139,26 @@ describe("when the operator dies", () => {
     pod.machine.exit(pod.operator.process);
     await pod.pass(MINUTE);
     expect([pod.told("run_ended").length, pod.told("operator_died")]).toEqual([2, []]);
+  });
+
+  it("one OOM kill is blamed on the run that it hit, and not on one that is killed just after", async () => {
+    const { pod, runs } = await dying();
+    pod.operator.countOomKill();
+    runs[0].die();
+    await pod.pass(2 * SECOND);
+    runs[1].die();
+    await pod.pass(MINUTE);
+    expect(pod.told("run_failed").map(({ cause }) => cause)).toEqual(["oom_kill", "runner_killed"]);
+  });
+
+  it("a run that outlived an OOM kill is not blamed on it when its runner is killed later", async () => {
+    const { pod, runs } = await dying();
+    pod.operator.countOomKill();
+    pod.machine.exit(runs[0].worker);
+    await pod.pass(MINUTE);
+    runs[0].die();
+    await pod.pass(MINUTE);
+    expect(pod.told("run_failed")).toMatchObject([{ cause: "runner_killed" }]);
   });
 
   it("an OOM kill of no run's process is blamed on none", async () => {

@@ -1,12 +1,20 @@
 import { afterEach, beforeEach, describe, expect, it, vi } from "vitest";
-import { ACCOUNT_DIR } from "../../../src/report/kubernetes/api.ts";
+import { ACCOUNT_DIR } from "../../../src/linux/service-account.ts";
 import { BURST, MAX_REMEMBERED, MAX_WAITING, REFILL_MS, REPEAT_GAP_MS } from "../../../src/report/kubernetes/outbox.ts";
 import { createKubeEventsSink } from "../../../src/report/kubernetes/sink.ts";
 
 const resource = { group: "awx.ansible.com", version: "v1beta1", kind: "AWX", namespace: "prod", name: "demo" };
 const task = { name: "Log in with hunter2", action: "k8s", path: "/opt/roles/main.yml:12" };
 const run = { resource, uid: "uid-1", job: "42", task };
-const cure = { event: "hang_outcome", outcome: "killed", module: "k8s", pid: 7, phase: "finalization", ...run };
+const cure = {
+  event: "hang_outcome",
+  by: "sidecar",
+  outcome: "killed",
+  module: "k8s",
+  pid: 7,
+  phase: "finalization",
+  ...run,
+};
 const stall = { event: "stall", reason: "worker_lock", pid: 7, quietSeconds: 300, ...run };
 const failure = { event: "run_failed", outcome: "failed", runSeconds: 3, ...run };
 const hit = { ...run, memoryBytes: 1, peakMemoryBytes: 2 };
@@ -101,6 +109,10 @@ describe("what is posted", () => {
     ["Warning", "ModuleHangNotCured", { ...cure, outcome: "dry_run" }],
     ["Warning", "ReconcileStalled", stall],
     ["Normal", "ReconcileStallOver", { event: "stall_over", ...run }],
+    ["Normal", "ReconcileStallOver", { event: "stall_over", ...run, outcome: "successful" }],
+    ["Warning", "ReconcileFailedAfterStall", { event: "stall_over", ...run, outcome: "failed" }],
+    ["Warning", "ReconcileFailedAfterStall", { event: "stall_over", ...run, taskFailed: true }],
+    ["Warning", "ModuleKilled", { ...cure, by: "command", forced: true }],
     ["Warning", "ReconcileAborted", { ...stall, event: "abort", dryRun: false }],
     ["Warning", "ReconcileFailing", { ...failure, consecutiveFailures: 3 }],
     ["Warning", "ReconcileLooping", { event: "looping", resource, uid: "uid-1", runs: 10, changedTasks: [task] }],
@@ -118,6 +130,7 @@ describe("what is posted", () => {
 
   it.each([
     ["a healthy run", { event: "run_ended", outcome: "successful", runSeconds: 3, ...run }],
+    ["the end of a stall that was aborted", { event: "stall_over", ...run, outcome: "aborted" }],
     ["two failures", { ...failure, consecutiveFailures: 2 }],
     ["an abort in dry run", { ...stall, event: "abort", dryRun: true }],
     ["a module that ended by itself", { ...cure, outcome: "gone" }],

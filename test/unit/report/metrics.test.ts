@@ -52,6 +52,7 @@ describe("with 10,000 resources, Kinds and module names", () => {
         module: index ? `m${index}` : "unknown",
       })),
       { event: "run_failed", resource: resource(`r${index}`), outcome: "failed", runSeconds: 1 },
+      { event: "operator_errors", ...resource(`r${index}`), errors: 1 },
     ]);
     const snapshot = {
       runs: many(CROWD, (index) => run(`r${index}`)),
@@ -63,7 +64,8 @@ describe("with 10,000 resources, Kinds and module names", () => {
       })),
       looping: many(CROWD, (index) => ({ resource: resource(`l${index}`), changedTasks: [task(3)] })),
       backToBack: many(CROWD, (index) => ({ resource: resource(`l${index}`), runs: 10 })),
-      slots: many(CROWD, (index) => ({ group: "g", version: "v1", kind: `Kind${index}`, slots: 1 })),
+      slots: many(CROWD, (index) => ({ group: "g", version: "v1", kind: `Kind${index}`, slots: 1, waiting: 1 })),
+      operator: { up: true, leader: true },
     };
     series = await scrape([snapshot], events.flat());
   });

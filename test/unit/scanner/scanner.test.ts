@@ -93,7 +93,7 @@ describe("a scan", () => {
       const { process } = pod.operator.reconcile(name).startModule().unpack().wait("do_poll");
       process.sockets.push({ inode: pod.machine.nextInode(), protocol: "tcp", bytes: 9, movedAt: pod.clock.now });
     }
-    await pod.watch().pass(6 * MINUTE);
+    await pod.watch({ "operator-metrics": "off" }).pass(6 * MINUTE);
     const reads = countReads(pod, new RegExp(`^/proc/${pod.operator.process.pid}/fd$`));
     await pod.pass(10 * MINUTE);
     expect(reads.length).toSatisfy((count) => count > 5 && count <= 10);
@@ -114,7 +114,7 @@ describe("a scan", () => {
     const [module, control] = ["a", "b"].map((name) => pod.operator.reconcile(name).startModule({ name }).unpack());
     await pod.pass(at * SECOND);
     for (const one of [module, control]) one.hang();
-    await pod.pass(30 * SECOND + 500);
+    await pod.pass(30 * SECOND - 1);
     Object.assign(module.worker, { argv: ["sleep"], forked: false });
     await pod.pass(MINUTE);
     expect(pod.kills.map(({ process }) => process.pid)).toEqual([control.process.pid]);

@@ -1,0 +1,114 @@
+import { kindKey, type Resource } from "../../ansible/resource.ts";
+import { type Advice, count, formatDuration, formatResource } from "../../report/messages/format.ts";
+import { SEE_OPERATOR_LOG } from "../../report/messages/operator.ts";
+import type { AtRestView, SlotsView, Snapshot, WaitingView } from "../../report/snapshot/views.ts";
+
+// The text about the operator, and about resources that have no run.
+
+const MAX_LISTED = 10;
+
+const ago = (seconds: number): string => formatDuration(1000 * seconds);
+const advise = ({ summary, nextStep }: Advice): string[] => [`  why   ${summary}`, `  next  ${nextStep}`];
+
+/** The first lines of `ps` and `doctor`. */
+export function renderOperator({ operator, slots }: Pick<Snapshot, "operator" | "slots">): string[] {
+  if (!operator) return ["Operator: no ansible-operator process is visible."];
+  const { up, forSeconds, leader, lease, namespaces, resources, metricsProblem } = operator;
+  if (!up) {
+    return [
+      `Operator: DOWN for ${ago(forSeconds)}, so this pod reconciles nothing.`,
+      '  next  See "kubectl describe pod", and "kubectl logs --previous" for the operator\'s container.',
+    ];
+  }
+  const inUse = slots.map((kind) => `${kind.kind} ${kind.busy} of ${kind.slots}`).join(", ");
+  const facts = [
+    `up for ${ago(forSeconds)}`,
+    leader !== undefined && (leader ? "leader" : "STANDBY"),
+    namespaces && (namespaces.length > 0 ? `watches ${namespaces.join(", ")}` : "watches all namespaces"),
+    resources !== undefined && leader !== false && `knows ${count(resources, "resource")}`,
+    inUse && `slots in use: ${inUse}`,
+    metricsProblem && 'its metrics cannot be read (see "doctor")',
+  ];
+  const title = `Operator: ${facts.filter(Boolean).join("; ")}.`;
+  if (leader === false) {
+    const name = /^[\w.-]+$/.test(lease ?? "") ? ` ${lease}` : "";
+    return [
+      title,
+      ...advise({
+        summary: "this replica does not hold the lease, so it reconciles nothing",
+        nextStep: `Ask the leader instead. Its pod is the HOLDER, up to the underscore, in: kubectl get lease${name}`,
+      }),
+    ];
+  }
+  return resources === 0
+    ? [title, "  next  If there should be some, check WATCH_NAMESPACE, and that the operator may list its resources."]
+    : [title];
+}
+
+/** A Kind that has no free slot, with the runs that hold the slots. */
+export function renderFullSlots({ kind, slots, waiting, allBusySeconds, heldBy }: SlotsView): string[] {
+  const since = allBusySeconds === undefined ? "" : `, for at least ${ago(allBusySeconds)}`;
+  const queue = waiting === undefined ? "whether a resource waits is not known" : `${waiting} waiting`;
+  const holders = heldBy.slice(0, MAX_LISTED).map(({ resource, ageSeconds, stallReason }) => {
+    const state = stallReason ? `, STALLED (${stallReason})` : "";
+    return `  held  by ${resource && formatResource(resource)}, running for ${ago(ageSeconds)}${state}`;
+  });
+  if (heldBy.length > MAX_LISTED) holders.push(`  held  by ${heldBy.length - MAX_LISTED} more`);
+  return [`${kind}: every slot is busy (${slots} of ${slots})${since}; ${queue}`, ...holders];
+}
+
+export function renderWaiting(waiting: readonly WaitingView[], slots: readonly SlotsView[]): string[][] {
+  return waiting.slice(0, MAX_LISTED).map(({ resource, waitingSeconds }) => [
+    `${formatResource(resource)}: WAITING for ${ago(waitingSeconds)}, with no run yet`,
+    ...advise(
+      isQueued(resource, slots)
+        ? {
+            summary: `every slot for ${resource.kind} is busy`,
+            nextStep: "The resource gets its turn when a run ends. Deal with any stalled run, or add slots.",
+          }
+        : {
+            summary: "the operator lists the resource and has a free slot, but has started no playbook",
+            nextStep: `If that lasts, the operator fails before the playbook, or the resource is being deleted. ${SEE_OPERATOR_LOG}`,
+          },
+    ),
+  ]);
+}
+
+export function renderAtRest({ resource, deleted, lastRun }: AtRestView, slots: readonly SlotsView[]): string[] {
+  const title = formatResource(resource);
+  if (deleted) return [`${title}: DELETED; the operator no longer lists it`];
+  const ended = lastRun?.outcome === "successful" ? "succeeded" : `ended as ${lastRun?.outcome}`;
+  const last = lastRun
+    ? `its last run (job ${lastRun.job}) ${ended} ${ago(lastRun.endedSecondsAgo)} ago`
+    : "it has no run";
+  if (lastRun?.finalizer) {
+    return [
+      `${title}: being deleted`,
+      ...advise({
+        summary: `${last}, and was the finalizer`,
+        nextStep: `If the resource stays, another finalizer holds it, or the operator cannot remove its own. ${SEE_OPERATOR_LOG}`,
+      }),
+    ];
+  }
+  const mayWait = isQueued(resource, slots) && slotsOf(resource, slots)?.waiting !== 0;
+  return [
+    `${title}: ${mayWait ? "at rest, or waiting for a slot" : "at rest"}`,
+    `  why   ${last}${mayWait ? "; the operator does not name the resources in its queue" : ""}`,
+  ];
+}
+
+export function renderOperatorErrors({ kind, errors, quietSeconds }: Snapshot["operatorErrors"][number]): string[] {
+  return [
+    `${kind}: the operator had ${count(errors, "error")} that no failed run explains, the last ${ago(quietSeconds)} ago`,
+    `  next  ${SEE_OPERATOR_LOG}`,
+  ];
+}
+
+function slotsOf(resource: Resource, slots: readonly SlotsView[]): SlotsView | undefined {
+  return slots.find((kind) => kindKey(kind) === kindKey(resource));
+}
+
+function isQueued(resource: Resource, slots: readonly SlotsView[]): boolean {
+  const kind = slotsOf(resource, slots);
+  return kind !== undefined && kind.busy >= kind.slots;
+}

@@ -1,0 +1,49 @@
+import { optionValue } from "../../ansible/processes/runner-args.ts";
+import type { Host } from "../../linux/host.ts";
+import { readDescriptors } from "../../linux/proc/descriptors.ts";
+import { readArgv } from "../../linux/proc/process.ts";
+import { SocketTables } from "../../linux/proc/sockets.ts";
+import type { MetricsProblem } from "../../model/operator.ts";
+
+/** The operator's default port is 8080 up to release 1.35, and 8443 after it. */
+const DEFAULT_PORTS = ["8080", "8443"];
+const HTTPS_PORT = "443";
+
+export interface Endpoint {
+  url: string;
+  needsToken: boolean;
+}
+
+/**
+ * Where the operator serves its metrics. `setting` is `auto` or a URL. The port must be one on which the operator's own
+ * process listens. Its other ports are never tried: one is a proxy to the API server, with the operator's credentials.
+ */
+export function findEndpoint(host: Host, pid: number, setting: string): Endpoint | MetricsProblem {
+  const argv = readArgv(host, pid);
+  const hasFlag = (flag: string): boolean => argv.some((arg) => arg === flag || arg === `${flag}=true`);
+  const configured = optionValue(argv, "--metrics-bind-address") ?? optionValue(argv, "--metrics-addr");
+  if (configured === "0") return { problem: "disabled" };
+
+  const given = setting === "auto" ? undefined : new URL(setting);
+  const ports = given ? [given.port || HTTPS_PORT] : configured ? [portOf(configured)] : DEFAULT_PORTS;
+  const address = listenersOf(host, pid).find((listener) => ports.includes(portOf(listener)));
+  if (address === undefined) return { problem: "not_listening" };
+  const reachable = address.replace(/^(0\.0\.0\.0|\[::\]):/, "127.0.0.1:");
+  if (given) return { url: `https://${reachable}${given.pathname}`, needsToken: true };
+  if (hasFlag("--metrics-require-rbac")) return { problem: "needs_token", port: portOf(address) };
+  return { url: `${hasFlag("--metrics-secure") ? "https" : "http"}://${reachable}/metrics`, needsToken: false };
+}
+
+function listenersOf(host: Host, pid: number): string[] {
+  // In another network namespace, the same address is another server's.
+  if (host.readLink(`/proc/${pid}/ns/net`) !== host.readLink("/proc/self/ns/net")) return [];
+  const tables = new SocketTables(host);
+  return readDescriptors(host, pid, "socket").flatMap(({ inode }) => {
+    const socket = tables.find(pid, inode);
+    return socket?.state === "listening" ? socket.address : [];
+  });
+}
+
+function portOf(address: string): string {
+  return address.slice(address.lastIndexOf(":") + 1);
+}

@@ -1,0 +1,235 @@
+import { execFileSync } from "node:child_process";
+import { describe, expect } from "vitest";
+import { it, release } from "../support/fixtures.ts";
+import { about, metricsText, named, startOperator, startOperatorWithMetrics } from "../support/operator.ts";
+import { freePort } from "../support/ports.ts";
+import { ask, command, STALLS } from "../support/stalls.ts";
+import { signal, until } from "../support/wait.ts";
+
+const INFO = 30;
+const warnings = (watchdog) => watchdog.records.filter(({ level }) => level > INFO);
+const pause = (name) => ({ tasks: [{ pause: { seconds: 3600 } }], ...named(name) });
+const failing = (name, times) => ({ tasks: [{ fail: {} }], times, ...named(name) });
+
+/** Waits until the sidecar has read the operator's metrics this many times more, and has taken them in. */
+async function readings(watchdog, operator, count) {
+  const requests = () => operator.output().split("request with").length;
+  const target = requests() + count;
+  await watchdog.until(`${count} readings`, () => requests() > target);
+}
+
+describe.concurrent("the operator", () => {
+  it("is known before its first run, and each of its exits is recorded", async ({ box, watch }) => {
+    const watchdog = await watch();
+    expect(await watchdog.series("operator_up")).toEqual([]);
+    for (const exits of [1, 2]) {
+      const { pid } = await startOperator(box, []);
+      await watchdog.reaches("operator_up", {}, 1);
+      signal(pid, "SIGKILL");
+      expect(await watchdog.record("operator_died", (record) => record.pid === pid)).toMatchObject({ runs: [] });
+      expect([await watchdog.value("operator_up"), watchdog.events("operator_died").length]).toEqual([0, exits]);
+    }
+    for (const name of ["ps", "doctor"]) {
+      const { stdout } = await ask(box, watchdog, name);
+      expect(stdout).toMatch(/^Operator: DOWN for \d+s/);
+      expect(stdout).not.toMatch(/No reconciles are running|shareProcessNamespace|runAsUser/);
+    }
+  });
+
+  it("is not a program of that name that only prints its version", async ({ box, watch }) => {
+    const watchdog = await watch();
+    await box.spawn(["bash", "-c", "exec -a ansible-operator sh -c 'sleep 3600; :' version"]);
+    await watchdog.scansFor(1000);
+    expect(await watchdog.series("operator_up")).toEqual([]);
+  });
+
+  it("says that it is a standby, and then that it leads, with no warning", async ({ box, watch }) => {
+    const env = { WATCH_NAMESPACE: "prod, test" };
+    const operator = await startOperatorWithMetrics(box, [], { leader: false }, { env });
+    const watchdog = await watch();
+    await watchdog.reaches("operator_leader", {}, 0);
+    // With no sidecar, ps reads the same metrics.
+    for (const { stdout } of [await ask(box, watchdog, "ps"), await command(box, "ps")]) {
+      expect(stdout).toMatch(/^Operator: up for \w+; STANDBY; watches prod, test\.\n.*kubectl get lease awx-operator/s);
+      expect(stdout).not.toContain("No reconciles are running");
+    }
+    expect(await ask(box, watchdog, "ps", "AWX/prod/demo")).toMatchObject({
+      status: 1,
+      stderr: expect.stringContaining("STANDBY"),
+    });
+    operator.serve({ names: [] });
+    await watchdog.reaches("operator_leader", {}, 1);
+    const { stdout } = await ask(box, watchdog, "doctor");
+    expect(stdout).toMatch(/^Operator: up for \w+; leader; watches prod, test; knows 0 resources/);
+    expect(stdout).toContain("ok    the operator's own metrics can be read");
+    expect(warnings(watchdog)).toEqual([]);
+  });
+
+  it.for([
+    ["slow", "slow", "ETIMEDOUT"],
+    ["huge", "endless", "over 4 MiB"],
+    ["cut short", metricsText({ names: ["demo"] }).slice(0, -30), "malformed"],
+    ["another server's", "<html>\u001b[2J</html>\n", "malformed"],
+    ["a refusal", "403", "--operator-metrics to https://127.0.0.1:"],
+  ])("costs only that knowledge if its reply is %s", async ([, reply, cause], { box, watch }) => {
+    const operator = await startOperatorWithMetrics(box, [failing("demo", 1)], { names: ["demo"] });
+    const watchdog = await watch();
+    await watchdog.reaches("operator_leader", {}, 1);
+    await watchdog.reaches("reconcile_consecutive_failures", {}, 1);
+    operator.serve(reply);
+    await (await box.reconcile(box.scenario("hang_del").tasks, named("hung"))).succeeds();
+    await watchdog.reaches("operator_leader", {}, undefined);
+    const doctor = await ask(box, watchdog, "doctor");
+    expect(doctor).toMatchObject({ status: 0, stdout: expect.stringContaining(cause) });
+    expect(doctor.stdout).toMatch(/^note .*metrics cannot be read.*standby/m);
+    expect([await watchdog.value("operator_up"), await watchdog.value("reconcile_consecutive_failures")]).toEqual([
+      1, 1,
+    ]);
+    operator.serve({ names: ["demo"] });
+    await watchdog.reaches("operator_leader", {}, 1);
+  });
+
+  it("is read over TLS with no credentials, and not at all if that is off or needs a token", async ({ box, watch }) => {
+    const pem = box.path("server.pem");
+    const options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=operator".split(" ");
+    execFileSync("openssl", [...options, "-keyout", pem, "-out", pem], { stdio: "ignore" });
+    const secure = (...more) => ({ args: ["--metrics-secure", ...more], env: { CERTIFICATE: pem } });
+    const closed = await startOperatorWithMetrics(box, [], {}, secure("--metrics-require-rbac"));
+    const [auto, off] = [await watch(), await watch(["--operator-metrics", "off"])];
+    await until("the advice", async () => (await ask(box, auto, "doctor")).stdout.includes(`:${closed.port}/metrics`));
+    expect((await ask(box, off, "doctor")).stdout).toContain("--operator-metrics is off");
+    signal(closed.pid, "SIGKILL");
+    const open = await startOperatorWithMetrics(box, [], {}, secure());
+    await auto.reaches("operator_leader", {}, 1);
+    expect(await off.series("operator_leader")).toEqual([]);
+    expect(closed.output()).not.toContain("request with");
+    expect(new Set(open.output().match(/request with .*/g))).toEqual(new Set(["request with None"]));
+  });
+
+  it("is never asked on a port that another process holds", async ({ box, watch }) => {
+    const other = await box.spawn(
+      ["python3", "-u", "-m", "http.server", "--bind", "127.0.0.1", await freePort()].map(String),
+    );
+    const [, port] = await until("the port", () => /port (\d+)/.exec(other.output()));
+    await startOperator(box, [], { args: [`--metrics-addr=127.0.0.1:${port}`] });
+    const watchdog = await watch();
+    await until("doctor", async () => (await ask(box, watchdog, "doctor")).stdout.includes("does not listen"));
+    expect(other.output()).not.toContain("GET");
+  });
+});
+
+describe.concurrent("a resource with no run", () => {
+  it("is named once when it waits, with the run that holds the slot", async ({ box, watch }) => {
+    const busy = { names: ["slow"], slots: 1, busy: 1, queued: 1 };
+    const operator = await startOperatorWithMetrics(box, [pause("slow")], busy);
+    const watchdog = await watch(["--stall-after", "4s"]);
+    await watchdog.record("stall");
+    // The queue holds only the running resource, which has changed since its run began.
+    await watchdog.reaches("reconciles_waiting", { kind: "AWX" }, 0);
+    operator.serve({ ...busy, names: ["slow", "new"] });
+    await watchdog.reaches("reconciles_waiting", { kind: "AWX" }, 1);
+    expect(await watchdog.record("resource_waiting", about("new"))).toMatchObject({ level: 40, allSlotsBusy: true });
+    for (const { status, stdout } of [
+      await ask(box, watchdog, "ps", "awx/prod/new"),
+      await command(box, "ps", "AWX/prod/new"),
+    ]) {
+      expect([status, stdout]).toEqual([
+        0,
+        expect.stringMatching(/AWX prod\/new: WAITING.*held {2}by AWX prod\/slow/s),
+      ]);
+      expect(stdout).toMatch(/^Operator: .*knows 2 resources; slots in use: AWX 1 of 1/);
+    }
+
+    await (await box.reconcile([{ debug: {} }], named("new"))).succeeds();
+    operator.serve({ names: ["slow", "new"], slots: 2, busy: 1, queued: 1 });
+    await watchdog.reaches("reconciles_waiting", {}, 0);
+    await watchdog.reaches("reconciles_total", {}, 1);
+    expect((await ask(box, watchdog, "ps", "AWX/prod/new")).stdout).toMatch(/new: at rest\n.*last run .* succeeded/);
+    expect(watchdog.events("resource_waiting").filter(about("new"))).toHaveLength(1);
+  });
+
+  it("is at rest, and does not wait, if its run came before the sidecar", async ({ box, watch }) => {
+    const operator = await startOperatorWithMetrics(box, [], { names: ["demo"] });
+    await (await box.reconcile([{ debug: {} }])).succeeds();
+    const watchdog = await watch(["--stall-after", "1s"]);
+    await readings(watchdog, operator, 2);
+    expect((await ask(box, watchdog, "ps", "AWX/prod/demo")).stdout).toContain("AWX prod/demo: at rest");
+    expect(warnings(watchdog)).toEqual([]);
+  });
+
+  it("cannot be named while the metrics are closed, but the busy slots are", async ({ box, watch }) => {
+    await startOperator(box, [pause("slow")], { args: ["--max-concurrent-reconciles=1"] });
+    const watchdog = await watch();
+    await watchdog.reaches("reconcile_slots", {}, 1);
+    const full = /AWX: every slot is busy \(1 of 1\), for at least \d+s; whether a resource waits is not known/;
+    expect((await ask(box, watchdog, "ps")).stdout).toMatch(full);
+    expect(await ask(box, watchdog, "ps", "AWX/prod/new")).toMatchObject({
+      status: 1,
+      stderr: expect.stringMatching(full),
+    });
+    expect(await watchdog.series("reconciles_waiting")).toEqual([]);
+  });
+
+  it("stops failing once it is deleted, unlike one that is still listed", async ({ box, watch }) => {
+    const watchdog = await watch();
+    const names = ["kept", "deleted"];
+    const operator = await startOperatorWithMetrics(box, [failing("kept", 1), failing("deleted", 1)], { names });
+    await watchdog.reaches("reconcile_consecutive_failures", {}, 2);
+    operator.serve({ names: ["kept"] });
+    await watchdog.reaches("reconcile_consecutive_failures", { resource_name: "deleted" }, undefined);
+    expect(await watchdog.value("reconcile_consecutive_failures", { resource_name: "kept" })).toBe(1);
+    expect((await ask(box, watchdog, "ps", "AWX/prod/deleted")).stdout).toContain("DELETED");
+    operator.serve({ names: [] });
+    await watchdog.reaches("reconcile_consecutive_failures", {}, undefined);
+  });
+});
+
+describe.concurrent("a resource that is being deleted", () => {
+  const extravars = (box, name, deletionTimestamp) =>
+    box.write(
+      `tmp/ansible-operator/runner/${named(name).resource}/env/extravars`,
+      JSON.stringify({ _awx_ansible_com_awx: { metadata: { name, deletionTimestamp } } }),
+    );
+
+  it("is shown so while it is stalled", async ({ box, watch }) => {
+    const watchdog = await watch(["--stall-after", "1s"]);
+    for (const [name, time] of [["going", "2026-01-01T00:00:00Z"], ["staying"]]) {
+      extravars(box, name, time);
+      await STALLS.worker_lock(box, named(name));
+      const stall = await watchdog.record("stall", (record) => about(name)(record) && record.task);
+      const { stdout } = await ask(box, watchdog, "ps", `AWX/prod/${name}`);
+      expect([stall.msg, stdout].map((text) => text.includes("being deleted"))).toEqual([!!time, !!time]);
+    }
+  });
+
+  it("is no loop when the operator cannot remove its finalizer, and those errors are reported", async ({
+    box,
+    watch,
+  }) => {
+    const operator = await startOperatorWithMetrics(box, [], { names: ["demo", "bad"] });
+    const watchdog = await watch();
+    await watchdog.reaches("operator_errors_total", { kind: "AWX" }, 0);
+    // A failed run explains its own error.
+    const module = box.scenario("work_lock");
+    await box.reconcile([module.task, { fail: {} }], named("bad"));
+    release(await module.pid());
+    await watchdog.record("run_failed");
+    operator.serve({ names: ["demo", "bad"], errors: 1 });
+    await readings(watchdog, operator, 3);
+    expect([await watchdog.value("operator_errors_total"), watchdog.events("operator_errors")]).toEqual([0, []]);
+
+    extravars(box, "demo", "2026-01-01T00:00:00Z");
+    for (const runs of [1, 2, 3]) {
+      await (await box.reconcile([{ debug: {} }])).succeeds();
+      await watchdog.reaches("reconciles_total", { outcome: "successful" }, runs);
+      expect(await watchdog.series("reconcile_back_to_back_runs")).toEqual([]);
+      operator.serve({ names: ["demo", "bad"], errors: 1 + runs });
+    }
+    await watchdog.reaches("operator_errors_total", { kind: "AWX" }, 3);
+    expect(watchdog.events("operator_errors")).toMatchObject([
+      { kind: "AWX", msg: expect.stringMatching(/operator's log/) },
+    ]);
+    const { stdout } = await ask(box, watchdog, "ps", "AWX/prod/demo");
+    expect(stdout).toMatch(/demo: being deleted.*the operator had 3 errors that no failed run explains/s);
+  });
+});
