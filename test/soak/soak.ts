@@ -93,7 +93,8 @@ async function runOnce(lane, drawn) {
     const intact = run.output().includes(`${token} intact`) && finished();
     tally.set(kind, [count + 1, good + Number(intact)]);
     if (!intact && pid) harmedPids.add(pid());
-    if (!intact && exit === 0) faults.push(`${token}, ${name} (${kind}): harmed, or its result lost`);
+    const output = run.output().split(`TASK [${token}]`)[1]?.split("TASK [")[0].slice(-1500);
+    if (!intact && exit === 0) faults.push(`${token}, ${name} (${kind}): harmed, or its result lost\n${output}`);
   }
   if (exit === 0) return;
   const listed = steps.map(({ token, name }) => `${token}, ${name}`).join("; ");
@@ -116,13 +117,20 @@ async function runTasks(count, evidence) {
 
 /** Does what the runbook says for a hang that a restarted watchdog has no stack for, and did not see begin. */
 async function cureUnseenHangs() {
-  await sleep(3000);
-  const unseen = (await watchdog.modules().catch(() => [])).filter(({ reason }) => /not seen to write/.test(reason));
+  const look = async () => {
+    await sleep(1500);
+    return (await watchdog.modules().catch(() => [])).filter(({ reason }) => /not seen to write/.test(reason));
+  };
+  // A module that is about to write looks the same for a moment, and --force would then hit the run's next task.
+  const first = await look();
+  const unseen = (await look()).filter(({ pid }) => first.some((module) => module.pid === pid));
   const listen = new URL(watchdog.url).host;
   const cures = [...liveHangs].map(async ({ pid, job }) => {
     if (!unseen.some((module) => module.pid === pid())) return;
-    const { status } = await cli(["cure", job, "--force", "--stacks", "off", "--listen", listen]);
-    if (status === 0) curedByHand.add(pid());
+    const { status, stdout } = await cli(["cure", job, "--force", "--stacks", "off", "--listen", listen]);
+    if (status !== 0) return;
+    curedByHand.add(pid());
+    if (!stdout.includes(`(pid ${pid()})`)) faults.push(`cure --force was meant for pid ${pid()}: ${stdout}`);
   });
   await Promise.all(cures);
 }
@@ -171,7 +179,7 @@ await box.close();
 faults.push(...findGrowth(rests));
 if (curedByHand.size > curedAfterRestarts)
   faults.push("a watchdog that was not restarted missed the write of a result");
-const hangs = records.filter(({ event }) => event === "hang");
+const hangs = records.filter(({ event, by }) => event === "hang" && by === "sidecar");
 const byStack = hangs.filter(({ proof }) => proof === "stack").length;
 if (byStack > 0 !== (STACKS === "on")) faults.push(`with stacks ${STACKS}, a stack proved ${byStack} hangs`);
 const isNamed = ({ task, pid }) =>
