@@ -4,8 +4,7 @@ import { parseArgs } from "node:util";
 import { REPO, Sandbox } from "../support/sandbox.ts";
 import { startServers } from "../support/servers.ts";
 import { describeMachine, oneOf, printTable, startShipped, wholeNumber } from "../support/shipped.ts";
-import { sleep } from "../support/wait.ts";
-import { cli } from "../support/watchdog.ts";
+import { signal, sleep } from "../support/wait.ts";
 import { atRest, findGrowth } from "./growth.ts";
 import { drawTask, SECONDS, seeded } from "./mix.ts";
 
@@ -34,6 +33,9 @@ const CALM_TASKS = Math.ceil(TASKS / 25);
 /** A run is stuck when it starts no task for so long. Its whole time would only measure the machine. */
 const STUCK_AFTER_MS = 300_000;
 
+/** A module looks unseen until its stack is read, and twenty runs share one py-spy. */
+const UNSEEN_FOR_MS = STACKS === "on" ? 15_000 : 3000;
+
 const random = seeded(SEED);
 const box = new Sandbox();
 cpSync(`${REPO}test/soak/lookup_plugins`, box.mkdir("lookup_plugins"), { recursive: true });
@@ -44,9 +46,10 @@ const tally = new Map();
 const faults = [];
 /** A record may name no task, or one whose name is not its token. */
 const harmedPids = new Set();
-/** The hangs of the runs that are under way, each with its job. */
+/** The hangs of the runs that are under way. */
 const liveHangs = new Set();
-const curedByHand = new Set();
+const endedByHand = new Set();
+const unseenSince = new Map();
 let serial = 0;
 
 /** The tasks, and how to tell afterwards that they came through. */
@@ -84,7 +87,7 @@ async function runOnce(lane, drawn) {
   const playbook = box.writePlaybook(tasks, {}, undefined, { hosts: "all", connection: "local", run_once: true });
   const resource = `awx.ansible.com/v1beta1/AWX/soak/lane-${lane}`;
   const run = await box.reconcile([], { resource, args: ["-p", playbook] });
-  const hangs = steps.filter(({ kind }) => kind.includes("hang")).map(({ pid }) => ({ pid, job: run.job }));
+  const hangs = steps.filter(({ kind }) => kind.includes("hang")).map(({ pid }) => ({ pid }));
   for (const hang of hangs) liveHangs.add(hang);
   const exit = await exitOf(run);
   for (const hang of hangs) liveHangs.delete(hang);
@@ -115,24 +118,22 @@ async function runTasks(count, evidence) {
   console.error(`${serial} tasks done after ${minutes()} minutes, ${faults.length} faults`);
 }
 
-/** Does what the runbook says for a hang that a restarted watchdog has no stack for, and did not see begin. */
-async function cureUnseenHangs() {
-  const look = async () => {
-    await sleep(1500);
-    return (await watchdog.modules().catch(() => [])).filter(({ reason }) => /not seen to write/.test(reason));
-  };
-  // A module that is about to write looks the same for a moment, and --force would then hit the run's next task.
-  const first = await look();
-  const unseen = (await look()).filter(({ pid }) => first.some((module) => module.pid === pid));
-  const listen = new URL(watchdog.url).host;
-  const cures = [...liveHangs].map(async ({ pid, job }) => {
-    if (!unseen.some((module) => module.pid === pid())) return;
-    const { status, stdout } = await cli(["cure", job, "--force", "--stacks", "off", "--listen", listen]);
-    if (status !== 0) return;
-    curedByHand.add(pid());
-    if (!stdout.includes(`(pid ${pid()})`)) faults.push(`cure --force was meant for pid ${pid()}: ${stdout}`);
-  });
-  await Promise.all(cures);
+/**
+ * Ends the hangs that the watchdog can only report, since it has no stack for them and did not see them begin.
+ * It goes by pid: under this load, `cure --force` could start so late that it would hit the run's next task.
+ */
+async function endUnseenHangs() {
+  await sleep(1000);
+  const modules = await watchdog.modules().catch(() => []);
+  const hangPids = [...liveHangs].map(({ pid }) => pid());
+  for (const { pid, reason } of modules.filter(({ pid }) => hangPids.includes(pid))) {
+    if (!/not seen to write/.test(reason)) unseenSince.delete(pid);
+    else if (!unseenSince.has(pid)) unseenSince.set(pid, performance.now());
+    else if (performance.now() - unseenSince.get(pid) >= UNSEEN_FOR_MS) {
+      signal(pid, "SIGKILL");
+      endedByHand.add(pid);
+    }
+  }
 }
 
 /** Runs `work`, and calls `step` again and again until it is done. */
@@ -151,14 +152,14 @@ for (const load of ["while :; do :; done", "while :; do sleep 0.2 & /bin/true; (
 }
 let watchdog = await startShipped(ARGS);
 const records = [];
-const retire = async (signal) => {
-  await watchdog.stop(signal);
+const retire = async (name) => {
+  await watchdog.stop(name);
   records.push(...watchdog.records);
 };
 
 let restarts = 0;
 const chaos = seeded(SEED + 1);
-await during(during(runTasks(TASKS, []), cureUnseenHangs), async () => {
+await during(during(runTasks(TASKS, []), endUnseenHangs), async () => {
   await sleep(500 + chaos() * 20_000);
   await retire(chaos() < 0.7 ? "SIGKILL" : "SIGTERM");
   await sleep(chaos() * 1000);
@@ -166,10 +167,10 @@ await during(during(runTasks(TASKS, []), cureUnseenHangs), async () => {
   restarts++;
 });
 
-const curedAfterRestarts = curedByHand.size;
+const endedAfterRestarts = endedByHand.size;
 const rests = [];
 for (let round = 0; round < CALM_ROUNDS; round++) {
-  const tasks = during(runTasks(CALM_TASKS, ["seen"]), cureUnseenHangs);
+  const tasks = during(runTasks(CALM_TASKS, ["seen"]), endUnseenHangs);
   await during(tasks, () => Promise.all([watchdog.get("/metrics"), sleep(2000)]));
   rests.push(await atRest(watchdog));
 }
@@ -177,7 +178,7 @@ await retire("SIGTERM");
 await box.close();
 
 faults.push(...findGrowth(rests));
-if (curedByHand.size > curedAfterRestarts)
+if (endedByHand.size > endedAfterRestarts)
   faults.push("a watchdog that was not restarted missed the write of a result");
 const hangs = records.filter(({ event, by }) => event === "hang" && by === "sidecar");
 const byStack = hangs.filter(({ proof }) => proof === "stack").length;
@@ -192,7 +193,7 @@ console.log(
   `Seed ${SEED}, stacks ${STACKS}: ${serial} tasks in ${minutes()} minutes, the first ${TASKS} under ${restarts} restarts.`,
 );
 console.log(`Of ${hangs.length} hang records, ${byStack} were proved by a stack.`);
-console.log(`The cure command ended ${curedByHand.size} hangs that began before a restart.\n`);
+console.log(`The soak itself ended ${endedByHand.size} hangs that began before a restart.\n`);
 printTable([
   ["Kind", "Tasks", "Ended with result and work intact"],
   ...[...tally].sort().map(([kind, counts]) => [kind, ...counts]),
