@@ -24,6 +24,7 @@ export function acceptAnnouncement(host: Host, scanner: Scanner, body: unknown):
   const { answers } = scanner.backgroundReads;
   const acceptOrThrow = (): boolean => {
     const pid = Number(announcement.pid);
+    if (pid === host.self.pid || !["abort", "cure"].includes(announcement.command)) return false;
     const argv = readArgv(host, pid);
     if (processIndex.describe(argv, pid)?.kind !== "watchdog" || !argv.includes(announcement.command)) return false;
     if (announcement.command === "abort") {

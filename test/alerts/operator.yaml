@@ -82,7 +82,7 @@ tests:
     interval: 1m
     input_series:
       - series: ansible_watchdog_reconciles_waiting{job="any",instance="a:9742",kind="AWX"}
-        values: 1x20 0x10
+        values: 1x9 stale 1x9 0x10
       - series: ansible_watchdog_reconciles_waiting{job="any",instance="short:9742",kind="AWX"}
         values: 9x10 0 9x10 0x10
     alert_rule_test:
@@ -101,7 +101,7 @@ tests:
     interval: 1m
     input_series:
       - series: ansible_watchdog_operator_leader{job="any",namespace="awx",pod="awx-5d9-a"}
-        values: 0x30
+        values: 0x4 stale 0x24
       - series: ansible_watchdog_operator_up{job="any",namespace="awx",pod="awx-5d9-a"}
         values: 1x30
       - series: ansible_watchdog_operator_up{job="any",namespace="awx",pod="awx-5d9-b"}
@@ -134,7 +134,7 @@ tests:
     alert_rule_test:
       - { alertname: AnsibleOperatorHasNoLeader, eval_time: 22m, exp_alerts: *noLeader }
 
-  - name: a standby beside a leader, a rollout, one restart and closed metrics are healthy
+  - name: a standby beside a leader, a rollout, two restarts and closed metrics are healthy
     interval: 1m
     input_series:
       - series: ansible_watchdog_operator_leader{job="any",namespace="pair",pod="awx-5d9-a"}
@@ -146,7 +146,7 @@ tests:
       - series: ansible_watchdog_operator_leader{job="any",namespace="rollout",pod="awx-8c1-b"}
         values: 0x14 1x16
       - series: ansible_watchdog_operator_up{job="any",namespace="restart",pod="awx-5d9-a"}
-        values: 1 0 1x30
+        values: 1 0 1 0 1x30
       - series: ansible_watchdog_operator_up{job="any",namespace="closed",pod="awx-5d9-a"}
         values: 1x30
     alert_rule_test:

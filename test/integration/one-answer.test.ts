@@ -117,14 +117,16 @@ describe.concurrent("the sidecar records", () => {
 
   it("no announcement but a command's, and ends nothing for any", async ({ box, watch }) => {
     const watchdog = await watch(STALL);
-    const run = await STALLS.worker_lock(box);
-    await stalledAs(watchdog, "worker_lock");
+    const module = box.scenario("work_lock");
+    const run = await box.reconcile(module.tasks);
+    await stalledAs(watchdog, "module_lock");
     const post = async (body) => {
       const options = { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify(body) };
       return (await fetch(`${watchdog.url}/announcements`, options)).status;
     };
     const abort = { command: "abort", runPid: run.pid };
-    for (const body of [null, [], abort, { ...abort, pid: process.pid }, { ...abort, pid: watchdog.child.pid }]) {
+    const ownPid = { command: "--listen", pid: watchdog.child.pid, modules: [{ pid: await module.pid() }] };
+    for (const body of [null, [], abort, { ...abort, pid: process.pid }, ownPid]) {
       expect(await post(body)).toBe(403);
     }
     expect(watchdog.events("abort")).toEqual([]);

@@ -50,7 +50,9 @@ describe.concurrent("the operator", () => {
     await watchdog.reaches("operator_leader", {}, 0);
     // With no sidecar, ps reads the same metrics.
     for (const { stdout } of [await ask(box, watchdog, "ps"), await command(box, "ps")]) {
-      expect(stdout).toMatch(/^Operator: up for \w+; STANDBY; watches prod, test\.\n.*kubectl get lease awx-operator/s);
+      expect(stdout).toMatch(
+        /^Operator: up for \w+; STANDBY; watches prod, test\.\n.*kubectl -n NAMESPACE get lease awx-operator/s,
+      );
       expect(stdout).not.toContain("No reconciles are running");
     }
     expect(await ask(box, watchdog, "ps", "AWX/prod/demo")).toMatchObject({
@@ -216,6 +218,11 @@ describe.concurrent("a resource that is being deleted", () => {
     await watchdog.record("run_failed");
     operator.serve({ names: ["demo", "bad"], errors: 1 });
     await readings(watchdog, operator, 3);
+    // Errors that came while the metrics could not be read cannot be matched with runs.
+    operator.serve("500");
+    await watchdog.reaches("operator_leader", {}, undefined);
+    operator.serve({ names: ["demo", "bad"], errors: 10 });
+    await readings(watchdog, operator, 3);
     expect([await watchdog.value("operator_errors_total"), watchdog.events("operator_errors")]).toEqual([0, []]);
 
     extravars(box, "demo", "2026-01-01T00:00:00Z");
@@ -223,7 +230,7 @@ describe.concurrent("a resource that is being deleted", () => {
       await (await box.reconcile([{ debug: {} }])).succeeds();
       await watchdog.reaches("reconciles_total", { outcome: "successful" }, runs);
       expect(await watchdog.series("reconcile_back_to_back_runs")).toEqual([]);
-      operator.serve({ names: ["demo", "bad"], errors: 1 + runs });
+      operator.serve({ names: ["demo", "bad"], errors: 10 + runs });
     }
     await watchdog.reaches("operator_errors_total", { kind: "AWX" }, 3);
     expect(watchdog.events("operator_errors")).toMatchObject([

@@ -104,9 +104,10 @@ groups:
       # A slot is one of the reconciles of a Kind that the operator runs at once.
       # A run whose ansible-runner process is gone (no_runner) holds no slot.
       # The first case needs the operator's own metrics, and the second does not.
+      # last_over_time keeps the "for" timer running when one read of those metrics fails.
       - alert: AnsibleOperatorStarved
         expr: |-
-          ansible_watchdog_reconciles_waiting > 0
+          last_over_time(ansible_watchdog_reconciles_waiting[2m]) > 0
           or (
             count without (reason, resource_namespace, resource_name) (ansible_watchdog_reconcile_stalled{reason!="no_runner"})
             >= ansible_watchdog_reconcile_slots
@@ -129,15 +130,15 @@ groups:
             ansible-watchdog ps
           runbook_url: docs/runbook.md#ansibleoperatorstarved
 
-      # A replica counts as 0 if it is a standby, is down, or has exited twice in 20 minutes.
+      # A replica counts as 0 if it is a standby, is down, or has exited twice in 20 minutes and not yet run for 7.
       # A replica that is up counts as 1 if the watchdog cannot tell whether it leads.
       # Replicas belong together if their pods' names differ only in the two parts that a Deployment appends.
       - alert: AnsibleOperatorHasNoLeader
         expr: |-
           max by (job, namespace, deployment) (
             label_replace(
-              0 * (changes(ansible_watchdog_operator_up[20m]) >= 4)
-                or ansible_watchdog_operator_leader
+              0 * (changes(ansible_watchdog_operator_up[20m]) >= 4 and changes(ansible_watchdog_operator_up[7m]) > 0)
+                or last_over_time(ansible_watchdog_operator_leader[2m])
                 or ansible_watchdog_operator_up,
               "deployment", "$1", "pod", "(.+)-[^-]+-[^-]+"
             )

@@ -36,7 +36,7 @@ export function renderOperator({ operator, slots }: Pick<Snapshot, "operator" | 
       title,
       ...advise({
         summary: "this replica does not hold the lease, so it reconciles nothing",
-        nextStep: `Ask the leader instead. Its pod is the HOLDER, up to the underscore, in: kubectl get lease${name}`,
+        nextStep: `Ask the leader instead. Its pod is the HOLDER, up to the underscore, in: kubectl -n NAMESPACE get lease${name}`,
       }),
     ];
   }

@@ -124,6 +124,9 @@ function stepErrors(before: Workload, facts: Facts, kinds: string[], { scan, eff
     if (!resource || outcome === "successful" || after.size > MAX_KINDS) continue;
     after.set(kindKey(resource), addFailure(after.get(kindKey(resource)) ?? NO_ERRORS, scan.now));
   }
+  // The failed runs of a long gap are forgotten, so the count starts again after any gap.
+  if (facts.newReading?.problem)
+    for (const [kind, errors] of after) after.set(kind, { ...errors, counted: undefined, pending: 0 });
   const metrics = facts.newReading?.metrics;
   const isSearched = facts.artifacts.searchedWallMs >= (before.countsReadWallMs ?? NEVER);
   for (const kind of metrics ? kinds : []) {

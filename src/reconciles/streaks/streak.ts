@@ -39,8 +39,10 @@ export interface CountedRun {
 }
 
 /** An unknown outcome neither adds to a streak nor ends it. */
-export function extendStreak(before: Streak | undefined, run: CountedRun): Streak | undefined {
+export function extendStreak(last: Streak | undefined, run: CountedRun): Streak | undefined {
   const { resource, result, endedWallMs, slackMs } = run;
+  const wasRecreated = result.uid !== undefined && result.uid !== (last?.last.uid ?? result.uid);
+  const before = wasRecreated ? undefined : last;
   if (result.outcome === "unknown") return before && { ...before, endedWallMs };
   const gapMs = run.startedWallMs - (before?.endedWallMs ?? 0);
   const fresh = { resource, failures: 0, backToBack: 0, jobs: [], changedTasks: undefined, last: result, endedWallMs };

@@ -26,6 +26,16 @@ describe("a resource that fails", () => {
     ]);
   });
 
+  it("starts from nothing when it is created again under the same name", async () => {
+    const pod = new SimPod().watch();
+    for (const uid of ["old", "old", "new"]) {
+      const extravars = JSON.stringify({ _g_io_awx: { metadata: { uid } } });
+      pod.machine.write("/tmp/ansible-operator/runner/g.io/v1/AWX/prod/demo/env/extravars", extravars);
+      await reconcile(pod, "failed", 2 * SECOND);
+    }
+    expect(pod.told("run_failed").map(({ consecutiveFailures }) => consecutiveFailures)).toEqual([1, 2, 1]);
+  });
+
   it("is forgotten once its retry is clearly overdue", async () => {
     const pod = new SimPod().watch();
     for (let run = 0; run < 3; run++) await reconcile(pod, "failed");
