@@ -1,9 +1,10 @@
 import type { ClientRequest } from "node:http";
-import { request } from "node:http";
 import { errnoError } from "../errors.ts";
 import type { HttpReply, HttpsRequest, Limits } from "../host.ts";
 
 // TLS costs megabytes of memory, so the first HTTPS request loads it.
+// An `import` of node:http would cost megabytes too, since it loads Node's WebSocket client.
+const { request } = process.getBuiltinModule("node:http");
 
 export async function httpsRequest({ body, limits, ...options }: HttpsRequest): Promise<HttpReply> {
   const https = await import("node:https");
