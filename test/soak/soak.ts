@@ -4,7 +4,7 @@ import { parseArgs } from "node:util";
 import { REPO, Sandbox } from "../support/sandbox.ts";
 import { startServers } from "../support/servers.ts";
 import { describeMachine, oneOf, printTable, startShipped, wholeNumber } from "../support/shipped.ts";
-import { signal, sleep } from "../support/wait.ts";
+import { childrenOf, signal, sleep } from "../support/wait.ts";
 import { atRest, findGrowth } from "./growth.ts";
 import { drawTask, SECONDS, seeded } from "./mix.ts";
 
@@ -102,7 +102,8 @@ async function runOnce(lane, drawn) {
   if (exit === 0) return;
   const listed = steps.map(({ token, name }) => `${token}, ${name}`).join("; ");
   faults.push(`job ${run.job} ${exit === undefined ? "never ended" : `ended with ${exit}`}: ${listed}`);
-  faults.push(exit === undefined ? await watchdog.get("/status").catch(String) : run.output().slice(-500));
+  faults.push(run.output().slice(-500));
+  if (exit === undefined) faults.push(await watchdog.get("/status").catch(String));
 }
 
 async function runTasks(count, evidence) {
@@ -130,7 +131,8 @@ async function endUnseenHangs() {
     if (!/not seen to write/.test(reason)) unseenSince.delete(pid);
     else if (!unseenSince.has(pid)) unseenSince.set(pid, performance.now());
     else if (performance.now() - unseenSince.get(pid) >= UNSEEN_FOR_MS) {
-      signal(pid, "SIGKILL");
+      // A fork would keep the module's output open.
+      for (const one of [pid, ...childrenOf(pid)]) signal(one, "SIGKILL");
       endedByHand.add(pid);
     }
   }

@@ -7,12 +7,12 @@ import type { HttpReply, HttpsRequest, Limits } from "../host.ts";
 const { request } = process.getBuiltinModule("node:http");
 
 export async function httpsRequest({ body, limits, ...options }: HttpsRequest): Promise<HttpReply> {
-  const https = await import("node:https");
+  const https = process.getBuiltinModule("node:https");
   return readReply(https.request({ ...options, agent: false, rejectUnauthorized: true }).end(body), limits);
 }
 
 export async function localGet(url: string, limits: Limits, token?: string): Promise<HttpReply> {
-  const send = url.startsWith("https:") ? (await import("node:https")).request : request;
+  const send = url.startsWith("https:") ? process.getBuiltinModule("node:https").request : request;
   const headers = token === undefined ? {} : { authorization: `Bearer ${token}` };
   return readReply(send(url, { agent: false, headers, rejectUnauthorized: false }).end(), limits);
 }
