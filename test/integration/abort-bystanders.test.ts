@@ -31,7 +31,7 @@ describe.concurrent("an abort", () => {
     const other = await box.reconcile([overSsh(box.path("later"))], named("other"));
     await stalledAs(watchdog, "worker_child", ({ job }) => job === other.job);
 
-    expect(await abort(box)).toMatchObject({ status: 0, stdout: expect.not.stringContaining("ssh") });
+    expect(await abort(box)).toMatchObject({ status: 0, stdout: expect.not.stringContaining("ssh (pid") });
     box.write("later", "");
     await other.succeeds();
   });

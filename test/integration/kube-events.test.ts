@@ -6,7 +6,7 @@ import { networkInterfaces } from "node:os";
 import { text } from "node:stream/consumers";
 import { describe, expect } from "vitest";
 import { linuxHost } from "../../src/linux/node/host.ts";
-import { ACCOUNT_DIR } from "../../src/report/kubernetes/api.ts";
+import { ACCOUNT_DIR } from "../../src/linux/service-account.ts";
 import { createKubeEventsSink } from "../../src/report/kubernetes/sink.ts";
 import { it as base } from "../support/fixtures.ts";
 import { until } from "../support/wait.ts";

@@ -26,7 +26,8 @@ export function renderSnapshot(snapshot: Snapshot, ofOneResource: boolean): stri
   const withoutRun = new Set([...waiting, ...failing, ...atRest].map(({ resource }) => kindKey(resource)));
   const full = slots.filter((kind) => kind.busy >= kind.slots && (!ofOneResource || withoutRun.has(kindKey(kind))));
   const blocks = [
-    renderOperator(snapshot),
+    // Runs with no operator are normal in a job pod.
+    ...(operator || runs.length === 0 ? [renderOperator(snapshot)] : []),
     ...runs.map((run) => renderRun(run, ofOneResource)),
     ...renderWaiting(waiting, slots),
     ...failing.map(renderFailing),
