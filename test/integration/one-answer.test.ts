@@ -46,6 +46,18 @@ describe.concurrent("a streak of failures", () => {
     expect(await watchdog.value("reconciles_total")).toBe(1);
   });
 
+  it("counts an operator's runs that all fit between two scans", async ({ box, watch }) => {
+    const watchdog = await watch(["--interval", "1s"]);
+    await watchdog.scansFor(1000);
+    signal(watchdog.child.pid, "SIGSTOP");
+    const operator = await startOperator(box, [{ tasks: FAILS, times: 2 }]);
+    const isOver = () => operator.output().split("PLAY RECAP").length > 2 && box.processes().length === 1;
+    await until("both runs", isOver);
+    signal(watchdog.child.pid, "SIGCONT");
+    await watchdog.reaches("reconcile_consecutive_failures", {}, 2);
+    expect(await watchdog.value("reconciles_total", { outcome: "failed" })).toBe(2);
+  });
+
   it("counts each run that fits between two scans once, in its place", async ({ box, watch }) => {
     await startOperator(box, []);
     const watchdog = await watch(["--log-level", "debug"]);

@@ -9,6 +9,8 @@ export interface OperatorSample {
   /** The process is called ansible-operator. Any other parent may be a script that ends with its last run. */
   isAnsibleOperator: boolean;
   startedWallMs: number;
+  /** The CPU time of its children that have ended. */
+  childCpuMs: number;
   /** From WATCH_NAMESPACE. Empty for all namespaces, and undefined where the variable cannot be read. */
   namespaces: readonly string[] | undefined;
   /** How many runs its settings allow at once, by `kindKey`. */
