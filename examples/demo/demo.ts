@@ -55,11 +55,12 @@ try {
     "stall",
     `${stall.resource.kind} prod/${stall.resource.name} is stuck in the middle of a task. \`ansible-watchdog ps\`:`,
   );
-  indent((await cli(["ps", ...settings])).stdout);
+  const sidecar = [...settings, "--listen", new URL(watchdog.url).host];
+  indent((await cli(["ps", ...sidecar])).stdout);
 
   const abort = ["abort", "AWXRestore/prod/rollback"];
   say("abort", `\`ansible-watchdog ${abort.join(" ")}\` ends that run alone, so that the operator retries it:`);
-  const aborted = await cli([...abort, ...settings]);
+  const aborted = await cli([...abort, ...sidecar]);
   if (aborted.status !== 0) throw new Error(`abort failed: ${aborted.stderr}`);
   indent(aborted.stdout);
   await deadlocked.ended();

@@ -112,6 +112,7 @@ describe.concurrent("the sidecar", () => {
       restlessGracePeriod: false,
       stacks: false,
       kubeEvents: true,
+      operatorMetrics: "https://127.0.0.1:8443/metrics",
       dryRun: true,
       interval: "500ms",
       excludeModule: ["k8s", "k8s_exec"],

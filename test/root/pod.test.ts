@@ -25,12 +25,13 @@ describe.concurrent("as 1001:0 with no capabilities and a /tmp of its own", () =
       },
     ],
   ])("spares a working module whose directory is %s", async ([, environment], { pod }) => {
-    const watchdog = await pod.watch("1001:0", ["--stacks", "off"]);
     const module = pod.box.scenario("work_lock", { environment: environment(pod.box) });
     const run = await pod.box.reconcile(module.tasks);
     const pid = await module.pid();
     expect(readdirSync(pod.box.tmp, { recursive: true }).join()).toContain("_payload_");
-    await watchdog.verdict(/may be its payload directory/);
+    // A watchdog that starts late has only the directory to go by.
+    const watchdog = await pod.watch("1001:0", ["--stacks", "off"]);
+    await watchdog.verdict(/may be its payload directory|has written no result/);
     await watchdog.scansFor(3 * GRACE_MS);
     expect(await pod.kill(pid, "USR1")).toBe(true);
     await run.succeeds();

@@ -66,7 +66,6 @@ export class OperatorReader {
     return [...this.found.values()].map((found) => {
       const { process, isAnsibleOperator, startedWallMs, namespaces, cgroup, slots } = found;
       const { id, pid } = process;
-      const { childCpuMs } = process.stat;
       const oomKills = cgroup.oomKills();
       // The memory limit can be changed in place, and matters only when it is hit.
       if (oomKills !== known.get(id)?.oomKills) found.limitBytes = cgroup.limitBytes() ?? found.limitBytes;
@@ -78,6 +77,7 @@ export class OperatorReader {
         alive: isAlive(process),
         isAnsibleOperator,
         startedWallMs,
+        childCpuMs: process.stat.childCpuMs,
         namespaces,
         slots,
         ...cgroupReadings,
