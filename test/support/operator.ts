@@ -17,7 +17,7 @@ export function startOperator(box, resources, { args = [], env = {}, prefix = []
     };
   });
   const file = box.write(`plan-${crypto.randomUUID()}.json`, JSON.stringify(plan));
-  return box.spawn([...prefix, `${REPO}test/fixtures/ansible-operator`, file, ...args], env);
+  return box.spawn([...prefix, "python3", `${REPO}test/fixtures/ansible-operator`, file, ...args], env);
 }
 
 /** The operator's own metrics for the Kind AWX, as the real one prints them. `names` are its resources in prod. */
