@@ -1,4 +1,5 @@
 import type { Host } from "../../linux/host.ts";
+import { isFull } from "../../reconciles/operator/workload.ts";
 import { selectResource } from "../../report/snapshot/selection.ts";
 import { snapshotOf } from "../../report/snapshot/snapshot.ts";
 import type { Snapshot } from "../../report/snapshot/views.ts";
@@ -14,7 +15,7 @@ export async function ps(host: Host, invocation: Invocation): Promise<CommandRes
   const snapshot = (await fetchSidecarStatus(host, settings.listen, selector)) ?? (await look(host, invocation));
   if (selector !== undefined && snapshot.known && snapshot.canInspect) {
     // The resource may be unknown because this is a standby, or because it waits and the operator's metrics are closed.
-    const full = snapshot.slots.filter(({ busy, slots, waiting }) => busy >= slots && waiting === undefined);
+    const full = snapshot.slots.filter((kind) => isFull(kind) && kind.waiting === undefined);
     const context = snapshot.operator ? [...renderOperator(snapshot), ...full.flatMap(renderFullSlots)] : [];
     const ifNone = snapshot.operator ? "" : undefined;
     const { error } = unknownResource(selector, "resource or run", snapshot.known, ifNone);

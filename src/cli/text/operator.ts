@@ -1,4 +1,5 @@
 import { kindKey, type Resource } from "../../ansible/resource.ts";
+import { isFull } from "../../reconciles/operator/workload.ts";
 import { type Advice, count, formatDuration, formatResource } from "../../report/messages/format.ts";
 import { SEE_OPERATOR_LOG } from "../../report/messages/operator.ts";
 import type { AtRestView, SlotsView, Snapshot, WaitingView } from "../../report/snapshot/views.ts";
@@ -7,7 +8,7 @@ import type { AtRestView, SlotsView, Snapshot, WaitingView } from "../../report/
 
 const MAX_LISTED = 10;
 
-const ago = (seconds: number): string => formatDuration(1000 * seconds);
+const formatSeconds = (seconds: number): string => formatDuration(1000 * seconds);
 const advise = ({ summary, nextStep }: Advice): string[] => [`  why   ${summary}`, `  next  ${nextStep}`];
 
 /** The first lines of `ps` and `doctor`. */
@@ -16,13 +17,13 @@ export function renderOperator({ operator, slots }: Pick<Snapshot, "operator" | 
   const { up, forSeconds, leader, lease, namespaces, resources, metricsProblem } = operator;
   if (!up) {
     return [
-      `Operator: DOWN for ${ago(forSeconds)}, so this pod reconciles nothing.`,
+      `Operator: DOWN for ${formatSeconds(forSeconds)}, so this pod reconciles nothing.`,
       '  next  See "kubectl describe pod", and "kubectl logs --previous" for the operator\'s container.',
     ];
   }
   const inUse = slots.map((kind) => `${kind.kind} ${kind.busy} of ${kind.slots}`).join(", ");
   const facts = [
-    `up for ${ago(forSeconds)}`,
+    `up for ${formatSeconds(forSeconds)}`,
     leader !== undefined && (leader ? "leader" : "STANDBY"),
     namespaces && (namespaces.length > 0 ? `watches ${namespaces.join(", ")}` : "watches all namespaces"),
     resources !== undefined && leader !== false && `knows ${count(resources, "resource")}`,
@@ -47,11 +48,11 @@ export function renderOperator({ operator, slots }: Pick<Snapshot, "operator" | 
 
 /** A Kind that has no free slot, with the runs that hold the slots. */
 export function renderFullSlots({ kind, slots, waiting, allBusySeconds, heldBy }: SlotsView): string[] {
-  const since = allBusySeconds === undefined ? "" : `, for at least ${ago(allBusySeconds)}`;
+  const since = allBusySeconds === undefined ? "" : `, for at least ${formatSeconds(allBusySeconds)}`;
   const queue = waiting === undefined ? "whether a resource waits is not known" : `${waiting} waiting`;
   const holders = heldBy.slice(0, MAX_LISTED).map(({ resource, ageSeconds, stallReason }) => {
     const state = stallReason ? `, STALLED (${stallReason})` : "";
-    return `  held  by ${resource && formatResource(resource)}, running for ${ago(ageSeconds)}${state}`;
+    return `  held  by ${resource && formatResource(resource)}, running for ${formatSeconds(ageSeconds)}${state}`;
   });
   if (heldBy.length > MAX_LISTED) holders.push(`  held  by ${heldBy.length - MAX_LISTED} more`);
   return [`${kind}: every slot is busy (${slots} of ${slots})${since}; ${queue}`, ...holders];
@@ -59,9 +60,9 @@ export function renderFullSlots({ kind, slots, waiting, allBusySeconds, heldBy }
 
 export function renderWaiting(waiting: readonly WaitingView[], slots: readonly SlotsView[]): string[][] {
   return waiting.slice(0, MAX_LISTED).map(({ resource, waitingSeconds }) => [
-    `${formatResource(resource)}: WAITING for ${ago(waitingSeconds)}, with no run yet`,
+    `${formatResource(resource)}: WAITING for ${formatSeconds(waitingSeconds)}, with no run yet`,
     ...advise(
-      isQueued(resource, slots)
+      isFull(slotsOf(resource, slots))
         ? {
             summary: `every slot for ${resource.kind} is busy`,
             nextStep: "The resource gets its turn when a run ends. Deal with any stalled run, or add slots.",
@@ -79,7 +80,7 @@ export function renderAtRest({ resource, deleted, lastRun }: AtRestView, slots: 
   if (deleted) return [`${title}: DELETED; the operator no longer lists it`];
   const ended = lastRun?.outcome === "successful" ? "succeeded" : `ended as ${lastRun?.outcome}`;
   const last = lastRun
-    ? `its last run (job ${lastRun.job}) ${ended} ${ago(lastRun.endedSecondsAgo)} ago`
+    ? `its last run (job ${lastRun.job}) ${ended} ${formatSeconds(lastRun.endedSecondsAgo)} ago`
     : "it has no run";
   if (lastRun?.finalizer) {
     return [
@@ -90,7 +91,7 @@ export function renderAtRest({ resource, deleted, lastRun }: AtRestView, slots: 
       }),
     ];
   }
-  const mayWait = isQueued(resource, slots) && slotsOf(resource, slots)?.waiting !== 0;
+  const mayWait = isFull(slotsOf(resource, slots)) && slotsOf(resource, slots)?.waiting !== 0;
   return [
     `${title}: ${mayWait ? "at rest, or waiting for a slot" : "at rest"}`,
     `  why   ${last}${mayWait ? "; the operator does not name the resources in its queue" : ""}`,
@@ -99,16 +100,11 @@ export function renderAtRest({ resource, deleted, lastRun }: AtRestView, slots: 
 
 export function renderOperatorErrors({ kind, errors, quietSeconds }: Snapshot["operatorErrors"][number]): string[] {
   return [
-    `${kind}: the operator had ${count(errors, "error")} that no failed run explains, the last ${ago(quietSeconds)} ago`,
+    `${kind}: the operator had ${count(errors, "error")} that no failed run explains, the last ${formatSeconds(quietSeconds)} ago`,
     `  next  ${SEE_OPERATOR_LOG}`,
   ];
 }
 
 function slotsOf(resource: Resource, slots: readonly SlotsView[]): SlotsView | undefined {
   return slots.find((kind) => kindKey(kind) === kindKey(resource));
-}
-
-function isQueued(resource: Resource, slots: readonly SlotsView[]): boolean {
-  const kind = slotsOf(resource, slots);
-  return kind !== undefined && kind.busy >= kind.slots;
 }

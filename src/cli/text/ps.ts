@@ -2,6 +2,7 @@ import type { Task } from "../../ansible/artifacts/types.ts";
 import { formatFrame } from "../../ansible/python/frames.ts";
 import type { Thread } from "../../ansible/python/stack.ts";
 import { kindKey } from "../../ansible/resource.ts";
+import { isFull } from "../../reconciles/operator/workload.ts";
 import { BEING_DELETED, describeFailure, describeLoop } from "../../report/messages/events.ts";
 import { count, formatBytes, formatDuration, formatResource } from "../../report/messages/format.ts";
 import { commandFor } from "../../report/messages/stalls.ts";
@@ -24,7 +25,7 @@ export function renderSnapshot(snapshot: Snapshot, ofOneResource: boolean): stri
   const { runs, failing, looping, otherModules, helpers, problem, processes } = snapshot;
   const { operator, slots, waiting, atRest = [], operatorErrors } = snapshot;
   const withoutRun = new Set([...waiting, ...failing, ...atRest].map(({ resource }) => kindKey(resource)));
-  const full = slots.filter((kind) => kind.busy >= kind.slots && (!ofOneResource || withoutRun.has(kindKey(kind))));
+  const full = slots.filter((kind) => isFull(kind) && (!ofOneResource || withoutRun.has(kindKey(kind))));
   const blocks = [
     // Runs with no operator are normal in a job pod.
     ...(operator || runs.length === 0 ? [renderOperator(snapshot)] : []),

@@ -86,7 +86,7 @@ export function stepWorkload(last: Workload, facts: Facts, context: Context): Wo
   return { reading, list, slots, errors, countsReadWallMs };
 }
 
-export function isFull(slots: Slots | undefined): boolean {
+export function isFull(slots: Pick<Slots, "slots" | "busy"> | undefined): boolean {
   return slots !== undefined && slots.busy >= slots.slots;
 }
 
