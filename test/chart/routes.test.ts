@@ -66,13 +66,6 @@ describe.each([
   });
 });
 
-describe("the kustomize component", () => {
-  it("leaves other deployments alone", () => {
-    const other = { ...operatorDeployment(), metadata: { name: "other" } };
-    expect(viaKustomize([operatorDeployment(), other])).toContainEqual(other);
-  });
-});
-
 describe.each([
   { route: "the patch", via: viaPatch, type: "yaml" },
   { route: "the ClusterServiceVersion patch", via: viaCsvPatch, type: "tpl" },

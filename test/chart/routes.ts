@@ -1,8 +1,8 @@
 // Renders each way of installing the sidecar. The cluster tests use these too.
 import { execFileSync } from "node:child_process";
-import { cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { parse, parseAllDocuments, stringify } from "yaml";
 
 export const CHART = "charts/ansible-watchdog";
@@ -52,15 +52,30 @@ export function viaParentChart(values, helm = "helm") {
   });
 }
 
-export function viaKustomize(resources, kustomization = {}) {
+export const KUSTOMIZES = [
+  { name: "kustomize", command: ["kustomize", "build"] },
+  { name: "kubectl kustomize", command: ["kubectl", "kustomize"] },
+];
+
+const unchanged = (text) => text;
+
+/** `copies` names each copy of the component, with the edit that the user makes to the text of its files. */
+export function viaKustomize(resources, kustomization = {}, options = {}) {
+  const { copies = { "ansible-watchdog": unchanged }, command = KUSTOMIZES[0].command, base = {} } = options;
   return inTemporaryDirectory((directory) => {
-    cpSync("examples/kustomize", join(directory, "ansible-watchdog"), { recursive: true });
-    writeFileSync(join(directory, "base.yaml"), resources.map((resource) => stringify(resource)).join("---\n"));
-    writeFileSync(
-      join(directory, "kustomization.yaml"),
-      stringify({ resources: ["base.yaml"], components: ["ansible-watchdog"], ...kustomization }),
-    );
-    return documents(offline("kustomize", ["build", directory]));
+    const write = (file, text) => {
+      mkdirSync(dirname(join(directory, file)), { recursive: true });
+      writeFileSync(join(directory, file), text);
+    };
+    for (const [copy, edit] of Object.entries(copies)) {
+      for (const file of readdirSync("examples/kustomize")) {
+        write(`${copy}/${file}`, edit(readFileSync(`examples/kustomize/${file}`, "utf8")));
+      }
+    }
+    write("base/resources.yaml", resources.map((resource) => stringify(resource)).join("---\n"));
+    write("base/kustomization.yaml", stringify({ resources: ["resources.yaml"], ...base }));
+    write("kustomization.yaml", stringify({ resources: ["base"], components: Object.keys(copies), ...kustomization }));
+    return documents(offline(command[0], [command[1], directory]));
   });
 }
 
