@@ -35,11 +35,15 @@ sidecar:
     limits:
       memory: 128Mi
   # The sidecar must run with the same user and group as the operator. Neither is set by default, because both
-  # images run as 1001:0 and OpenShift rejects a fixed user.
+  # images run as 1001:0 and OpenShift's restricted SCCs reject a fixed user.
   # runAsUser: 1001
   # runAsGroup: 0
   # By default the sidecar drops all capabilities. With runAsUser 0 it adds SYS_PTRACE, to inspect a root operator.
   # capabilities: {drop: []}
+  # Set omitSeccompProfile to true on OpenShift, whose anyuid SCC refuses a container that names a seccomp profile.
+  # The sidecar then has the pod's profile, if there is one, instead of RuntimeDefault.
+  omitSeccompProfile: false
+
 # Injection adds the sidecar to new pods that have the label or annotation ansible-watchdog/inject: "true".
 # The cluster must serve the MutatingAdmissionPolicy API.
 injection:

@@ -1,6 +1,7 @@
 # The pod spec of an AWX container group, with the sidecar. Put your own image and namespace below.
-# The sidecar is a native one, which needs Kubernetes 1.29 or later.
-# If the sidecar's image cannot be pulled, every job of the group fails.
+# The sidecar is a native one, which needs Kubernetes 1.29 or later, and Receptor 1.4.4 or later.
+# If the sidecar's image cannot be pulled, every job of the group waits for two hours and then fails.
+# See docs/guides/other-routes.md#a-job-pod-that-never-starts.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -40,10 +41,11 @@ spec:
         capabilities: { drop: [ALL] }
         readOnlyRootFilesystem: true
         runAsNonRoot: true
-        # The user and group must match the execution environment's; 1000:0 is for awx-ee. On OpenShift, delete both lines.
+        # The user and group must match the execution environment's; 1000:0 is for awx-ee.
+        # On OpenShift, delete both lines unless the job pods run under the anyuid SCC.
         runAsUser: 1000
         runAsGroup: 0
-        seccompProfile: { type: RuntimeDefault }
+        seccompProfile: { type: RuntimeDefault } # On OpenShift, delete this line.
       terminationMessagePolicy: FallbackToLogsOnError
       volumeMounts:
         - name: ansible-watchdog

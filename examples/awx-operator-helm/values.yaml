@@ -35,7 +35,7 @@ operator-controller:
               capabilities: { drop: [ALL] }
               readOnlyRootFilesystem: true
               runAsNonRoot: true
-              seccompProfile: { type: RuntimeDefault }
+              seccompProfile: { type: RuntimeDefault } # On OpenShift, delete this line.
             terminationMessagePolicy: FallbackToLogsOnError
             volumeMounts:
               - name: ansible-watchdog

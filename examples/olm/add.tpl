@@ -4,6 +4,8 @@ remove.tpl removes the sidecar again. With your image in $IMAGE:
 
   kubectl -n NAMESPACE patch csv CSV --type=json -p "$(
     kubectl -n NAMESPACE get csv CSV -o go-template-file=add.tpl | sed "s|image: .*|image: $IMAGE|")"
+
+On OpenShift, use the command in docs/guides/platforms.md#openshift, which leaves the seccomp profile out.
 */ -}}
 {{- $deployment := 0 -}}
 {{- $pod := (index .spec.install.spec.deployments $deployment).spec.template.spec -}}

@@ -1,6 +1,8 @@
 # Adds the sidecar to a running operator; remove.yaml removes it again. With your image in $IMAGE:
 #
 #   kubectl -n NAMESPACE patch deployment OPERATOR -p "$(sed "s|image: .*|image: $IMAGE|" add.yaml)"
+#
+# On OpenShift, use the command in docs/guides/platforms.md#openshift, which leaves the seccomp profile out.
 spec:
   template:
     spec:

@@ -9,6 +9,6 @@ spec:
           securityContext:
             runAsNonRoot: false
             runAsUser: 0
-            # Pod Security "baseline" forbids SYS_PTRACE. Under that policy, write "capabilities: null" instead,
-            # which gives the sidecar the same default capabilities as the operator.
+            # Pod Security "baseline" and OpenShift's anyuid SCC forbid SYS_PTRACE. Under either, write
+            # "capabilities: null" instead, which gives the sidecar the same default capabilities as the operator.
             capabilities: { add: [SYS_PTRACE] }

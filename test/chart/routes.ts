@@ -82,11 +82,12 @@ export function viaKustomize(resources, kustomization = {}, options = {}) {
 const patchLocally = (resource, ...args) =>
   offline("kubectl", ["patch", "--local", "-f", "-", ...args], stringify(resource));
 
-export function viaPatch(deployment, file, directory = "examples/patch") {
-  return JSON.parse(patchLocally(deployment, "-o", "json", "--patch-file", `${directory}/${file}`));
+export function viaPatch(deployment, file, { directory = "examples/patch", edit = unchanged } = {}) {
+  const patch = edit(readFileSync(`${directory}/${file}`, "utf8"));
+  return JSON.parse(patchLocally(deployment, "-o", "json", "-p", patch));
 }
 
-export function viaCsvPatch(deployment, file) {
+export function viaCsvPatch(deployment, file, { edit = unchanged } = {}) {
   const csv = {
     apiVersion: "operators.coreos.com/v1alpha1",
     kind: "ClusterServiceVersion",
@@ -95,7 +96,7 @@ export function viaCsvPatch(deployment, file) {
   };
   // An empty patch stands in for "kubectl get".
   const patch = patchLocally(csv, "--type=merge", "-p", "{}", "-o", `go-template-file=examples/olm/${file}`);
-  const patched = JSON.parse(patchLocally(csv, "--type=json", "-p", patch, "-o", "json"));
+  const patched = JSON.parse(patchLocally(csv, "--type=json", "-p", edit(patch), "-o", "json"));
   return { ...deployment, spec: patched.spec.install.spec.deployments[0].spec };
 }
 

@@ -53,8 +53,10 @@ securityContext:
   {{- range $field, $id := pick $sidecar "runAsUser" "runAsGroup" }}
   {{ $field }}: {{ int64 $id }}
   {{- end }}
+  {{- if not $sidecar.omitSeccompProfile }}
   seccompProfile:
     type: RuntimeDefault
+  {{- end }}
 terminationMessagePolicy: FallbackToLogsOnError
 volumeMounts:
   - name: ansible-watchdog
