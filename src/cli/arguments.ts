@@ -10,6 +10,7 @@ interface Subcommand {
   about: string;
   resource?: "optional" | "required";
   json?: true;
+  errors?: true;
   /** The help for --force, if the command has that flag. */
   force?: string;
   /** The settings that the command's help lists. Every command accepts them all, so that one set of flags fits each. */
@@ -40,9 +41,10 @@ const SUBCOMMANDS = {
     settings: ["stallAfter", "dryRun", "dryRunFile", ...SCAN_SETTINGS],
   },
   history: {
-    about: "list recent reconciles and their outcomes; with RESOURCE, its slowest tasks too",
+    about: "list recent and running reconciles, and their outcomes; with RESOURCE, its slowest tasks too",
     resource: "optional",
     json: true,
+    errors: true,
     settings: ["rootPid"],
   },
   doctor: {
@@ -62,6 +64,7 @@ export interface Invocation {
   command: keyof typeof SUBCOMMANDS;
   resource: string | undefined;
   json: boolean;
+  errors: boolean;
   force: boolean;
   settings: Settings;
 }
@@ -80,11 +83,13 @@ export function parseArguments(args: readonly string[], env: NodeJS.ProcessEnv, 
     const command = program.command(name, { isDefault: name === "run" }).description(spec.about);
     if (spec.resource) command.argument(spec.resource === "required" ? "<RESOURCE>" : "[RESOURCE]", RESOURCE_FORMS);
     if (spec.json) command.option("--json", "print JSON");
+    if (spec.errors)
+      command.option("--errors", "with RESOURCE, also print why each run failed; the text may hold secrets");
     if (spec.force) command.option("--force", spec.force);
     addSettings(command, spec.settings, flags);
     command.addHelpText("after", NOTES).action(() => {
-      const { json = false, force = false } = command.opts();
-      chosen = { command: name as Invocation["command"], resource: command.args[0]?.trim(), json, force };
+      const { json = false, errors = false, force = false } = command.opts();
+      chosen = { command: name as Invocation["command"], resource: command.args[0]?.trim(), json, errors, force };
     });
   }
   try {
@@ -97,6 +102,10 @@ export function parseArguments(args: readonly string[], env: NodeJS.ProcessEnv, 
       error.code === "commander.missingArgument" ? noResource : error.message.replace(/^error: |\.$/g, "");
     throw new UsageError(`${printable(message.replaceAll("\n", " "))}; see --help`);
   }
+  if (chosen?.errors && chosen.resource === undefined)
+    throw new UsageError(
+      `--errors needs a RESOURCE, which is ${RESOURCE_FORMS}; "ansible-watchdog history" lists them`,
+    );
   const settings = resolveSettings(flags, env);
   if (settings.rootPid !== undefined && !host.exists(`/proc/${settings.rootPid}`)) {
     throw wrongValue(SETTINGS.rootPid, String(settings.rootPid), !flags.has(SETTINGS.rootPid.flag));

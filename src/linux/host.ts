@@ -53,6 +53,8 @@ export interface Files {
   isWritable(path: string): boolean;
   /** The magic number of statfs(2). */
   fileSystemType(path: string): number;
+  /** The room that is left on the file system that holds `path`. */
+  space(path: string): Space;
   /** Opens a directory, so that it stays reachable through /proc/self/fd after `path` stops leading to it. */
   hold(path: string): HeldDirectory;
   /** Removes a directory with all that is in it, following no link. */
@@ -76,6 +78,9 @@ export interface OpenFile {
   mtimeMs: number;
   read(position: number, length: number): Buffer;
 }
+
+/** A file system that does not count its inodes has 0 of them in all. */
+export type Space = Record<"bytes" | "inodes", { free: number; total: number }>;
 
 export interface FileInfo {
   type: "file" | "directory" | "link" | "fifo" | "other";

@@ -73,6 +73,8 @@ export interface RunResult extends RunIdentity {
   taskTotalSeconds?: number;
   finalizer?: boolean;
   peakMemoryBytes?: number;
+  /** With the cause `oom_kill`: the container's memory limit. */
+  limitBytes?: number;
 }
 
 type QuietRun = RunIdentity & Wait & { quietSeconds: number };
@@ -96,7 +98,7 @@ export interface AffectedRun extends RunIdentity {
 }
 
 type OperatorEvent =
-  | { event: "oom_kill"; kills: number; runs: AffectedRun[]; limitBytes?: number }
+  | { event: "oom_kill"; kills: number; runs: AffectedRun[]; limitBytes?: number; inJobPod?: true }
   | { event: "operator_died"; pid: number; runs: AffectedRun[]; limitBytes?: number; cause?: "oom_kill" }
   | { event: "resource_waiting"; resource: Resource; waitingSeconds: number; allSlotsBusy: boolean }
   /** `repeated` is set if the errors follow others that were logged. `kind_listed` has no errors, and starts the count. */

@@ -7,6 +7,7 @@ export const STALL_REASONS = [
   "exit_hang",
   "no_runner",
   "retrying",
+  "prompt",
   "pipe_held",
   "module_child",
   "module_busy",
@@ -17,6 +18,7 @@ export const STALL_REASONS = [
   "worker_network",
   "worker_lock",
   "no_worker",
+  "starting",
   "other",
 ] as const;
 
@@ -35,7 +37,7 @@ export interface Wait {
   pid?: number;
   module?: string;
   killPlan?: KillPlan;
-  /** The child of that process, or the process that holds the pipe. */
+  /** The child of that process, or the process that holds the pipe, reads the terminal or comes before the playbook. */
   program?: Program;
   peers?: string[];
   /** `open` means that traffic cannot be measured. */
@@ -43,8 +45,10 @@ export interface Wait {
   silentSeconds?: number;
   /** The peer that is the operator's own proxy to the API server. */
   apiProxy?: string;
-  /** More about a wait for the reason `module_lock`, `no_worker` or `other`. */
+  /** More about the wait than its reason says. */
   detail?:
+    | "polls"
+    | "program_busy"
     | "worker_lost"
     | "playbook_busy"
     | "playbook_network"
@@ -52,7 +56,7 @@ export interface Wait {
     | "result_not_seen"
     | "stopped"
     | "unreadable";
-  /** The hosts that have not answered, and how many have. */
+  /** The hosts that have not answered, and how many have. Without events, the hosts that ssh is connected to. */
   hosts?: string[];
   answered?: number;
   attempts?: number;

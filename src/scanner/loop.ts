@@ -56,6 +56,15 @@ export class Loop {
     this.scan(false);
   }
 
+  /** The sidecar of a job pod is stopped as soon as the job ends, which can be before a scan has logged the outcome. */
+  async logLastJob(withinMs: number): Promise<void> {
+    const { state, backgroundReads } = this.scanner;
+    if (![...state.operators.values()].some(({ sample }) => sample.isJobWorker)) return;
+    this.scan(true);
+    await Promise.race([backgroundReads.idle(), this.host.sleep(withinMs)]);
+    this.scan(false);
+  }
+
   stop(): void {
     this.stopped = true;
     this.timer.clear();

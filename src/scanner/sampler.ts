@@ -72,7 +72,7 @@ export class Sampler {
     this.operators = new OperatorReader(host, this.processIndex);
     this.operatorMetrics = new MetricsPoller(host, options.operatorMetrics, options.pollMs);
     this.runs = new RunReader(host, this.memory);
-    this.waits = new WaitReader(host, table, this.connections);
+    this.waits = new WaitReader(host, this.processIndex, this.connections);
     this.access = new AccessCheck(host, this.processIndex, options.trySignal);
     const { grace, stallAfter, abortAfter } = options.policy;
     const periods = [grace, stallAfter, abortAfter].flatMap(({ defaultMs, names }) => [defaultMs, ...names.values()]);

@@ -96,18 +96,19 @@ describe.concurrent("a run's outcome", () => {
     expect(watchdog.events("run_failed")).toEqual([]);
   });
 
-  it("is a success after ignored failures and an unreachable host, as it is to the operator", async ({
+  it("is a success after ignored failures, and with one host of two unreachable, which history names", async ({
     box,
     watch,
   }) => {
     const watchdog = await watch();
     const ssh = box.write("ssh", "#!/bin/sh\nexit 255\n", 0o755);
     const tasks = [{ fail: {}, ignore_errors: true }, { fail: {}, loop: [1, 2], ignore_errors: true }, { raw: "true" }];
-    const run = await onHosts(box, [`gone ansible_connection=ssh ansible_ssh_executable=${ssh}`], tasks);
+    const run = await onHosts(box, ["here", `gone ansible_connection=ssh ansible_ssh_executable=${ssh}`], tasks);
     expect(await run.ended()).not.toBe(0);
     expect(run.output()).toContain("unreachable=1");
     await watchdog.reaches("reconciles_total", { outcome: "successful" }, 1);
     expect(watchdog.events("run_failed")).toEqual([]);
+    expect((await command(box, "history")).stdout).toMatch(/successful +unreachable: gone$/m);
   });
 
   it.for([

@@ -1,17 +1,10 @@
+import { execFileSync } from "node:child_process";
 import { describe, expect } from "vitest";
 import { it, release } from "../support/fixtures.ts";
-import { command, LONG_LOOP } from "../support/stalls.ts";
-import { sleep } from "../support/wait.ts";
-
-/** Sends the tasks to `ansible-runner worker`, as AWX does to a job pod. The job arrives once `before` has ended. */
-async function startJob(box, tasks, { before = "true" } = {}) {
-  box.mkdir("job/project");
-  box.writePlaybook(tasks, {}, "job/project/job.yml");
-  const transmit = `ansible-runner transmit ${box.path("job")} -p job.yml -i 77`;
-  const script = `exec ansible-runner worker --private-data-dir=${box.path("runner")} < <(${before}; ${transmit})`;
-  const plugins = { ANSIBLE_LIBRARY: box.path("library"), ANSIBLE_ACTION_PLUGINS: box.path("action_plugins") };
-  return box.spawn(["bash", "-c", script], plugins);
-}
+import { startJob } from "../support/jobs.ts";
+import { REPO } from "../support/sandbox.ts";
+import { command, LONG_LOOP, startPeer } from "../support/stalls.ts";
+import { readIfThere, sleep, until } from "../support/wait.ts";
 
 describe.concurrent("ansible-runner worker", () => {
   it("has its hang cured, under its job id", async ({ box, watch }) => {
@@ -55,5 +48,89 @@ describe.concurrent("ansible-runner worker", () => {
     box.write("go", "");
     expect(await job.ended()).toBe("SIGKILL");
     expect(await watchdog.record("abort")).toMatchObject({ job: "77", reason: "worker_lock" });
+  });
+});
+
+describe.concurrent("a job that has no playbook", () => {
+  const STALL = ["--stall-after", "2s"];
+  const stallOn = (watchdog, name) => watchdog.record("stall", ({ program }) => program?.name === name);
+
+  function addKey(box, passphrase) {
+    execFileSync("ssh-keygen", ["-q", "-t", "ed25519", "-N", passphrase, "-f", `${box.mkdir("job/env")}/ssh_key`]);
+  }
+
+  it("names ssh-add while that waits for a passphrase", async ({ box, watch }) => {
+    const watchdog = await watch(STALL);
+    addKey(box, "not known to the job");
+    await startJob(box, [{ debug: {} }]);
+    const stall = await watchdog.record("stall", ({ reason }) => reason === "prompt");
+    expect(stall).toMatchObject({ job: "77", program: { name: "ssh-add" }, msg: expect.stringContaining("ssh-add") });
+  });
+
+  it("names ssh-add while that waits for anything else", async ({ box, watch }) => {
+    const watchdog = await watch(STALL);
+    addKey(box, "");
+    execFileSync("mkfifo", [box.path("never-written")]);
+    box.write("bin/ssh-add", `#!/bin/sh\nread key <${box.path("never-written")}\n`, 0o755);
+    await startJob(box, [{ debug: {} }], { env: { PATH: `${box.path("bin")}:${process.env.PATH}` } });
+    expect(await stallOn(watchdog, "ssh-add")).toMatchObject({ job: "77", reason: "starting" });
+  });
+
+  it("is not stalled by its long wait for the job, nor by a key that loads", async ({ box, watch }) => {
+    const watchdog = await watch(LONG_LOOP.args);
+    addKey(box, "");
+    await (await startJob(box, [{ debug: {} }], { before: "sleep 16" })).succeeds();
+    await watchdog.reaches("reconciles_total", { outcome: "successful" }, 1);
+    expect(watchdog.records.map(({ event }) => event)).toEqual(["started"]);
+    expect(await watchdog.value("operator_up")).toBeUndefined();
+  });
+
+  it("gives the plugin's line and the peer of an inventory sync that hangs", async ({ box, watchWith }) => {
+    const watchdog = await watchWith("on", STALL);
+    const port = await startPeer(box, "silent");
+    const env = {
+      ANSIBLE_INVENTORY_PLUGINS: `${REPO}test/fixtures/inventory_plugins`,
+      ANSIBLE_INVENTORY_ENABLED: "paged",
+      PAGED_PORT: String(port),
+    };
+    await startJob(box, "--binary ansible-inventory --cmdline='--list -i paged,'", { env });
+    expect(await watchdog.record("stall", ({ peers }) => peers)).toMatchObject({
+      job: "77",
+      reason: "starting",
+      program: { name: "ansible-inventory" },
+      peers: [`127.0.0.1:${port}`],
+    });
+    await watchdog.until("the line", async () => /paged\.py:\d+/.test((await watchdog.status()).runs[0].wait.where));
+  });
+});
+
+describe.concurrent("a job on three hosts", () => {
+  it.for([
+    ["an ad hoc job", "-m raw -a true --hosts all"],
+    ["a playbook", "-p hosts.yml"],
+  ])("names the host that hangs in %s", async ([, job], { box, watch }) => {
+    const script = `#!/bin/bash\n[[ \${@: -2:1} == mute.invalid ]] || exit 0\n: >${box.path("hangs")}\nsleep 3600\n`;
+    const hosts = ["first", "mute", "last"].map((name) => `${name}.invalid`);
+    box.write("job/inventory/hosts", hosts.join("\n"));
+    box.writePlaybook([{ raw: "true" }], {}, "job/project/hosts.yml", { hosts: "all" });
+    const worker = await startJob(box, job, { env: { ANSIBLE_SSH_EXECUTABLE: box.write("ssh", script, 0o755) } });
+    const hasTwoAnswers = () => worker.output().split('"event": "runner_on_ok"').length === 3;
+    await until("two answers", () => hasTwoAnswers() && readIfThere(box.path("hangs")) === "", {
+      context: worker.output,
+    });
+    const watchdog = await watch(["--stall-after", "2s"]);
+    expect(await watchdog.record("stall")).toMatchObject({
+      reason: "worker_child",
+      hosts: ["mute.invalid"],
+      msg: expect.stringContaining("mute.invalid"),
+    });
+  });
+
+  it("takes no argument of a plugin's own ssh for a host", async ({ box, watch }) => {
+    const watchdog = await watch(["--stall-after", "2s"]);
+    const ssh = box.write("ssh", "#!/bin/sh\nsleep 3600\n", 0o755);
+    await startJob(box, [{ debug: { msg: `{{ lookup('pipe', 'exec ${ssh} box login s3cr3t now') }}` } }]);
+    expect((await watchdog.record("stall", ({ reason }) => reason === "worker_child")).hosts).toBeUndefined();
+    expect(watchdog.output).not.toContain("s3cr3t");
   });
 });

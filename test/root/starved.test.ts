@@ -1,6 +1,6 @@
 import { statSync } from "node:fs";
 import { describe, expect } from "vitest";
-import { CpuGroup } from "../support/cgroup.ts";
+import { Cgroup } from "../support/cgroup.ts";
 import { it, release, STACKS } from "../support/fixtures.ts";
 import { startStandIns } from "../support/stand-ins.ts";
 import { until } from "../support/wait.ts";
@@ -14,9 +14,9 @@ describe.concurrent("held to its CPU request beside 30 busy reconciles", () => {
   it.for(STACKS)(
     "it cures within three grace periods and harms nothing, with stacks %s",
     async (stacks, { box, watchWith, onTestFinished }) => {
-      const group = new CpuGroup();
+      const group = new Cgroup("cpu");
       onTestFinished(async () => {
-        group.limit();
+        group.limitCpu();
         await until("the cgroup to empty", () => group.isEmpty());
         group.remove();
       });
@@ -30,13 +30,13 @@ describe.concurrent("held to its CPU request beside 30 busy reconciles", () => {
       const watchdog = await watchWith(stacks, args, { command: group.enter([process.execPath, CLI]) });
       await watchdog.scansFor(3000);
 
-      group.limit(MILLICORES);
+      group.limitCpu(MILLICORES);
       release(pids[0]);
       // No request to the watchdog meanwhile: answering would use up its CPU.
       const options = { timeoutMs: 4 * GRACE_SECONDS * 1000, context: () => watchdog.output };
       await until("the cure", () => runs[0].exit !== undefined, options);
       expect(group.throttledSeconds()).toBeGreaterThan(GRACE_SECONDS / 2);
-      group.limit();
+      group.limitCpu();
 
       const seconds = ((await watchdog.record("hang")).time - statSync(`${hung.mark}.pid`).mtimeMs) / 1000;
       expect(seconds).toBeGreaterThanOrEqual(GRACE_SECONDS);

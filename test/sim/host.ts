@@ -146,6 +146,8 @@ export class SimHost {
   isWritable = () => true;
   fileSystemType = () => EXT4;
 
+  space = () => ({ bytes: { free: 2 ** 30, total: 2 ** 31 }, inodes: { free: 0, total: 0 } });
+
   stat(path) {
     const { process, file, node } = this.#resolve(path);
     if (!process) return node;

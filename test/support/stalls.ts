@@ -7,6 +7,9 @@ import { cli } from "./watchdog.ts";
 /** The environment in which Ansible finds the `waits` lookup. */
 export const LOOKUPS = { ANSIBLE_LOOKUP_PLUGINS: `${REPO}test/fixtures/lookup_plugins` };
 
+/** The environment in which ansible-runner has one of the faults in fixtures/broken_runner. */
+export const brokenRunner = (fault) => ({ PYTHONPATH: `${REPO}test/fixtures/broken_runner`, BROKEN_RUNNER: fault });
+
 export const lookup = (...terms) => `{{ lookup('waits', ${terms.map((term) => JSON.stringify(term)).join(", ")}) }}`;
 
 export function inLookup(box, terms, options = {}) {
@@ -52,11 +55,13 @@ export const command = (box, ...args) => cli([...args, "--root-pid", String(box.
 /** Runs a command beside this sidecar, as `kubectl exec` would: with none of the sidecar's other flags. */
 export const ask = (box, watchdog, ...args) => command(box, ...args, "--listen", new URL(watchdog.url).host);
 
+const BEFORE_TASKS = ["no_worker", "starting", "prompt"];
+
 /** The view in /status of a run that is stalled in a task for this reason. A slow start can be a stall too. */
 export function stalledAs(watchdog, reason, matches = () => true) {
   return watchdog.until(`the stall ${reason}`, async () =>
     (await watchdog.status()).runs.find(
-      (run) => run.stalled && run.wait.reason === reason && (run.task || reason === "no_worker") && matches(run),
+      (run) => run.stalled && run.wait.reason === reason && (run.task || BEFORE_TASKS.includes(reason)) && matches(run),
     ),
   );
 }
@@ -88,5 +93,7 @@ export const STALLS = {
     await until("the inventory script", () => existsSync(`${run.artifacts}/blocked`) || run.exit !== undefined);
     return run;
   },
+  prompt: (box, options) => box.reconcile([{ pause: { prompt: "Go on?" } }], options),
+  starting: (box, options) => box.reconcile([{ debug: {} }], { ...options, env: brokenRunner("busy_child") }),
   other: (box, options) => box.reconcile([{ pause: { seconds: 3600 } }], options),
 };

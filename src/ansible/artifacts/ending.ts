@@ -1,11 +1,13 @@
 import type { Host } from "../../linux/host.ts";
+import { printable } from "../../linux/printable.ts";
 import { startTimeSlices, type TimeSlices } from "../../linux/time-slices.ts";
-import { type Event, isFailure } from "./event.ts";
-import { listEvents, visitFiles } from "./event-files.ts";
+import { ranOutOfSpace } from "./disk-space.ts";
+import { type Event, isFailure, isInTask, isResult } from "./event.ts";
+import { listEvents, visitEvents, visitFiles } from "./event-files.ts";
 import { type Failure, findFailure } from "./failed-task.ts";
-import { currentTask } from "./play-position.ts";
+import { currentTask, SHOWN_HOSTS } from "./play-position.ts";
 import { wasRequeued } from "./requeue.ts";
-import { hasCleanRecap, playbookDiedOfSignal, readStatus } from "./status-files.ts";
+import { hasCleanRecap, playbookDiedOfSignal, readStatus, readStatusWord } from "./status-files.ts";
 import { readPosition } from "./task-state.ts";
 import type { Ending } from "./types.ts";
 
@@ -15,14 +17,16 @@ const LAST_EVENTS = 200;
 /** How a run ended, once its runner has gone. `byOperator` asks for the outcome on which the operator retries. */
 export async function readEnding(host: Host, runDir: string, byOperator: boolean): Promise<Ending> {
   const status = readStatus(host, runDir);
-  if (status.outcome === "unknown") return status;
   if (status.outcome === "successful" && (!byOperator || hasCleanRecap(host, runDir))) return status;
 
   const reader = startTimeSlices(host);
-  const ending: Ending =
-    "endedMs" in status
-      ? { ...status, ...(await findCause(reader, runDir, status, byOperator)) }
-      : { outcome: "interrupted", cause: "runner_killed", ...(await findInterruptedTask(reader, runDir)) };
+  const hasStatus = status.outcome === "successful" || status.outcome === "failed";
+  const isDiskFull = !hasStatus && (await ranOutOfSpace(reader, runDir));
+  if (status.outcome === "unknown" && !isDiskFull) return status;
+  const cause = isDiskFull ? "disk_full" : "runner_killed";
+  const ending: Ending = hasStatus
+    ? { ...status, ...(await findCause(reader, runDir, status, byOperator)) }
+    : { outcome: "interrupted", cause, ...(await findInterruptedTask(reader, runDir)) };
   const isRequeued = byOperator && ending.outcome !== "successful" && (await wasRequeued(reader, runDir));
   return isRequeued ? { outcome: "successful", endedMs: ending.endedMs } : ending;
 }
@@ -50,16 +54,44 @@ async function findCause(
     const cause = deadWorker ? "worker_killed" : killed;
     // A failure before the last task was rescued, or is not what ended the run.
     const failure = cause ? undefined : await findFailure(reader, runDir, isFailure, lastStart);
-    return failure ?? { cause, ...(await findInterruptedTask(reader, runDir, status.endedMs)) };
+    const ending = failure ?? { cause, ...(await findInterruptedTask(reader, runDir, status.endedMs)) };
+    // A run that keeps no events, as in a job pod, does not show whether it had a task.
+    const mayHaveHadNoTask =
+      !cause && !ending.task && files.length > 0 && readStatusWord(reader.host, runDir) === "failed";
+    return mayHaveHadNoTask && (await hadNoTask(reader, runDir)) ? { cause: "no_task" } : ending;
   }
-  if (anyHostCounts(recap.failures)) return { outcome: "failed", ...(await findFailure(reader, runDir, isFailure)) };
-  if (!byOperator) return (await findFailure(reader, runDir, ({ kind }) => kind === "unreachable")) ?? {};
-  if (!anyHostCounts(recap.rescued)) return { outcome: "successful" };
-  return { ...(await findFailure(reader, runDir, isFailure)), outcome: "failed", cause: "rescued" };
+  const unreachable = status.outcome === "failed" ? hostsIn(recap.dark) : [];
+  const unreachableHosts = unreachable.slice(0, SHOWN_HOSTS).map((name) => printable(name));
+  const ending = await judgeRecap(reader, runDir, recap, unreachable, byOperator);
+  return unreachable.length > 0 ? { ...ending, unreachableHosts } : ending;
 }
 
-function anyHostCounts(countsByHost: unknown): boolean {
-  return Object.values(countsByHost ?? {}).some((count) => count !== 0);
+async function judgeRecap(
+  reader: TimeSlices,
+  runDir: string,
+  recap: Event["data"],
+  unreachable: readonly string[],
+  byOperator: boolean,
+): Promise<Partial<Ending>> {
+  const findFailed = () => findFailure(reader, runDir, isFailure);
+  const findUnreachable = () => findFailure(reader, runDir, ({ kind }) => kind === "unreachable");
+  if (hostsIn(recap.failures).length > 0) return { outcome: "failed", ...(await findFailed()) };
+  if (byOperator && hostsIn(recap.rescued).length > 0)
+    return { ...(await findFailed()), outcome: "failed", cause: "rescued" };
+  // The operator takes a run with unreachable hosts for a success, even if no host was left to run the tasks.
+  if (unreachable.length > 0 && unreachable.length === hostsIn(recap.processed).length)
+    return { ...(await findUnreachable()), cause: "unreachable" };
+  return byOperator ? { outcome: "successful" } : ((await findUnreachable()) ?? {});
+}
+
+/** The hosts that one of the recap's tallies counts. */
+function hostsIn(countsByHost: unknown): string[] {
+  return Object.entries(countsByHost ?? {}).flatMap(([name, count]) => (count === 0 ? [] : name));
+}
+
+async function hadNoTask(reader: TimeSlices, runDir: string): Promise<boolean> {
+  const isOfTask = (event: Event): boolean => isInTask(event) || isResult(event);
+  return (await visitEvents(reader, runDir, { from: "oldest" }, isOfTask)).readAll === true;
 }
 
 async function findInterruptedTask(reader: TimeSlices, runDir: string, endedMs?: number): Promise<Failure> {

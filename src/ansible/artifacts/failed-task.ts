@@ -1,10 +1,11 @@
+import type { Host } from "../../linux/host.ts";
 import type { TimeSlices } from "../../linux/time-slices.ts";
 import { type Event, hostOf, isInTask, readEvent, taskIdOf, taskOf } from "./event.ts";
 import { listEvents, visitEvents, visitFiles } from "./event-files.ts";
 import { member } from "./json.ts";
 import type { Ending } from "./types.ts";
 
-/** The exit code of a failure is worth parsing one large event for. */
+/** The exit code or the message of a failure is worth parsing one large event for. */
 const PARSE_BYTES = 1024 * 1024;
 /** How many events before a failure are searched for the start of its task. */
 const TASK_EVENTS = 200;
@@ -20,16 +21,23 @@ export async function findFailure(
 ): Promise<Failure | undefined> {
   const { found } = await visitEvents(reader, runDir, { from: "newest", after }, matches);
   if (!found) return undefined;
-  const withResult = found.data.res ? found : readEvent(reader.host, found.path, found.counter, PARSE_BYTES);
-  const killed = diedOfSigkill(withResult?.data.res);
+  const killed = diedOfSigkill(readResult(reader.host, found));
   return { cause: killed ? "process_killed" : undefined, ...(await readTaskTiming(reader, runDir, found)) };
+}
+
+/** A task's result, which can hold secrets. Undefined if it is too large to parse. */
+export function readResult(host: Host, event: Event): unknown {
+  return event.data.res ?? readEvent(host, event.path, event.counter, PARSE_BYTES)?.data.res;
+}
+
+export function failedItemsOf(result: unknown): unknown[] {
+  const items = member(result, "results");
+  return Array.isArray(items) ? items.filter((item) => member(item, "failed") === true) : [];
 }
 
 /** A shell reports 137 for a child that SIGKILL ended, and Python -9. */
 function diedOfSigkill(result: unknown): boolean {
-  const items = member(result, "results");
-  const failed = Array.isArray(items) ? items.filter((item) => member(item, "failed") === true) : [];
-  return [result, ...failed].map((item) => member(item, "rc")).some((rc) => rc === -9 || rc === 137);
+  return [result, ...failedItemsOf(result)].map((item) => member(item, "rc")).some((rc) => rc === -9 || rc === 137);
 }
 
 async function readTaskTiming(reader: TimeSlices, runDir: string, failure: Event): Promise<Failure> {

@@ -7,8 +7,9 @@ import type { PlayPosition, TaskPosition, TaskState } from "./types.ts";
 
 /** Ansible's `forks` setting keeps the number of busy hosts far below this. */
 const MAX_HOSTS = 500;
-const SHOWN_HOSTS = 5;
+export const SHOWN_HOSTS = 5;
 export const MAX_TIMESTAMP_LENGTH = 40;
+const PAUSE_ACTION = /^(ansible\.(builtin|legacy)\.)?pause$/;
 
 export function copyPosition(position: PlayPosition | undefined): PlayPosition {
   return position ? structuredClone(position) : { counter: 0, created: "", hostsDiverge: false, tasks: [] };
@@ -16,6 +17,7 @@ export function copyPosition(position: PlayPosition | undefined): PlayPosition {
 
 export function advance(position: PlayPosition, event: Event): void {
   const { kind, counter, writtenMs } = event;
+  if (kind === "other" || kind === "item") followPause(position.tasks.at(-1), event);
   if (kind === "other") return;
   position.created = event.created?.slice(0, MAX_TIMESTAMP_LENGTH) ?? position.created;
   if (kind !== "retry") {
@@ -39,6 +41,14 @@ export function advance(position: PlayPosition, event: Event): void {
   else if (position.tasks.reduce((sum, other) => sum + other.waiting.length, 0) < MAX_HOSTS) {
     task.waiting.push({ name, attempts: kind === "retry" ? 1 : 0 });
   }
+}
+
+/** A `pause` prints its time limit if it has one, and then any prompt under its task's name in brackets. */
+function followPause(task: TaskPosition | undefined, { kind, stdout }: Event): void {
+  if (!task || !PAUSE_ACTION.test(task.task.action ?? "")) return;
+  if (kind === "item") task.pause = undefined;
+  else if (/^Pausing for \d+ seconds/m.test(stdout)) task.pause = "timer";
+  else if (/^\[(?![A-Z ]*WARNING\]).*\]\r?$/m.test(stdout)) task.pause ??= "prompt";
 }
 
 /** Every event of a task names the task, so the position moves on even if the start event was unreadable. */
@@ -80,5 +90,6 @@ export function toTaskState(position: PlayPosition): TaskState {
     hosts: waiting.slice(0, SHOWN_HOSTS).flatMap(({ name }) => (name ? [printable(name)] : [])),
     answered: current?.answered ?? 0,
     hasFailed: position.hasFailed === true,
+    awaitsPrompt: (waiting.length > 0 && current?.pause === "prompt") || undefined,
   };
 }

@@ -21,6 +21,11 @@ export function readStatus(host: Host, runDir: string): Status {
   return { outcome: isInterrupted ? "interrupted" : "unknown" };
 }
 
+/** The runner's own word for the outcome, which tells a failure from a timeout or a cancellation. */
+export function readStatusWord(host: Host, runDir: string): string | undefined {
+  return readValue(host, `${runDir}/status`)?.value;
+}
+
 /** The runner writes "None" for a playbook that had no exit status, and a negative number in subprocess mode. */
 export function playbookDiedOfSignal(host: Host, runDir: string): boolean {
   return /^(None|-\d+)$/.test(readValue(host, `${runDir}/rc`)?.value ?? "");

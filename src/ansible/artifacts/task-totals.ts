@@ -10,6 +10,10 @@ interface TaskTotal {
   task: Task;
   ms: number;
   changed: boolean;
+  /** How often the task started. */
+  executions: number;
+  /** The task's name is a template, and `task` has only the first of its names. */
+  hasOtherNames: boolean;
 }
 
 /** Keyed by file and line, since task ids differ from run to run and a name can be a template. */
@@ -45,6 +49,10 @@ export async function readTaskTotals(
     const atMs = timeOf(event);
     current.total.ms += Math.max(0, atMs - current.atMs);
     current.total.changed ||= isChange(event);
+    if (event.kind === "task") {
+      current.total.executions++;
+      current.total.hasOtherNames ||= taskOf(event)?.name !== current.total.task.name;
+    }
     current.atMs = atMs;
     current.writtenMs = event.writtenMs;
     current.busyHosts += event.kind === "start" ? 1 : isResult(event) ? -1 : 0;
@@ -61,7 +69,8 @@ function startTask(totals: TaskTotals, event: Event): RunningTask | undefined {
   const task = taskOf(event);
   if (!task) return undefined;
   const key = task.path || task.name;
-  if (!totals.has(key) && totals.size < MAX_TASKS) totals.set(key, { task, ms: 0, changed: false });
+  if (!totals.has(key) && totals.size < MAX_TASKS)
+    totals.set(key, { task, ms: 0, changed: false, executions: 0, hasOtherNames: false });
   const total = totals.get(key);
   return total && { total, atMs: timeOf(event), writtenMs: event.writtenMs, busyHosts: 0 };
 }

@@ -23,6 +23,8 @@ export interface TaskState {
   answered: number;
   /** A task that was read has failed, and its errors are not ignored. */
   hasFailed: boolean;
+  /** The task is a `pause` that has shown its prompt, and has no time limit. */
+  awaitsPrompt?: true;
   /** Where the next read resumes. Unsafe to print. */
   cursor?: PlayPosition;
 }
@@ -48,11 +50,22 @@ export interface TaskPosition {
   lastActiveMs: number;
   waiting: { name: string; attempts: number }[];
   answered: number;
+  /** What a `pause` task has said that it waits for. */
+  pause?: "timer" | "prompt";
 }
 
 export type Outcome = "successful" | "failed" | "aborted" | "interrupted" | "unknown";
 
-export type Cause = "rescued" | "worker_killed" | "process_killed" | "playbook_killed" | "runner_killed";
+export type Cause =
+  | "rescued"
+  | "no_task"
+  | "unreachable"
+  | "disk_full"
+  | "runner_crashed"
+  | "worker_killed"
+  | "process_killed"
+  | "playbook_killed"
+  | "runner_killed";
 
 export interface Ending {
   outcome: Exclude<Outcome, "aborted">;
@@ -63,6 +76,8 @@ export interface Ending {
   /** How long the task had been silent by then, and how long it had taken with all its attempts. */
   taskQuietMs?: number;
   taskTotalMs?: number;
+  /** A few of the hosts that the run could not reach. */
+  unreachableHosts?: string[];
 }
 
 /** All that is kept of the custom resource itself. */

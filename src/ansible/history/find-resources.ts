@@ -29,7 +29,14 @@ export interface Locations {
 }
 
 /** The resources that have artifacts, wherever one of these processes would keep them. */
-export async function findResources(host: Host, { pids, runnerDirs }: Locations): Promise<FoundResource[]> {
+export async function findResources(host: Host, locations: Locations): Promise<FoundResource[]> {
+  const found: FoundResource[] = [];
+  for (const root of findRunnerRoots(host, locations)) found.push(...(await walk(host, root)));
+  return found;
+}
+
+/** The watchdog's paths to the directories under which an operator keeps all its runs. */
+export function findRunnerRoots(host: Host, { pids, runnerDirs }: Locations): string[] {
   const tried = new Set<string>();
   const roots = new Map<string, string>();
   const addRoot = (pid: number, parent: string): void => {
@@ -51,9 +58,7 @@ export async function findResources(host: Host, { pids, runnerDirs }: Locations)
     const end = directory.indexOf(`${RUNNER_ROOT}/`);
     if (end >= 0) attempt(() => addRoot(pid, directory.slice(0, end) || "/"));
   }
-  const found: FoundResource[] = [];
-  for (const root of roots.values()) found.push(...(await walk(host, root)));
-  return found;
+  return [...roots.values()];
 }
 
 /** Follows no symbolic link, since an absolute one would lead into the watchdog's own root. */

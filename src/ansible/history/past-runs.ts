@@ -23,13 +23,15 @@ export interface PastRun extends StartedRun {
   /** For a run that was cut off, the time of its last event. */
   endedMs: number;
   ending: Ending;
+  /** The run has not ended: its outcome is `unknown`, and its end is the time of reading. */
+  isRunning?: true;
 }
 
 /**
- * The runs that have ended, oldest first. `runningJobs` is as of `seenMs`, on the wall clock:
+ * The runs that have ended, oldest first, and then those that have not. `runningJobs` is as of `seenMs`, on the wall clock:
  * a run that has started since then and has no status yet is not taken for a killed one.
  */
-export async function readPastRuns(
+export async function readRuns(
   host: Host,
   found: FoundResource,
   runningJobs: ReadonlySet<string>,
@@ -38,7 +40,12 @@ export async function readPastRuns(
   const runs = await listRuns(host, found);
   const hasEnded = ({ job, startedMs, runDir }: StartedRun): boolean =>
     !runningJobs.has(job) && (startedMs <= seenMs || host.exists(`${runDir}/status`));
-  return readEndings(host, found, runs.filter(hasEnded), runs.at(-1));
+  const ended = runs.filter(hasEnded);
+  const endedMs = host.wallMs();
+  const running = runs
+    .filter((run) => !ended.includes(run))
+    .map((run): PastRun => ({ ...run, endedMs, ending: { outcome: "unknown", endedMs }, isRunning: true }));
+  return [...(await readEndings(host, found, ended, runs.at(-1))), ...running];
 }
 
 /** Reads how each of these runs ended. `newest` is the resource's newest run, which may be still running. */

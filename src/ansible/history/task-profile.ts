@@ -12,6 +12,9 @@ interface TaskTime {
   task: Task;
   /** The number of runs that reached the task. */
   runs: number;
+  /** How often the task started in all those runs. */
+  executions: number;
+  hasOtherNames: boolean;
   totalMs: number;
   maxMs: number;
 }
@@ -28,7 +31,7 @@ export async function readProfile(host: Host, runs: readonly PastRun[]): Promise
   const reader = startTimeSlices(host);
   // A run that stopped early would hide the changes of the tasks that it never reached.
   const successful = runs.filter((run) => run.ending.outcome === "successful");
-  const comparable = successful.length > 0 ? successful : runs;
+  const comparable = successful.length > 0 ? successful : runs.filter((run) => !run.isRunning);
   const times = new Map<string, TaskTime>();
   const compared: PastRun[] = [];
   let changed: TaskTotals | undefined;
@@ -45,9 +48,16 @@ export async function readProfile(host: Host, runs: readonly PastRun[]): Promise
 }
 
 function addTimes(times: Map<string, TaskTime>, totals: TaskTotals): void {
-  for (const [key, { task, ms }] of totals) {
+  for (const [key, { task, ms, executions, hasOtherNames }] of totals) {
     if (!times.has(key) && times.size >= MAX_TASKS) continue;
-    const { runs = 0, totalMs = 0, maxMs = 0 } = times.get(key) ?? {};
-    times.set(key, { task, runs: runs + 1, totalMs: totalMs + ms, maxMs: Math.max(maxMs, ms) });
+    const before = times.get(key) ?? { task, runs: 0, executions: 0, hasOtherNames, totalMs: 0, maxMs: 0 };
+    times.set(key, {
+      task,
+      runs: before.runs + 1,
+      executions: before.executions + executions,
+      hasOtherNames: hasOtherNames || before.hasOtherNames || task.name !== before.task.name,
+      totalMs: before.totalMs + ms,
+      maxMs: Math.max(before.maxMs, ms),
+    });
   }
 }

@@ -1,6 +1,8 @@
 import { isAlive, ProcessTable, type RefreshPlan } from "../../linux/caches/process-table.ts";
+import { attempt } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
 import { printable } from "../../linux/printable.ts";
+import { readTargets } from "../../linux/proc/descriptors.ts";
 import { Interpreters } from "../python/interpreters.ts";
 import { describeCommand, type Proc, TASK_KINDS, type Table } from "./command-line.ts";
 import { hasKind, isPlaybook, isRunner, isRunnerOrPlaybook } from "./roles.ts";
@@ -76,10 +78,21 @@ export class ProcessIndex {
   /** Whether a process starts a run: a runner, or a playbook that is not part of a larger run. */
   isRunRoot(process: Proc): boolean {
     if (!isRunnerOrPlaybook(process) || !this.inScope(process)) return false;
-    // A job runner waits on stdin until its job arrives.
-    if (hasKind(process, "job_runner")) return this.table.subtree(process).some(isPlaybook);
+    if (hasKind(process, "job_runner")) return this.hasJob(process);
     if (isRunner(process)) return true;
     return !this.ancestors(process).some((ancestor) => isRunnerOrPlaybook(ancestor) && this.inScope(ancestor));
+  }
+
+  isPython({ pid }: Proc): boolean {
+    return this.interpreters.isPython(pid);
+  }
+
+  /** A job's worker waits on stdin until the job arrives, and then starts the job's program on a terminal of its own. */
+  private hasJob(worker: Proc): boolean {
+    if (this.table.children(worker).size === 0) return false;
+    if (this.table.subtree(worker).some(isPlaybook)) return true;
+    const targets = attempt(() => readTargets(this.host, worker.pid)) ?? new Map();
+    return [...targets.values()].some((target) => target?.endsWith("/ptmx"));
   }
 
   private index(process: Proc): void {
@@ -110,5 +123,7 @@ export interface Program {
 
 /** Names a process by its comm, never by argv, which can hold secrets. */
 export function toProgram(process: Proc): Program {
-  return { pid: process.pid, name: printable(process.stat.comm) };
+  // The kernel keeps only the first 15 characters of a name.
+  const name = process.stat.comm === "ansible-invento" ? "ansible-inventory" : printable(process.stat.comm);
+  return { pid: process.pid, name };
 }

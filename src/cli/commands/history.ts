@@ -1,5 +1,6 @@
+import { readErrorText } from "../../ansible/history/error-text.ts";
 import { type FoundResource, findResources, type Locations } from "../../ansible/history/find-resources.ts";
-import { listRuns, readPastRuns } from "../../ansible/history/past-runs.ts";
+import { listRuns, readRuns } from "../../ansible/history/past-runs.ts";
 import { readProfile } from "../../ansible/history/task-profile.ts";
 import { matchesSelector, resourceKey } from "../../ansible/resource.ts";
 import type { Host } from "../../linux/host.ts";
@@ -8,19 +9,19 @@ import type { Invocation } from "../arguments.ts";
 import { type CommandResult, unknownResource } from "../result.ts";
 import { scanOnce } from "../scans.ts";
 import { NO_HISTORY, renderAll, renderSelected } from "../text/history.ts";
-import { type ResourceHistory, viewProfile, viewRun } from "../text/history-json.ts";
+import { type ResourceHistory, type RunHistory, viewProfile, viewRun } from "../text/history-json.ts";
 
-export function history(host: Host, { settings, resource, json }: Invocation): Promise<CommandResult> {
+export function history(host: Host, { settings, resource, json, errors }: Invocation): Promise<CommandResult> {
   const { sampler, state } = scanOnce(host, { ...settings, stacks: false, operatorMetrics: "off" });
   const locations = { ...findArtifactLocations(sampler.processIndex, state), runningJobs: listSeenRuns(state).jobs };
-  return readHistory(host, locations, resource, json);
+  return readHistory(host, locations, resource, { json, errors });
 }
 
 export async function readHistory(
   host: Host,
   { runningJobs, ...locations }: Locations & { runningJobs: ReadonlySet<string> },
   selector: string | undefined,
-  json: boolean,
+  { json, errors }: Pick<Invocation, "json" | "errors">,
 ): Promise<CommandResult> {
   const seenMs = host.wallMs();
   const all = await findResources(host, locations);
@@ -31,12 +32,14 @@ export async function readHistory(
 
   const resources: ResourceHistory[] = [];
   for (const found of selected) {
-    const past = await readPastRuns(host, found, runningJobs, seenMs);
-    // A job that still runs is not among the past runs, so its id selects all the runs of its resource.
-    const named = past.filter((run) => run.job === selector);
-    const runs = named.length > 0 ? named : past;
+    const kept = await readRuns(host, found, runningJobs, seenMs);
+    const named = kept.filter((run) => run.job === selector);
+    const runs = named.length > 0 ? named : kept;
+    const views: RunHistory[] = [];
+    for (const run of runs)
+      views.push({ ...viewRun(run), error: errors ? (await readErrorText(host, run))?.join("\n") : undefined });
     const profile = selector === undefined ? {} : viewProfile(await readProfile(host, runs));
-    resources.push({ resource: found.resource, runs: runs.map(viewRun), ...profile });
+    resources.push({ resource: found.resource, runs: views, ...profile });
   }
   if (json) return { text: `${JSON.stringify({ resources }, undefined, 2)}\n`, status: 0 };
   return { text: selector === undefined ? renderAll(resources) : renderSelected(resources), status: 0 };

@@ -65,6 +65,7 @@ export async function run(host: Host, { settings }: Invocation): Promise<Command
   loop.start();
 
   const signal = await stopSignal;
+  await loop.logLastJob(STATUS_TIMEOUT_MS);
   loop.stop();
   log.info({ event: "stopped", signal }, "stopping");
   await output.flush();

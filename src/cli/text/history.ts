@@ -1,6 +1,6 @@
 import type { Task } from "../../ansible/artifacts/types.ts";
 import { resourceSelector } from "../../ansible/resource.ts";
-import { CAUSES } from "../../report/messages/events.ts";
+import { CAUSES, describeCause } from "../../report/messages/events.ts";
 import { formatDuration, formatResource } from "../../report/messages/format.ts";
 import type { ResourceHistory, RunHistory } from "./history-json.ts";
 
@@ -26,6 +26,7 @@ export function renderSelected(resources: ResourceHistory[]): string {
   return paragraphs(
     resources.flatMap((history) => [
       renderRuns(history, history.runs.length),
+      ...history.runs.map(renderError),
       renderSlowest(history),
       renderChanged(history),
     ]),
@@ -34,7 +35,7 @@ export function renderSelected(resources: ResourceHistory[]): string {
 
 function renderRuns({ resource, runs }: ResourceHistory, limit: number): string[] {
   const title = formatResource(resource);
-  if (runs.length === 0) return [`${title}: no run has ended yet`];
+  if (runs.length === 0) return [`${title}: no run has started yet`];
   const outcomes = [...new Set(runs.map((run) => run.outcome))];
   const counts = outcomes.map((outcome) => `${runs.filter((run) => run.outcome === outcome).length} ${outcome}`);
   const rows = runs.slice(-limit).map((run) => [
@@ -51,21 +52,29 @@ function renderRuns({ resource, runs }: ResourceHistory, limit: number): string[
   ];
 }
 
-function describeEnding({ task, cause }: RunHistory): string {
-  return [task && `at ${describeTask(task)}`, cause && CAUSES[cause]].filter(Boolean).join(": ");
+function describeEnding({ task, cause, unreachableHosts }: RunHistory): string {
+  // The artifacts alone do not tell a kill from a crash.
+  const why = cause === "runner_killed" ? `${CAUSES[cause]}, or crashed` : cause && describeCause(cause, true);
+  const ending = [task && `at ${describeTask(task)}`, why].filter(Boolean).join(": ");
+  return [ending, unreachableHosts && `unreachable: ${unreachableHosts.join(", ")}`].filter(Boolean).join("; ");
+}
+
+function renderError({ job, error }: RunHistory): string[] {
+  return error === undefined ? [] : [`Error in job ${job}`, ...error.split("\n").map((line) => `  | ${line}`)];
 }
 
 function renderSlowest({ slowestTasks: tasks = [] }: ResourceHistory): string[] {
   const longest = tasks[0]?.meanSeconds;
   if (longest === undefined) return [];
-  const rows = tasks.map(({ task, meanSeconds, maxSeconds, runs }) => [
+  const rows = tasks.map(({ task, meanSeconds, maxSeconds, runs, executions, hasOtherNames }) => [
     formatSeconds(meanSeconds),
     "█".repeat(Math.round((BAR_WIDTH * meanSeconds) / (longest || 1))) || "▏",
     formatSeconds(maxSeconds),
     String(runs),
-    describeTask(task),
+    String(executions),
+    hasOtherNames ? `${task.path}, under several names, such as "${task.name}"` : describeTask(task),
   ]);
-  return ["Slowest tasks", ...table([["MEAN", "", "MAX", "RUNS", "TASK"], ...rows], [0, 2, 3])];
+  return ["Slowest tasks", ...table([["MEAN", "", "MAX", "RUNS", "COUNT", "TASK"], ...rows], [0, 2, 3, 4])];
 }
 
 function renderChanged({ runs, changedTasks = [], comparedJobs = [], slowestTasks }: ResourceHistory): string[] {

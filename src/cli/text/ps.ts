@@ -109,7 +109,7 @@ function renderFailing(failing: FailingView): string[] {
     ...renderTask(failing.task),
     // The artifacts of an interrupted run end at its last event.
     `  why   job ${failing.job} ${describeFailure(failing, 0, failing.outcome === "interrupted")}`,
-    "  next  See Ansible's output in the operator's log. For earlier runs: ansible-watchdog history",
+    `  next  See Ansible's output in the operator's log. For the error's text: ansible-watchdog history RESOURCE --errors`,
   ];
 }
 

@@ -59,6 +59,11 @@ export const linuxFiles: Files = {
     return fs.watch(nativePath(path), options, (type, name) => onEvent({ type, name: name ?? "" }));
   },
 
+  space(path) {
+    const { bsize, blocks, bavail, files, ffree } = fs.statfsSync(nativePath(path));
+    return { bytes: { free: bavail * bsize, total: blocks * bsize }, inodes: { free: ffree, total: files } };
+  },
+
   readLink: (path) => fs.readlinkSync(nativePath(path), "latin1"),
   list: (path) => fs.readdirSync(nativePath(path), "latin1"),
   isWritable: (path) => hasAccess(nativePath(path), fs.constants.W_OK | fs.constants.X_OK),

@@ -16,6 +16,12 @@ export function readDescriptors(host: Files, pid: number, type: "socket" | "pipe
   });
 }
 
+/** What each of a process's descriptors leads to, by descriptor. */
+export function readTargets(host: Files, pid: number): Map<string, string | undefined> {
+  const targetOf = (fd: string): string | undefined => unlessGone(() => host.readLink(`/proc/${pid}/fd/${fd}`));
+  return new Map(host.list(`/proc/${pid}/fd`).map((fd) => [fd, targetOf(fd)]));
+}
+
 function readInode(host: Files, pid: number, fd: string | number, type: "socket" | "pipe"): string | undefined {
   const target = unlessGone(() => host.readLink(`/proc/${pid}/fd/${fd}`));
   return target?.startsWith(`${type}:[`) ? target.slice(`${type}:[`.length, -1) : undefined;

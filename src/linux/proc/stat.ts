@@ -5,7 +5,8 @@ export const TICK_MS = 10;
 export const PAGE_BYTES = 4096;
 const PF_EXITING = 0x4;
 const PF_FORKNOEXEC = 0x40;
-const SIGINT_BIT = 2;
+const SIGINT_BIT = 0x2;
+const SIGALRM_BIT = 0x2000;
 
 /** The fields of /proc/PID/stat that the watchdog uses; see proc_pid_stat(5). */
 export interface Stat {
@@ -29,6 +30,7 @@ export interface Stat {
   exiting: boolean;
   /** SIGINT is caught or ignored. */
   handlesSigint: boolean;
+  catchesAlarm: boolean;
   /** /proc/TID/stat also answers for threads, which are not processes. */
   isThread: boolean;
   /** The address range of argv, which changes on exec even when comm stays the same. */
@@ -56,6 +58,7 @@ export function parseStat(text: string): Stat {
     forked: (flags & PF_FORKNOEXEC) !== 0,
     exiting: (flags & PF_EXITING) !== 0,
     handlesSigint: ((Number(fields[30]) | Number(fields[31])) & SIGINT_BIT) !== 0,
+    catchesAlarm: (Number(fields[31]) & SIGALRM_BIT) !== 0,
     isThread: fields[35] === "-1",
     argvAt: `${fields[45]}-${fields[46]}`,
   };

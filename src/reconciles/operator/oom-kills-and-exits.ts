@@ -1,6 +1,6 @@
 import type { AffectedRun, RunResult } from "../../model/events.ts";
 import { type Effects, NEVER, type Scan } from "../../model/scan.ts";
-import { type EndedRun, wasKilled } from "../runs/ended-runs.ts";
+import { causeOf, type EndedRun, wasKilled } from "../runs/ended-runs.ts";
 import { identify, type Run } from "../runs/run.ts";
 import type { Operator } from "./operator.ts";
 
@@ -24,6 +24,7 @@ export interface OperatorState {
 /** An ended run whose cause is final, so that its outcome can be logged. */
 export interface ClosedRun extends EndedRun {
   cause: RunResult["cause"];
+  limitBytes?: number | undefined;
   diedWithOperator: boolean;
 }
 
@@ -65,11 +66,13 @@ export function closeEndedRuns(
     }
     const hasDied = operator.diedAt !== undefined;
     const oomKilled = findOomVictims(ended, operator, oomSuspects);
-    const interrupted = ended.filter(({ answer }) => hasDied && answer?.ending.outcome === "interrupted");
-    for (const end of [...oomKilled, ...interrupted]) {
-      const cause = oomKilled.includes(end) ? "oom_kill" : "operator_died";
-      victims.set(end, { ...end, cause, diedWithOperator: interrupted.includes(end) });
-    }
+    const { limitBytes, isJobWorker } = operator.sample;
+    const interrupted = ended.filter(
+      ({ answer }) => hasDied && !isJobWorker && answer?.ending.outcome === "interrupted",
+    );
+    for (const end of interrupted) victims.set(end, { ...end, cause: "operator_died", diedWithOperator: true });
+    for (const end of oomKilled)
+      victims.set(end, { ...end, cause: "oom_kill", limitBytes, diedWithOperator: interrupted.includes(end) });
     const isSuspected = [...oomSuspects.values()].some(({ sample }) => sample.operatorId === id);
     const mayStillBlame = isSuspected || scan.now - operator.lastOomAt <= OOM_WINDOW_MS || ended.length > 0;
     const unblamedOomKills = mayStillBlame ? Math.max(0, operator.unblamedOomKills - oomKilled.length) : 0;
@@ -83,7 +86,7 @@ export function closeEndedRuns(
 
 /** The ended runs of an operator that cannot be judged yet, and when to scan again for them. */
 function findDeferral(
-  { diedAt }: Operator,
+  { diedAt, sample }: Operator,
   ended: EndedRun[],
   now: number,
 ): { runs: EndedRun[]; delayMs: number } | undefined {
@@ -92,7 +95,8 @@ function findDeferral(
     const killed = ended.filter(wasKilled);
     return killed.some(({ at }) => now - at < SAME_MOMENT_MS) ? { runs: killed, delayMs: SAME_MOMENT_MS } : undefined;
   }
-  if (now - diedAt >= SHUTDOWN_MS && ended.every(({ answer }) => answer)) return undefined;
+  // A job pod ends with its job, so there is no time to wait.
+  if ((sample.isJobWorker || now - diedAt >= SHUTDOWN_MS) && ended.every(({ answer }) => answer)) return undefined;
   return { runs: ended, delayMs: Math.max(SAME_MOMENT_MS, diedAt + SHUTDOWN_MS - now) };
 }
 
@@ -101,7 +105,8 @@ function emitOomKills(operator: Operator, runs: AffectedRun[], now: number, effe
   const { unloggedOomKills, diedAt, sample } = operator;
   if (!unloggedOomKills) return operator;
   if (runs.length === 0 && diedAt === undefined && now - unloggedOomKills.since < OOM_WINDOW_MS) return operator;
-  effects.events.push({ event: "oom_kill", kills: unloggedOomKills.kills, runs, limitBytes: sample.limitBytes });
+  const container = { limitBytes: sample.limitBytes, inJobPod: sample.isJobWorker || undefined };
+  effects.events.push({ event: "oom_kill", kills: unloggedOomKills.kills, runs, ...container });
   return { ...operator, unloggedOomKills: undefined };
 }
 
@@ -121,7 +126,7 @@ function closeInOrder(
   const open = firstOpen < 0 ? [] : ended.slice(firstOpen).filter((end) => !victims.has(end));
   const closed = ended
     .filter((end) => !open.includes(end))
-    .map((end) => victims.get(end) ?? { ...end, cause: end.answer?.ending.cause, diedWithOperator: false });
+    .map((end) => victims.get(end) ?? { ...end, cause: causeOf(end), diedWithOperator: false });
   return { ended: open, closed };
 }
 
@@ -130,6 +135,8 @@ function findOomVictims(ended: EndedRun[], operator: Operator, oomSuspects: Oper
   const { lastOomAt, unblamedOomKills, diedAt, sample } = operator;
   const isNearKill = ({ at }: EndedRun): boolean => Math.abs(at - lastOomAt) <= OOM_WINDOW_MS;
   const isSuspect = ({ run }: EndedRun): boolean => oomSuspects.has(run.sample.id);
+  // A job keeps no events that would name a killed process, but it has its container to itself.
+  if (sample.isJobWorker) return ended.filter((end) => failedInTaskOf(end, lastOomAt));
   const killed = ended.filter(wasKilled);
   if (diedAt !== undefined) return killed.filter((end) => isSuspect(end) || isNearKill(end));
   // A playbook can go on for long after it has lost a module, as in an `always` block, but not after losing a worker.
@@ -140,6 +147,12 @@ function findOomVictims(ended: EndedRun[], operator: Operator, oomSuspects: Oper
   const suspected = [...oomSuspects.values()].filter((run) => run.sample.operatorId === sample.id).length;
   const unseen = killed.filter((end) => !isSuspect(end) && isNearKill(end));
   return [...suspects.slice(0, unblamedOomKills), ...unseen.slice(0, Math.max(0, unblamedOomKills - suspected))];
+}
+
+/** Whether a run failed, and started no further worker after the OOM kill at `oomAt`, or did so only at its very end. */
+function failedInTaskOf({ run, at, wallMs, answer, wasAborted }: EndedRun, oomAt: number): boolean {
+  const hasFailed = !wasAborted && ["failed", "interrupted"].includes(answer?.ending.outcome ?? "");
+  return hasFailed && (at - oomAt <= OOM_WINDOW_MS || run.sample.workerStartWallMs <= wallMs - (at - oomAt));
 }
 
 function describeHits(ended: readonly EndedRun[], oomSuspects: OperatorState["oomSuspects"]): AffectedRun[] {

@@ -20,6 +20,7 @@ const MAX_OPERATORS = 8;
 interface FoundOperator {
   process: Proc;
   isAnsibleOperator: boolean;
+  isJobWorker: boolean;
   startedWallMs: number;
   namespaces: string[] | undefined;
   cgroup: Cgroup;
@@ -50,7 +51,7 @@ export class OperatorReader {
     return false;
   }
 
-  /** The operator of a run: the parent that the runner had when it was first seen. */
+  /** The operator of a run: the parent that the runner had when it was first seen, or else a job's worker. */
   of(tree: RunTree): Proc | undefined {
     if (!this.operatorByRun.has(tree)) this.operatorByRun.set(tree, this.addParentOf(tree));
     return this.operatorByRun.get(tree);
@@ -64,7 +65,7 @@ export class OperatorReader {
       this.found.delete(id);
     }
     return [...this.found.values()].map((found) => {
-      const { process, isAnsibleOperator, startedWallMs, namespaces, cgroup, slots } = found;
+      const { process, isAnsibleOperator, isJobWorker, startedWallMs, namespaces, cgroup, slots } = found;
       const { id, pid } = process;
       const oomKills = cgroup.oomKills();
       // The memory limit can be changed in place, and matters only when it is hit.
@@ -76,6 +77,7 @@ export class OperatorReader {
         pid,
         alive: isAlive(process),
         isAnsibleOperator,
+        isJobWorker,
         startedWallMs,
         childCpuMs: process.stat.childCpuMs,
         namespaces,
@@ -86,6 +88,7 @@ export class OperatorReader {
   }
 
   private addParentOf({ root, resource }: RunTree): Proc | undefined {
+    if (hasKind(root, "job_runner")) return this.add(root)?.process;
     const process = resource && isRunner(root) ? this.processIndex.table.parent(root) : undefined;
     const found = process && !isPause(process) ? this.add(process) : undefined;
     if (!resource || !found) return undefined;
@@ -103,6 +106,7 @@ export class OperatorReader {
     const found = {
       process,
       isAnsibleOperator,
+      isJobWorker: hasKind(process, "job_runner"),
       startedWallMs: readBootWallMs(host) + process.stat.startMs,
       namespaces: isAnsibleOperator ? attempt(() => readNamespaces(host, process.pid)) : undefined,
       cgroup: new Cgroup(host, process.pid),

@@ -1,13 +1,18 @@
 import type { CpuPeriods } from "../../linux/proc/cgroup.ts";
 import { NEVER, type Scan } from "../../model/scan.ts";
 
-/** An ansible-operator process, or any other parent of a runner in the operator's directory layout. */
+/**
+ * The process that stands for the container in which runs take place: an ansible-operator, any other parent of a runner
+ * in the operator's directory layout, or the worker of a job pod.
+ */
 export interface OperatorSample {
   id: string;
   pid: number;
   alive: boolean;
   /** The process is called ansible-operator. Any other parent may be a script that ends with its last run. */
   isAnsibleOperator: boolean;
+  /** The process is `ansible-runner worker`. Only its cgroup matters, and it is never reported as an operator. */
+  isJobWorker: boolean;
   startedWallMs: number;
   /** The CPU time of its children that have ended. */
   childCpuMs: number;
@@ -67,7 +72,7 @@ export function mainOperator(operators: ReadonlyMap<string, Operator>): Operator
 }
 
 export function pickMain<T>(all: readonly T[], sampleOf: (one: T) => OperatorSample): T | undefined {
-  const alive = all.filter((one) => sampleOf(one).alive);
+  const alive = all.filter((one) => sampleOf(one).alive && !sampleOf(one).isJobWorker);
   return alive.find((one) => sampleOf(one).isAnsibleOperator) ?? alive[0];
 }
 

@@ -120,8 +120,9 @@ function countSlots(
 
 function stepErrors(before: Workload, facts: Facts, kinds: string[], { scan, effects }: Context): Workload["errors"] {
   const after = new Map(before.errors);
-  for (const { resource, outcome } of facts.results) {
-    if (!resource || outcome === "successful" || after.size > MAX_KINDS) continue;
+  for (const { resource, outcome, cause } of facts.results) {
+    // The operator counts no error for a run that reached no host.
+    if (!resource || outcome === "successful" || cause === "unreachable" || after.size > MAX_KINDS) continue;
     after.set(kindKey(resource), addFailure(after.get(kindKey(resource)) ?? NO_ERRORS, scan.now));
   }
   // The failed runs of a long gap are forgotten, so the count starts again after any gap.

@@ -1,4 +1,4 @@
-import type { Ending, ResourceMetadata } from "../../ansible/artifacts/types.ts";
+import type { Cause, Ending, ResourceMetadata } from "../../ansible/artifacts/types.ts";
 import type { Effects, Scan } from "../../model/scan.ts";
 import type { Aborts } from "../aborts/pending-aborts.ts";
 import { identify, type Run } from "./run.ts";
@@ -12,6 +12,8 @@ export interface EndedRun {
   /** When the runner was last seen. */
   lastSeenWallMs: number;
   playbookAlive: boolean;
+  /** The playbook was still there when the runner was first missed. A runner that crashes ends its playbook first. */
+  wasOutlived: boolean;
   /** The sidecar or the `abort` command ended the run. */
   wasAborted: boolean;
   /** What the artifacts say, once they have been read. */
@@ -36,7 +38,16 @@ export function findEnded(
       const { now: at, wallMs } = scan;
       const lastSeenWallMs = wallMs - scan.sinceLastMs;
       const [playbookAlive, wasAborted] = [runner !== undefined, run.abort === "sent" || before.aborts.has(id)];
-      ended.push({ run, at, wallMs, lastSeenWallMs, playbookAlive, wasAborted, answer: undefined });
+      ended.push({
+        run,
+        at,
+        wallMs,
+        lastSeenWallMs,
+        playbookAlive,
+        wasOutlived: playbookAlive,
+        wasAborted,
+        answer: undefined,
+      });
     } else if (run.loggedReasons.length > 0 && !before.ended.some((end) => end.run.sample.id === id)) {
       // The run's outcome was logged when it lost its runner, so only the stall is left to end.
       effects.events.push({ event: "stall_over", ...identify(run), outcome: "interrupted" });
@@ -59,6 +70,12 @@ export function stepEnded(ended: readonly EndedRun[], aborts: Aborts, scan: Scan
 function withKnownOutcome(answer: EndedRun["answer"], playbookAlive: boolean): EndedRun["answer"] {
   if (!playbookAlive || answer?.ending.outcome !== "unknown") return answer;
   return { ...answer, ending: { ...answer.ending, outcome: "interrupted", cause: "runner_killed" } };
+}
+
+/** The cause of a run's end, where neither an OOM kill nor the operator's death explains it. */
+export function causeOf({ answer, wasOutlived }: EndedRun): Cause | undefined {
+  const cause = answer?.ending.cause;
+  return cause === "runner_killed" && !wasOutlived ? "runner_crashed" : cause;
 }
 
 /** Whether the run failed because one of its processes was killed, other than by an abort. */

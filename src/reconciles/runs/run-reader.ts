@@ -1,6 +1,6 @@
 import { readLastEventMs } from "../../ansible/artifacts/directory.ts";
 import type { Proc } from "../../ansible/processes/command-line.ts";
-import { isRunner } from "../../ansible/processes/roles.ts";
+import { hasKind, isRunner } from "../../ansible/processes/roles.ts";
 import type { RunTree } from "../../ansible/processes/run-trees.ts";
 import type { MemoryMeter } from "../../linux/caches/memory-meter.ts";
 import { isAlive } from "../../linux/caches/process-table.ts";
@@ -32,6 +32,8 @@ export class RunReader {
     let processSignature = "";
     for (const { pid, stat, command } of members) {
       const isAnsible = command?.kind === "playbook";
+      // A job's worker may have waited for long before its job came.
+      if (stat.ppid === root.pid && hasKind(root, "job_runner")) workerStartMs = Math.max(workerStartMs, stat.startMs);
       if (eventMs !== undefined) {
         // A worker's fork or a nested playbook is no progress, since each attempt of a retry starts new ones.
         const isPlaybookOrWorker = pid === tree.playbook?.pid || stat.ppid === tree.playbook?.pid;

@@ -38,7 +38,14 @@ export interface WaitSample {
   /** Set if the run has no live worker at all. */
   mainProcess: MainProcess | undefined;
   pipeHolder: { waiter: Program; holder: Program } | undefined;
+  terminalReader: NamedProcess | undefined;
   apiProxy: string | undefined;
+}
+
+export interface NamedProcess {
+  id: string;
+  program: Program;
+  isPython: boolean;
 }
 
 export interface WaitingProcess {
@@ -48,9 +55,12 @@ export interface WaitingProcess {
   child: Program | undefined;
   /** The connections of the process and its descendants. */
   connections: Socket[];
+  /** The process has a connection, but sleeps on a timer and waits for no data. */
+  sleepsBetweenRequests: boolean;
 }
 
 export interface Worker extends WaitingProcess {
+  sshHost: string | undefined;
   activity: Activity;
   /** Every thread of the worker waits on a futex. */
   allOnFutex: boolean;
@@ -66,4 +76,6 @@ export interface MainProcess {
   connections: Socket[];
   /** The playbook has been seen with a worker. */
   hadWorker: boolean;
+  /** Set if the run has had no playbook: the newest process under the runner, or else the runner. */
+  beforePlaybook: NamedProcess | undefined;
 }

@@ -4,7 +4,7 @@ import { labelOf, type Module } from "../../hangs/module.ts";
 import type { Socket } from "../../linux/proc/sockets.ts";
 import { NEVER } from "../../model/scan.ts";
 import type { KillPlan, StallReason, Wait } from "../../model/wait.ts";
-import type { WaitingProcess, WaitSample, Worker } from "../runs/sample.ts";
+import type { NamedProcess, WaitingProcess, WaitSample, Worker } from "../runs/sample.ts";
 import type { WorkHistories } from "./work-history.ts";
 
 export interface WaitFacts {
@@ -59,6 +59,9 @@ function explainProcesses(facts: WaitFacts): Explanation {
   // Every module is finished for a moment before it exits, so one that finished at this scan does not count.
   const finished = modules.find(({ module }) => (module.finishedAt ?? facts.now) < facts.now);
   if (finished) return about(finished, "exit_hang", { killPlan: facts.killPlanOf(finished.module) });
+  if (sample.terminalReader) return explainProgram(sample.terminalReader, { reason: "prompt" });
+  // From ansible-core 2.15 on, a `pause` polls the terminal, so only its output shows the prompt.
+  if (facts.taskState?.awaitsPrompt) return { wait: { reason: "prompt" } };
   if (sample.pipeHolder) {
     const { waiter, holder } = sample.pipeHolder;
     const held = modules.find(({ pid }) => pid === waiter.pid);
@@ -113,6 +116,10 @@ function explainMainProcess({ sample, workHistories, busySince, taskState, isSil
   const other = (detail: Wait["detail"]): Explanation => about({ reason: "other", detail });
   if ([...mainProcess.activity.threads.values()].some(({ state }) => "Tt".includes(state))) return other("stopped");
   const history = workHistories.get(mainProcess.id);
+  if (mainProcess.beforePlaybook && !taskState?.task) {
+    const detail = history && history.workedAt >= busySince ? "program_busy" : undefined;
+    return { ...explainProgram(mainProcess.beforePlaybook, { reason: "starting", detail }), connections };
+  }
   if (!history || history.workedAt >= busySince) return other("playbook_busy");
 
   const hasLostWorker = mainProcess.isPlaybook && taskState !== undefined && taskState.hosts.length > 0;
@@ -128,5 +135,11 @@ function explainMainProcess({ sample, workHistories, busySince, taskState, isSil
 function explain(waiter: WaitingProcess, wait: Wait): Explanation {
   const { id, pid, child, connections } = waiter;
   const program = wait.reason.endsWith("_child") ? child : undefined;
-  return { wait: { pid, program, ...wait }, subject: { id, pid }, connections };
+  const detail = wait.reason.endsWith("_network") && waiter.sleepsBetweenRequests ? "polls" : undefined;
+  return { wait: { pid, program, detail, ...wait }, subject: { id, pid }, connections };
+}
+
+function explainProgram({ id, program, isPython }: NamedProcess, wait: Wait): Explanation {
+  const { pid } = program;
+  return { wait: { pid, program, ...wait }, subject: isPython ? { id, pid } : undefined };
 }

@@ -1,7 +1,8 @@
 import type { Proc, Table } from "../../ansible/processes/command-line.ts";
-import { toProgram } from "../../ansible/processes/process-index.ts";
+import { type ProcessIndex, toProgram } from "../../ansible/processes/process-index.ts";
 import { hasKind, isWorker } from "../../ansible/processes/roles.ts";
 import type { RunTree } from "../../ansible/processes/run-trees.ts";
+import { readSshHost } from "../../ansible/processes/ssh-host.ts";
 import type { Connections } from "../../linux/caches/connections.ts";
 import { isAlive } from "../../linux/caches/process-table.ts";
 import { attempt } from "../../linux/errors.ts";
@@ -9,7 +10,8 @@ import type { Files } from "../../linux/host.ts";
 import { readActivity } from "../../linux/proc/activity.ts";
 import { isFutex, readWchan } from "../../linux/proc/process.ts";
 import { isUnixSocket, type Socket } from "../../linux/proc/sockets.ts";
-import type { MainProcess, WaitingProcess, WaitSample, Worker } from "../runs/sample.ts";
+import { onlySleeps, readsTerminal } from "../../linux/proc/waits.ts";
+import type { MainProcess, NamedProcess, WaitingProcess, WaitSample, Worker } from "../runs/sample.ts";
 import { PipeHolders } from "./pipe-holders.ts";
 
 const UNREADABLE: WaitSample = {
@@ -18,6 +20,7 @@ const UNREADABLE: WaitSample = {
   workers: [],
   mainProcess: undefined,
   pipeHolder: undefined,
+  terminalReader: undefined,
   apiProxy: undefined,
 };
 
@@ -27,13 +30,15 @@ type ModuleIdOf = (process: Proc) => string | undefined;
 /** Reads the facts from which `explainWait` works out what a run waits for. */
 export class WaitReader {
   private readonly pipes: PipeHolders;
+  private readonly table: Table;
 
   constructor(
     private readonly host: Files,
-    private readonly table: Table,
+    private readonly processIndex: ProcessIndex,
     private readonly connections: Connections,
   ) {
-    this.pipes = new PipeHolders(host, table);
+    this.table = processIndex.table;
+    this.pipes = new PipeHolders(host, this.table);
   }
 
   read(tree: RunTree, moduleIdOf: ModuleIdOf, operator: Proc | undefined): WaitSample {
@@ -59,6 +64,7 @@ export class WaitReader {
       workers: withoutModule.filter((process) => workers.includes(process)).map((worker) => this.readWorker(worker)),
       mainProcess: workers.length === 0 ? this.readMainProcess(tree) : undefined,
       pipeHolder: this.findPipeHolder([...modules, ...withoutModule]),
+      terminalReader: this.findTerminalReader(alive),
     };
     const waiters = [...sample.modules, ...sample.workers, ...(sample.mainProcess ? [sample.mainProcess] : [])];
     const peers = waiters.flatMap(({ connections }) => connections.map(({ address }) => address));
@@ -74,12 +80,14 @@ export class WaitReader {
       forkedFrom && sockets.length > 0 ? this.connections.of([forkedFrom]).map(({ inode }) => inode) : [];
     // The program that a shell runs says more than the shell.
     const child = family.slice(1).find((member) => !hasKind(member, "shell")) ?? family[1];
+    const connections = awaitableSockets(sockets.filter(({ inode }) => !inherited.includes(inode)));
     return {
       id: process.id,
       pid: process.pid,
       stopped: "Tt".includes(process.stat.state),
       child: child && toProgram(child),
-      connections: awaitableSockets(sockets.filter(({ inode }) => !inherited.includes(inode))),
+      connections,
+      sleepsBetweenRequests: connections.length > 0 && attempt(() => onlySleeps(this.host, process.pid)) === true,
     };
   }
 
@@ -87,7 +95,12 @@ export class WaitReader {
     const waiter = this.readWaiter(worker, this.table.parent(worker));
     const activity = readActivity(this.host, [worker.pid]);
     const allOnFutex = [...activity.threads.keys()].every((tid) => isFutex(readWchan(this.host, tid)));
-    return { ...waiter, activity, allOnFutex };
+    // sshpass stands between a worker and its ssh. Anything further down is a program that a plugin has started.
+    const clients = [...this.table.children(worker)].flatMap((child) =>
+      child.stat.comm === "sshpass" ? [...this.table.children(child)] : child,
+    );
+    const sshHost = clients.map((client) => readSshHost(this.host, client)).find(Boolean);
+    return { ...waiter, activity, allOnFutex, sshHost };
   }
 
   private readMainProcess({ root, playbook, workerPids }: RunTree): MainProcess {
@@ -102,7 +115,21 @@ export class WaitReader {
       majorFaults: family.reduce((sum, { stat }) => sum + stat.majorFaults, 0),
       connections: awaitableSockets(this.connections.of(family)),
       hadWorker: workerPids.length > 0,
+      beforePlaybook: playbook ? undefined : this.name(family.toSorted(byStart).at(-1) ?? root),
     };
+  }
+
+  /** A process that has a child at work waits for that child, and not for the terminal. */
+  private findTerminalReader(members: readonly Proc[]): NamedProcess | undefined {
+    const reader = members.find(
+      (member) =>
+        this.familyOf(member).length === 1 && attempt(() => readsTerminal(this.host, member.pid, member.stat)),
+    );
+    return reader && this.name(reader);
+  }
+
+  private name(process: Proc): NamedProcess {
+    return { id: process.id, program: toProgram(process), isPython: this.processIndex.isPython(process) };
   }
 
   private findPipeHolder(waiters: Proc[]): WaitSample["pipeHolder"] {
@@ -113,10 +140,15 @@ export class WaitReader {
     return undefined;
   }
 
-  /** A process and its live descendants, except for helpers, which are idle by design. */
+  /** A process and its live descendants, except for helpers and ssh-agent, which are idle by design. */
   private familyOf(process: Proc): Proc[] {
-    return this.table.subtree(process).filter((member) => isAlive(member) && !hasKind(member, "helper"));
+    const isIdleByDesign = (member: Proc): boolean => hasKind(member, "helper") || member.stat.comm === "ssh-agent";
+    return this.table.subtree(process).filter((member) => isAlive(member) && !isIdleByDesign(member));
   }
+}
+
+function byStart(a: Proc, b: Proc): number {
+  return a.stat.startMs - b.stat.startMs || a.pid - b.pid;
 }
 
 /** A self-pipe has two ends, so only an odd number of local sockets is sure to include a real connection. */

@@ -1,3 +1,4 @@
+import { SHOWN_HOSTS } from "../../ansible/artifacts/play-position.ts";
 import type { TaskState } from "../../ansible/artifacts/types.ts";
 import type { Stack } from "../../ansible/python/stack.ts";
 import { type Effects, NEVER, type Scan } from "../../model/scan.ts";
@@ -125,12 +126,13 @@ export function describeWaiting(
 ): Wait {
   const stack = hasStack(waiting) ? waiting.stack?.stack : undefined;
   const awaitingHosts = taskState?.hosts.length ? taskState : undefined;
+  const sshHosts = [...new Set(waiting.sample.workers.flatMap(({ sshHost }) => sshHost ?? []))].slice(0, SHOWN_HOSTS);
   return {
     ...waiting.reported.wait,
     ...describeConnections(waiting.reported.connections ?? [], waiting.traffic, waiting.sample.apiProxy, now, busyMs),
     where: stack?.where,
     stack: stack?.threads,
-    hosts: awaitingHosts?.hosts,
+    hosts: awaitingHosts?.hosts ?? (sshHosts.length > 0 ? sshHosts : undefined),
     answered: awaitingHosts?.answered,
     cpuThrottled: isStarved(cpuThrottled) ? cpuThrottled : undefined,
   };

@@ -2,7 +2,7 @@ import { kindKey, type Resource, resourceKey } from "../../ansible/resource.ts";
 import type { Effects, Scan } from "../../model/scan.ts";
 import { isDeleted } from "../operator/resource-list.ts";
 import { currentList, isFull, type Workload } from "../operator/workload.ts";
-import type { Outcome } from "./outcomes.ts";
+import type { RunOutcome } from "./outcomes.ts";
 import { extendStreak, LOOPING_RUNS, MAX_OVERDUE_MS, overdueAfterMs, type Streak } from "./streak.ts";
 
 export const MAX_STREAKS = 200;
@@ -21,7 +21,7 @@ interface LiveStreak extends Streak {
 export type LiveStreaks = ReadonlyMap<string, LiveStreak>;
 
 interface Runs {
-  outcomes: readonly Outcome[];
+  outcomes: readonly RunOutcome[];
   /** The runs that hold a slot, or whose outcome has not been logged yet. */
   running: readonly { resource: Resource | undefined; startedWallMs: number }[];
   workload: Workload;
@@ -55,7 +55,7 @@ export function stepStreaks(before: LiveStreaks, runs: Runs, scan: Scan, effects
 
 function recordOutcome(
   streaks: Map<string, LiveStreak>,
-  outcome: Outcome,
+  outcome: RunOutcome,
   runs: Runs,
   scan: Scan,
   effects: Effects,

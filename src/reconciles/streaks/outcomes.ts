@@ -7,7 +7,7 @@ import { identify } from "../runs/run.ts";
 import type { CountedRun } from "./streak.ts";
 
 /** A run that has ended, whether a scan saw it or only its artifacts show it. */
-export interface Outcome extends Omit<CountedRun, "resource"> {
+export interface RunOutcome extends Omit<CountedRun, "resource"> {
   /** Undefined for a run that no scan saw. */
   runId: string | undefined;
   /** The run ended before the watchdog started, so it counts for a streak but is not logged. */
@@ -21,7 +21,7 @@ export function collectOutcomes(
   closed: readonly ClosedRun[],
   missed: readonly MissedRun[],
   effects: Effects,
-): Outcome[] {
+): RunOutcome[] {
   const ofMissed = missed.map((run, index) => {
     const isNewest = resourceKey(missed[index + 1]?.resource) !== resourceKey(run.resource);
     return { ...fromMissed(run), isNewest };
@@ -30,13 +30,13 @@ export function collectOutcomes(
   return missed.length > 0 ? all.sort((a, b) => a.endedWallMs - b.endedWallMs) : all;
 }
 
-function fromMissed(run: MissedRun): Omit<Outcome, "isNewest"> {
+function fromMissed(run: MissedRun): Omit<RunOutcome, "isNewest"> {
   const { resource, job, startedMs, endedMs, ending, facts, slackMs, isBeforeStart } = run;
   const result = { resource, job, runSeconds: seconds(endedMs - startedMs), ...describeEnding(ending, facts) };
   return { result, startedWallMs: startedMs, endedWallMs: endedMs, slackMs, runId: undefined, isBeforeStart };
 }
 
-function fromClosed(closed: ClosedRun, effects: Effects): Outcome {
+function fromClosed(closed: ClosedRun, effects: Effects): RunOutcome {
   const { run, answer } = closed;
   const result = describeResult(closed);
   if (run.loggedReasons.length > 0 && !closed.playbookAlive && !closed.diedWithOperator) {
@@ -48,13 +48,14 @@ function fromClosed(closed: ClosedRun, effects: Effects): Outcome {
   return { result, startedWallMs, endedWallMs, slackMs: 0, runId, isBeforeStart: false, isNewest: false };
 }
 
-function describeResult({ run, at, answer, cause, wasAborted }: ClosedRun): RunResult {
+function describeResult({ run, at, answer, cause, limitBytes, wasAborted }: ClosedRun): RunResult {
   const { ending = { outcome: "unknown" }, facts = run.facts } = answer ?? {};
   const identity = identify(run);
   const result = {
     ...identity,
     ...describeEnding(ending, facts),
     cause,
+    limitBytes,
     runSeconds: seconds(at - run.startedAt),
     peakMemoryBytes: run.usage.peakMemoryBytes,
   };

@@ -58,8 +58,10 @@ export function extendStreak(last: Streak | undefined, run: CountedRun): Streak 
 }
 
 /** How long with no run, though a slot is free, ends the streak: the resource has come to rest, or was deleted. */
-export function overdueAfterMs({ failures, longestGapMs }: Streak): number {
+export function overdueAfterMs({ failures, longestGapMs, last }: Streak): number {
   if (failures === 0) return 2 * BACK_TO_BACK_MS;
+  // The operator does not retry such a run, so the waits so far say nothing of the next.
+  if (last.cause === "unreachable") return MAX_OVERDUE_MS;
   // Failures from before the watchdog started are not counted, so the observed waits say more than the count.
   const backoffMs =
     longestGapMs === undefined ? MAX_BACKOFF_MS : Math.max(FIRST_BACKOFF_MS * 2 ** failures, 2 * longestGapMs);

@@ -1,9 +1,10 @@
 import type { Resource } from "../../ansible/resource.ts";
-import type { RunIdentity, WatchdogEvent } from "../../model/events.ts";
+import type { RunIdentity, RunResult, WatchdogEvent } from "../../model/events.ts";
 import { describeEvent } from "../messages/events.ts";
 
 /** The same threshold as the Prometheus alert's. The operator reports a single failure itself. */
 const FAILURE_STREAK = 3;
+const RUNNER_LOST: RunResult["cause"][] = ["runner_killed", "runner_crashed", "disk_full"];
 
 /** The content of a Kubernetes Event on a custom resource. */
 export interface KubeEvent {
@@ -38,8 +39,10 @@ export function toKubeEvents(event: WatchdogEvent): KubeEvent[] {
       return event.dryRun ? [] : about(event, "Warning", "ReconcileAborted");
     case "run_failed":
       if ((event.consecutiveFailures ?? 0) >= FAILURE_STREAK) return about(event, "Warning", "ReconcileFailing");
-      // After its runner was killed, the operator sets no condition on the resource.
-      return event.cause === "runner_killed" ? about(event, "Warning", "ReconcileInterrupted") : [];
+      // The operator reports this run as a success, and makes no second attempt.
+      if (event.cause === "unreachable") return about(event, "Warning", "ReconcileFailing");
+      // After a runner has ended with no status, the operator sets no condition on the resource.
+      return RUNNER_LOST.includes(event.cause) ? about(event, "Warning", "ReconcileInterrupted") : [];
     case "looping":
       return about({ ...event, task: event.changedTasks[0] }, "Warning", "ReconcileLooping");
     case "oom_kill":

@@ -16,6 +16,10 @@ export const BEING_DELETED = "the resource is being deleted, and stays until thi
 
 export const CAUSES: Record<NonNullable<RunResult["cause"]>, string> = {
   rescued: "the playbook rescued the task, but the operator ignores rescue and retries",
+  no_task: "no task ran, because the playbook could not be loaded or Ansible could not start",
+  unreachable: "every host was unreachable, so the remaining tasks did not run",
+  disk_full: "the volume with ansible-runner's artifacts is full",
+  runner_crashed: "its ansible-runner crashed, or was killed together with its playbook",
   oom_kill: "the kernel killed one of its processes because the container ran out of memory",
   operator_died: "the operator died",
   worker_killed: "an Ansible worker process was killed",
@@ -23,6 +27,11 @@ export const CAUSES: Record<NonNullable<RunResult["cause"]>, string> = {
   playbook_killed: "the playbook was killed",
   runner_killed: "its ansible-runner was killed",
 };
+
+export function describeCause(cause: keyof typeof CAUSES, byOperator: boolean): string {
+  const isNotRetried = byOperator && cause === "unreachable";
+  return CAUSES[cause] + (isNotRetried ? "; the operator takes this for a success, and does not retry" : "");
+}
 
 /**
  * The log message for an event. Undefined for an event that only feeds a metric.
@@ -63,7 +72,10 @@ export function describeEvent(event: WatchdogEvent): string | undefined {
     case "oom_kill": {
       const hit = event.runs.length > 0 ? `this hit ${listRuns(event.runs)}` : "the affected run, if any, is unknown";
       const killed = event.kills === 1 ? "a process" : `${event.kills} processes`;
-      return `the kernel killed ${killed} in the operator's container, which ran out of memory${limit(event.limitBytes)}; ${hit}. Raise the container's memory limit, or lower --max-concurrent-reconciles`;
+      const ranOut = `container, which ran out of memory${limit(event.limitBytes)}`;
+      if (event.inJobPod)
+        return `the kernel killed ${killed} in the job's ${ranOut}. Raise the container's memory limit, or lower the job's forks`;
+      return `the kernel killed ${killed} in the operator's ${ranOut}; ${hit}. Raise the container's memory limit, or lower --max-concurrent-reconciles`;
     }
     case "operator_died": {
       const cutOff = event.runs.length > 0 ? `, which cut off ${listRuns(event.runs)}` : "";
@@ -103,12 +115,14 @@ export function describeEvent(event: WatchdogEvent): string | undefined {
 
 /** Completes "a reconcile …". `atLeast` says that the run's duration is a lower bound. */
 export function describeFailure(result: RunResult, inARow = 0, atLeast = false): string {
-  const { outcome, runSeconds, cause, finalizer } = result;
+  const { outcome, runSeconds, cause, finalizer, resource, limitBytes } = result;
   return [
     `${outcome === "failed" ? "failed" : `was ${outcome}`} after ${atLeast ? "at least " : ""}${formatDuration(1000 * runSeconds)}`,
     inARow > 1 ? `, ${inARow} times in a row` : "",
-    cause ? `: ${CAUSES[cause]}` : "",
-    finalizer ? "; this run is the finalizer, so the resource cannot be deleted until it succeeds" : "",
+    cause ? `: ${describeCause(cause, resource !== undefined)}${limit(limitBytes)}` : "",
+    finalizer && cause !== "unreachable"
+      ? "; this run is the finalizer, so the resource cannot be deleted until it succeeds"
+      : "",
   ].join("");
 }
 

@@ -7,12 +7,18 @@ import { type Advice, count, formatDuration, nameProgram } from "./format.ts";
 
 export function describeWait(wait: Wait, run: RunIdentity): Advice {
   const { summary, nextStep } = describeReason(wait, run);
-  const hosts = wait.answered && wait.hosts ? `; ${wait.hosts.join(", ")} did not answer, though other hosts did` : "";
   const percent = Math.round(100 * (wait.cpuThrottled ?? 0));
   const throttled = percent > 0 ? `; the container hits its CPU limit ${percent}% of the time` : "";
   // The advice on the CPU limit goes first, so that a command to paste stays last.
   const raiseLimit = throttled && "If the run is only slow, raise the container's CPU limit. ";
-  return { summary: summary + hosts + throttled, nextStep: raiseLimit + nextStep };
+  return { summary: summary + describeHosts(wait) + throttled, nextStep: raiseLimit + nextStep };
+}
+
+function describeHosts({ hosts, answered }: Wait): string {
+  if (!hosts || answered === 0) return "";
+  return answered
+    ? `; ${hosts.join(", ")} did not answer, though other hosts did`
+    : `; the task has not ended on ${hosts.join(", ")}`;
 }
 
 /** The command to paste into a shell. Undefined unless the run has a name that is safe there without quoting. */
@@ -47,6 +53,13 @@ function describeReason(wait: Wait, run: RunIdentity): Advice {
         summary: `the task is retrying in an "until" loop, and has failed ${count(wait.attempts ?? 0, "attempt")} so far`,
         nextStep: "Check why the task's condition is not met. The task repeats until it is, or its retries run out.",
       };
+    case "prompt":
+      return {
+        summary: `${program ?? 'the "pause" task'} waits for input on its terminal, which nobody can type there`,
+        nextStep: `Supply the password or the answer in advance, or remove the prompt. Then ${endRun}`,
+      };
+    case "starting":
+      return describeStarting(wait, endRun);
     case "pipe_held":
       return {
         summary: `${wait.module ? subject : "the task"} waits for a command's stdout or stderr to close, but ${program} still holds it open`,
@@ -69,6 +82,12 @@ function describeReason(wait: Wait, run: RunIdentity): Advice {
       return describeModuleLock(wait, subject, run);
     case "module_network":
     case "worker_network":
+      if (wait.detail === "polls") {
+        return {
+          summary: `${subject} polls for something that is not ready: it sleeps between requests to ${namePeers(wait)}`,
+          nextStep: "Check the state of what the task waits for. The task ends when that is ready, or at its timeout.",
+        };
+      }
       return {
         summary: `${subject} seems to wait for the network: it has ${describeConnection(wait)}`,
         nextStep: `${adviseOnConnection(wait)} Ending the process fails the task.`,
@@ -86,12 +105,29 @@ function describeReason(wait: Wait, run: RunIdentity): Advice {
           }
         : {
             summary:
-              "no task is running: ansible-playbook is idle with no worker, or ansible-runner has no playbook process",
+              "no task is running: ansible-playbook is idle with no worker, or ansible-runner has outlived its playbook",
             nextStep: `Check the inventory, and any vars or callback plugins. If nothing changes, ${endRun}`,
           };
     case "other":
       return describeOther(wait, wait.pid ? subject : "the run");
   }
+}
+
+function describeStarting(wait: Wait, endRun: string): Advice {
+  const summary = `no playbook has started: the run waits for ${wait.program && nameProgram(wait.program)}`;
+  if (wait.peers)
+    return { summary: `${summary}, which has ${describeConnection(wait)}`, nextStep: adviseOnConnection(wait) };
+  if (wait.detail !== "program_busy")
+    return {
+      summary: `${summary}, which is idle`,
+      nextStep: `Check what that program waits for. If nothing changes, ${endRun}`,
+    };
+  return {
+    summary: `${summary}, which does I/O or uses CPU`,
+    nextStep: wait.where?.includes("ptyprocess")
+      ? "ansible-runner closes every possible file descriptor before it starts a playbook. Lower the container's limit on open files."
+      : "Let the program run, unless it is in an endless loop. If it is normally this slow, raise --stall-after.",
+  };
 }
 
 function describeOther(wait: Wait, subject: string): Advice {
@@ -173,8 +209,13 @@ function describeExitHang(wait: Wait, module: string, run: RunIdentity): Advice 
   return { summary, nextStep: `${plan}. The task keeps its result if you end the module yourself: ${command}` };
 }
 
-function describeConnection({ peers = [], apiProxy, connection, silentSeconds = 0 }: Wait): string {
-  const to = peers.map((peer) => (peer === apiProxy ? `the operator's API proxy (${peer})` : peer)).join(", ");
+function namePeers({ peers = [], apiProxy }: Wait): string {
+  return peers.map((peer) => (peer === apiProxy ? `the operator's API proxy (${peer})` : peer)).join(", ");
+}
+
+function describeConnection(wait: Wait): string {
+  const { connection, silentSeconds = 0 } = wait;
+  const to = namePeers(wait);
   if (connection === "connecting") return `an attempt to reach ${to} that has never connected`;
   if (connection === "moving") return `a connection to ${to} on which data is moving`;
   return `a connection to ${to}${connection === "silent" ? `, silent for ${formatDuration(1000 * silentSeconds)}` : ""}`;

@@ -541,7 +541,7 @@ describe("history", () => {
     const root = `${tempDir()}/ansible-operator/runner`;
     const runnerDirs = [{ pid: process.pid, directory: `${root}/v1/Secret/any` }];
     const ask = (selector, { json = false, running = [] } = {}) =>
-      readHistory(host, { pids: [], runnerDirs, runningJobs: new Set(running) }, selector, json);
+      readHistory(host, { pids: [], runnerDirs, runningJobs: new Set(running) }, selector, { json });
     const start = (job, minute, path = "awx.ansible.com/v1beta1/AWX/prod/demo") =>
       new Run(`${root}/${path}/artifacts/${job}`, T0 + minute * 60_000);
     return { root, ask, start };

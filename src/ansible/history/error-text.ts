@@ -1,0 +1,72 @@
+import { stripVTControlCharacters } from "node:util";
+import type { Host } from "../../linux/host.ts";
+import { printable } from "../../linux/printable.ts";
+import { startTimeSlices, type TimeSlices } from "../../linux/time-slices.ts";
+import { type Event, isFailure, taskOf } from "../artifacts/event.ts";
+import { visitEvents } from "../artifacts/event-files.ts";
+import { failedItemsOf, readResult } from "../artifacts/failed-task.ts";
+import { member } from "../artifacts/json.ts";
+import type { PastRun } from "./past-runs.ts";
+
+// The text of an error can hold a secret, so only `history --errors` may use this file.
+
+const MAX_CHARACTERS = 2000;
+const MAX_LINES = 20;
+const CUT = "[cut]";
+
+/** Why a run failed, in Ansible's words, as printable lines. Undefined if the artifacts hold no such text. */
+export async function readErrorText(host: Host, { runDir, ending }: PastRun): Promise<string[] | undefined> {
+  const { outcome, cause, task, unreachableHosts } = ending;
+  if (outcome !== "failed" && !unreachableHosts) return undefined;
+  const reader = startTimeSlices(host);
+  const isAboutHosts = cause === "unreachable" || outcome === "successful";
+  const matches = isAboutHosts ? ({ kind }: Event) => kind === "unreachable" : isFailure;
+  const { found } = await visitEvents(reader, runDir, { from: "newest" }, matches);
+  // The failure of an earlier task was rescued, and is not what ended the run.
+  if (found && (isAboutHosts || taskOf(found)?.path === task?.path))
+    return keepStart(messageOf(readResult(host, found)));
+  return cause?.endsWith("_killed") ? undefined : keepEnd(await readLastOutput(reader, runDir));
+}
+
+/** Under no_log, Ansible and the runner replace a result, or a loop item's, with a `censored` notice. */
+function messageOf(result: unknown): string {
+  if (result === undefined) return "[the task's result is too large to read here]";
+  const items = member(result, "results");
+  const parts = [result, ...(Array.isArray(items) ? items : [])];
+  if (parts.some((part) => member(part, "censored") !== undefined)) return "[hidden by no_log]";
+  const messages = [result, ...failedItemsOf(result).slice(0, MAX_LINES)].flatMap((part) => {
+    const message = member(part, "msg");
+    return message === undefined || message === ""
+      ? []
+      : typeof message === "string"
+        ? message
+        : JSON.stringify(message);
+  });
+  return messages.length > 0 ? [...new Set(messages)].join("\n") : "[the task's result has no message]";
+}
+
+/** What Ansible printed after the last event of a play or a task. */
+async function readLastOutput(reader: TimeSlices, runDir: string): Promise<string> {
+  let text = "";
+  await visitEvents(reader, runDir, { from: "newest" }, ({ kind, stdout }) => {
+    if (kind === "other") text = `${stripVTControlCharacters(stdout)}\n${text}`;
+    return kind !== "other" || text.length > MAX_CHARACTERS;
+  });
+  return text;
+}
+
+function keepStart(text: string): string[] {
+  const lines = toLines(text.slice(0, MAX_CHARACTERS));
+  const isCut = text.length > MAX_CHARACTERS || lines.length > MAX_LINES;
+  return isCut ? [...lines.slice(0, MAX_LINES), CUT] : lines;
+}
+
+function keepEnd(text: string): string[] | undefined {
+  const lines = toLines(text.slice(-MAX_CHARACTERS));
+  const isCut = text.length > MAX_CHARACTERS || lines.length > MAX_LINES;
+  return isCut ? [CUT, ...lines.slice(-MAX_LINES)] : lines.length > 0 ? lines : undefined;
+}
+
+function toLines(text: string): string[] {
+  return text.split(/\r*\n/).flatMap((line) => (line.trim() === "" ? [] : printable(line.trimEnd(), MAX_CHARACTERS)));
+}
