@@ -48,7 +48,7 @@ const SUBCOMMANDS = {
     settings: ["rootPid"],
   },
   doctor: {
-    about: "check that the operator's processes can be seen, read and signalled",
+    about: "check that the operator's processes can be seen, read and signalled, and try each other ability",
     settings: ["operatorMetrics", ...SCAN_SETTINGS],
   },
 } satisfies Record<string, Subcommand>;

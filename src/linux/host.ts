@@ -76,7 +76,8 @@ export interface Watch {
 export interface OpenFile {
   size: number;
   mtimeMs: number;
-  read(position: number, length: number): Buffer;
+  /** With `into`, the result may be a part of that buffer. A long search then leaves no garbage outside the heap. */
+  read(position: number, length: number, into?: Buffer): Buffer;
 }
 
 /** A file system that does not count its inodes has 0 of them in all. */
@@ -103,8 +104,25 @@ export interface Limits {
   maxBytes: number;
 }
 
-/** A tool's stdout, after exit status 0. Its stderr is never read, as it can quote secrets of the inspected process. */
-export type ToolResult = { output: string } | { failure: "missing" | "timeout" | "too_long" | "failed" };
+/** A tool's stdout, after exit status 0. `stderr` can quote secrets of the inspected process, so never show it. */
+export type ToolResult =
+  { output: string } | { failure: "missing" | "timeout" | "too_long" | "failed"; stderr?: string };
+
+/** Things of the watchdog's own, on which it tries its abilities. Each call gives undefined if it cannot make one. */
+export interface TrialSubjects {
+  /** A child process that does nothing. */
+  startChild(): Child | undefined;
+  /** A child that runs the `python3` on PATH, once that has started up. */
+  startPython(): Promise<Child | undefined>;
+  /** A TCP connection on loopback, with both ends in this process, on which a few bytes have been sent. */
+  connect(): Promise<{ close(): void } | undefined>;
+}
+
+export interface Child {
+  pid: number;
+  /** Lets the child exit, and returns the signal that has ended it, if one has. */
+  stop(): Promise<string | null>;
+}
 
 export interface Usage {
   cpuCores: number;

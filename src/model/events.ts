@@ -109,6 +109,8 @@ type Owner = { uid: number; gid: number };
 /** Why the watchdog cannot do its job. */
 export type AccessProblem =
   | { problem: "foreign_proc" | "no_wchan" }
+  /** SIGKILL did not end a child of the watchdog's own. `error` is an errno or a fixed phrase. */
+  | { problem: "no_signal"; error: string }
   /** `shared` is set if the pod shares its PID namespace, so that other containers will show once they run. */
   | { problem: "alone"; shared: boolean }
   | {
@@ -122,13 +124,13 @@ export type AccessProblem =
     };
 
 /** Why a write to a module's stdout cannot be seen. `error` is an errno. */
-export type WatchProblem = { problem: "refused"; error: string } | { problem: "overflow" };
+export type WatchProblem = { problem: "refused"; error: string } | { problem: "overflow" | "silent" };
 
 /** Events about the watchdog itself. */
 type SelfEvent =
   | ({ event: "cannot_see_results" } & WatchProblem)
   | { event: "blind"; cause: AccessProblem }
-  | { event: "sighted" }
+  | { event: "sighted" | "cannot_see_lock_waits" }
   | { event: "scan_error"; error: string; at: string[] }
   /** `trouble` says what is wrong with the file. */
   | { event: "dry_run"; dryRun: boolean; file: string; trouble?: string }

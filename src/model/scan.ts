@@ -24,13 +24,23 @@ export interface Scan {
   answers: Answers;
 }
 
-/** A read that is too slow for a scan. The request is repeated at every scan until its answer has come. */
+/**
+ * A read that is too slow for a scan. The request is repeated at every scan until its answer has come.
+ * An `urgent` request goes ahead of the others. The answer to a `routine` one waits for the next regular scan.
+ */
 export type Request =
-  | { kind: "stack"; id: string; pid: number; urgent?: true }
+  | { kind: "stack"; id: string; pid: number; urgent?: boolean }
   | { kind: "usage"; id: string; pid: number }
-  | { kind: "traffic"; urgent?: true }
+  | { kind: "traffic"; urgent?: boolean }
   | { kind: "socketPeers"; urgent: true }
-  | { kind: "taskState"; id: string; previous: TaskState | undefined; withFacts: boolean; skipsTasks: boolean }
+  | {
+      kind: "taskState";
+      id: string;
+      previous: TaskState | undefined;
+      withFacts: boolean;
+      skipsTasks: boolean;
+      routine: boolean;
+    }
   | { kind: "ending"; id: string; startedWallMs: number }
   | { kind: "missedRuns" }
   /** `id` is a run's, or else a `resourceKey`. */

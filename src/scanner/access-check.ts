@@ -7,7 +7,8 @@ import type { Host } from "../linux/host.ts";
 import {
   canRead,
   canSignal,
-  kernelReportsWchan,
+  kernelHasIoAndWchan,
+  kernelNamesLockWaits,
   mountNamespace,
   procMatchesPidNamespace,
 } from "../linux/proc/access.ts";
@@ -20,10 +21,11 @@ const RECHECK_MS = 60_000;
 
 /** Checks that the watchdog can see, read and signal Ansible. The check is costly, so its result is cached. */
 export class AccessCheck {
+  /** Undefined until the kernel is known to have the files that show it. */
+  canSeeLockWaits: boolean | undefined;
   private problem: AccessProblem | undefined;
   private checkedAt = NEVER;
   private changes = 0;
-  private kernelWorks = false;
   private readonly checked = new WeakSet<Proc>();
 
   /** With `trySignal` off, no kill(2) call is made at all. */
@@ -53,10 +55,11 @@ export class AccessCheck {
   }
 
   private findKernelProblem(): AccessProblem | undefined {
-    if (this.kernelWorks) return undefined;
+    if (this.canSeeLockWaits) return undefined;
     if (!procMatchesPidNamespace(this.host)) return { problem: "foreign_proc" };
-    this.kernelWorks = kernelReportsWchan(this.host);
-    return this.kernelWorks ? undefined : { problem: "no_wchan" };
+    if (!kernelHasIoAndWchan(this.host)) return { problem: "no_wchan" };
+    this.canSeeLockWaits = kernelNamesLockWaits(this.host);
+    return undefined;
   }
 
   private findProblem(): AccessProblem | undefined {

@@ -51,7 +51,8 @@ export class BackgroundReads {
   /** Drops the requests that have not been started, and queues these, the urgent ones first. */
   replace(requests: readonly Request[]): void {
     for (const queue of this.queues) queue.waiting = [];
-    this.add(requests.toSorted((a, b) => Number("urgent" in b) - Number("urgent" in a)));
+    const rank = (request: Request): number => Number("urgent" in request && request.urgent);
+    this.add(requests.toSorted((a, b) => rank(b) - rank(a)));
   }
 
   add(requests: readonly Request[]): void {
@@ -69,7 +70,7 @@ export class BackgroundReads {
       // Let the scan that made the request end first.
       await this.host.sleep(0);
       await this.read(request);
-      this.listener.onAnswer();
+      if (!("routine" in request && request.routine)) this.listener.onAnswer();
     }
     queue.current = undefined;
   }

@@ -14,6 +14,7 @@ import { ObservedClock } from "./observed-clock.ts";
 import { Sampler } from "./sampler.ts";
 import { INITIAL_STATE, isAtRest, resetTimers, type State, step } from "./state.ts";
 import { Tools } from "./tools.ts";
+import { Trials } from "./trials.ts";
 
 const MAX_ERROR_FRAMES = 5;
 /** The operator's metrics and the artifacts of missed runs are read after this many intervals, or this long at most. */
@@ -46,6 +47,7 @@ export class Scanner {
   readonly tools: Tools;
   readonly backgroundReads: BackgroundReads;
   readonly aborter: Aborter;
+  readonly trials: Trials;
   private readonly clock: ObservedClock;
   private readonly emit: Sink;
   readonly readOnly: boolean;
@@ -67,6 +69,12 @@ export class Scanner {
     this.tools = new Tools(host, settings.stacks);
     this.backgroundReads = new BackgroundReads(host, this, { onAnswer, onError });
     this.aborter = new Aborter(host, this.sampler);
+    this.trials = new Trials(host, this);
+  }
+
+  /** Makes the next scan a full one, even if no process has changed. */
+  markChanged(): void {
+    this.nextScanInMs = 0;
   }
 
   /** False when a scan is sure to change nothing, which is how an operator spends most of its life. */
@@ -104,7 +112,9 @@ export class Scanner {
         answers: backgroundReads.take(),
       };
       const lastRuns = backgroundReads.missedRuns.resources;
-      const { state, effects } = step(this.state, { ...read, scan, dryRun, lastRuns }, this.settings);
+      const { signalError: error } = this.trials;
+      const problem = read.problem ?? (error === undefined ? undefined : ({ problem: "no_signal", error } as const));
+      const { state, effects } = step(this.state, { ...read, problem, scan, dryRun, lastRuns }, this.settings);
       this.state = state;
       // Events go first, so that a record is logged before the signal that it announces.
       for (const event of effects.events) this.emit(event);
@@ -112,6 +122,7 @@ export class Scanner {
       this.aborter.keepOnly(state.aborts);
       backgroundReads.replace(effects.requests);
       this.nextScanInMs = effects.nextScanInMs;
+      this.trials.afterScan();
       return effects.nextScanInMs;
     } catch (error) {
       this.nextScanInMs = 0;

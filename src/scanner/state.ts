@@ -143,7 +143,7 @@ function stepResources(
 
 function stepRuns(
   before: State,
-  { scan, runs, problem }: Sample,
+  { scan, runs, problem, lacksLockWaits }: Sample,
   { operators, modules }: Pick<State, "operators" | "modules">,
   policy: Policy,
   effects: Effects,
@@ -153,7 +153,8 @@ function stepRuns(
     scan,
     policy,
     effects,
-    canInspect: problem === undefined,
+    // A kernel that hides waits on locks also hides a prompt, which would then pass for `no_worker`.
+    canInspect: problem === undefined && !lacksLockWaits,
     modules,
     curing: new Set(
       hung.filter(({ sample }) => awaitsRecord(before.cures.get(sample.id))).map(({ sample }) => sample.runId),

@@ -15,12 +15,14 @@ const MAX_MAPS_BYTES = 2 * 1024 * 1024;
 const REFUSED_AFTER = 3;
 
 /** Why stacks cannot be read. */
-export type NoStacksReason = "off" | "yama" | "missing" | "refused";
+export type NoStacksReason = "off" | "yama" | "missing" | "refused" | "python_version";
 
 type Tool = "py-spy" | "ss";
 
 /** Runs py-spy and ss, and knows whether each can be used. */
 export class Tools {
+  /** Why py-spy fails, though it may be run. The next stack that it reads clears this. */
+  failure: "refused" | "python_version" | undefined;
   private readonly availability = new Map<Tool, { at: number; usable: boolean }>();
   private ssTimedOutAt = NEVER;
   private hasReadStack = false;
@@ -33,15 +35,12 @@ export class Tools {
   ) {}
 
   whyNoStacks(): NoStacksReason | undefined {
-    if (!this.stacksOn) return "off";
-    if (!yamaAllowsReading(this.host)) return "yama";
-    if (!this.host.hasTool("py-spy")) return "missing";
-    return this.failedPids.length >= REFUSED_AFTER ? "refused" : undefined;
+    return this.whyNoPySpy() ?? this.failure;
   }
 
   /** Whether a stack can be counted on. Cheap enough for every scan. */
   hasStacks(): boolean {
-    return this.canUse("py-spy") && this.failedPids.length < REFUSED_AFTER;
+    return this.canUse("py-spy") && this.failure === undefined;
   }
 
   /** Whether the tool is worth trying. Cheap enough for every scan. */
@@ -49,7 +48,7 @@ export class Tools {
     const now = this.host.monotonicMs();
     let cached = this.availability.get(tool);
     if (!cached || now - cached.at >= RECHECK_MS) {
-      const usable = tool === "ss" ? this.host.hasTool(tool) : (this.whyNoStacks() ?? "refused") === "refused";
+      const usable = tool === "ss" ? this.host.hasTool(tool) : this.whyNoPySpy() === undefined;
       cached = { at: now, usable };
       this.availability.set(tool, cached);
     }
@@ -62,7 +61,7 @@ export class Tools {
     const startMs = startOf();
     if (startMs === undefined || !yamaAllowsReading(host)) return undefined;
     // Never use the text output or --locals, which hold the module's secrets. --nonblocking does not stop the module.
-    const output = await this.run("py-spy", ["dump", "--nonblocking", "--json", "--pid", String(pid)]);
+    const { output, stderr } = await this.run("py-spy", ["dump", "--nonblocking", "--json", "--pid", String(pid)]);
     const maps = attempt(() => host.readLong(`/proc/${pid}/maps`, MAX_MAPS_BYTES));
     if (startOf() !== startMs) return undefined;
     const usesGreenlets = !maps || maps.length >= MAX_MAPS_BYTES || maps.includes("greenlet");
@@ -72,22 +71,39 @@ export class Tools {
     else if (!this.hasReadStack || !this.failedPids.includes(pid)) {
       this.failedPids = [...this.failedPids, pid].slice(-REFUSED_AFTER);
     }
+    if (stack) this.failure = undefined;
+    else if (stderr?.includes("Unsupported version of Python")) this.failure = "python_version";
+    else if (this.failedPids.length >= REFUSED_AFTER) this.failure ??= "refused";
     return stack;
   }
 
+  /** Reads the stack of a process that is known to have one. False if the process ended, and so showed nothing. */
+  async tryStack(pid: number, tries: number): Promise<boolean> {
+    for (let left = tries; left > 0; left--) if (await this.readStack(pid)) return true;
+    if (attempt(() => readStat(this.host, pid).exiting) !== false) return false;
+    this.failure ??= "refused";
+    return true;
+  }
+
   async measureTraffic(): Promise<Map<string, Traffic>> {
-    return parseTraffic((await this.run("ss", TRAFFIC_ARGUMENTS)) ?? "");
+    return parseTraffic((await this.run("ss", TRAFFIC_ARGUMENTS)).output ?? "");
   }
 
   async readSocketPeers(): Promise<Map<string, string>> {
-    return parseSocketPeers((await this.run("ss", SOCKET_PEER_ARGUMENTS)) ?? "");
+    return parseSocketPeers((await this.run("ss", SOCKET_PEER_ARGUMENTS)).output ?? "");
   }
 
-  private async run(tool: Tool, args: readonly string[]): Promise<string | undefined> {
+  private whyNoPySpy(): NoStacksReason | undefined {
+    if (!this.stacksOn) return "off";
+    if (!yamaAllowsReading(this.host)) return "yama";
+    return this.host.hasTool("py-spy") ? undefined : "missing";
+  }
+
+  private async run(tool: Tool, args: readonly string[]): Promise<{ output?: string; stderr?: string }> {
     const result = await this.host.run(tool, args, LIMITS);
-    if ("output" in result) return result.output;
+    if ("output" in result) return result;
     if (result.failure === "timeout" && tool === "ss") this.ssTimedOutAt = this.host.monotonicMs();
     if (result.failure === "missing") this.availability.delete(tool);
-    return undefined;
+    return { stderr: result.stderr };
   }
 }

@@ -18,6 +18,25 @@ tests:
               description: The watchdog cannot end hung modules in this state. "ansible-watchdog doctor" prints the fix.
               runbook_url: docs/runbook.md#ansiblewatchdogblind
 
+  - name: a kernel that hides waits on locks fires, and one that shows them does not
+    interval: 1m
+    input_series:
+      - series: ansible_watchdog_can_see_lock_waits{job="any",instance="old:9742"}
+        values: 0x15
+      - series: ansible_watchdog_can_see_lock_waits{job="any",instance="new:9742"}
+        values: 1x15
+    alert_rule_test:
+      - alertname: AnsibleWatchdogCannotSeeLockWaits
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: any, instance: "old:9742" }
+            exp_annotations:
+              summary: The kernel under old:9742 does not show waits on locks
+              description: >-
+                A hung module is ended only after the restless grace period, no deadlock is named, and --abort-after ends nothing.
+                Use a node with Linux 5.16 or later.
+              runbook_url: docs/runbook.md#ansiblewatchdogcannotseelockwaits
+
   - name: a watchdog whose scans stop fires, and one that keeps scanning does not
     interval: 1m
     input_series:

@@ -2,19 +2,23 @@
 import { parseArgs } from "node:util";
 import { Sandbox } from "../support/sandbox.ts";
 import { describeMachine, printTable, wholeNumber } from "../support/shipped.ts";
+import { readLimitMiB } from "./command-memory.ts";
 import { measureCost } from "./cost.ts";
+import { measureCrowd } from "./crowd.ts";
 import { measureDelay } from "./delay.ts";
 import { LOADS } from "./loads.ts";
-import { readLimitMiB } from "./ps-memory.ts";
 
 const { values } = parseArgs({
   options: { seconds: { type: "string", default: "60" }, only: { type: "string", multiple: true, default: [""] } },
 });
+const CROWD = "300 hangs at once";
 const SECONDS = wholeNumber(values, "seconds", 15);
 const isChosen = (name) => values.only.some((part) => name.includes(part));
 const chosen = LOADS.filter(({ name }) => isChosen(name));
-if (chosen.length === 0 && !isChosen("delay")) {
-  console.error(`--only: it takes a part of one of these: ${[...LOADS.map(({ name }) => name), "delay"].join("; ")}`);
+if (chosen.length === 0 && !["delay", CROWD].some(isChosen)) {
+  console.error(
+    `--only: it takes a part of one of these: ${[...LOADS.map(({ name }) => name), CROWD, "delay"].join("; ")}`,
+  );
   process.exit(2);
 }
 
@@ -49,9 +53,9 @@ function costRow({ name, targets, against }) {
 
 /** The sidecar and `ps` may each have a helper running. */
 function memoryRow([name, { peakMiB, ps }]) {
-  const { psMiB, helperMiB } = ps;
-  const [total, limit] = [peakMiB + psMiB + 2 * helperMiB, readLimitMiB()];
-  return [name, ...[peakMiB, psMiB, 2 * helperMiB, total, limit].map(mib), total <= limit ? "yes" : "NO"];
+  const { psMiB, historyMiB, helperMiB } = ps;
+  const [total, limit] = [peakMiB + Math.max(psMiB, historyMiB) + 2 * helperMiB, readLimitMiB()];
+  return [name, ...[peakMiB, psMiB, historyMiB, 2 * helperMiB, total, limit].map(mib), total <= limit ? "yes" : "NO"];
 }
 
 function report(title, header, rows) {
@@ -71,6 +75,7 @@ for (const load of loads) {
   const slow = [0.1, 0.25, 0.5].map((seconds) => `${scansOver(seconds)} over ${seconds} s`);
   console.error(`slowest probe: ${Math.round(slowestProbeMs)} ms; scans: ${slow.join(", ")}`);
 }
+const crowds = isChosen(CROWD) ? [await inSandbox(CROWD, measureCrowd)] : [];
 const delays = isChosen("delay") ? [await inSandbox("the delay", measureDelay)] : [];
 
 console.log(`\n${describeMachine()}; ${SECONDS} s per load.`);
@@ -80,9 +85,23 @@ report(
   loads.map(costRow),
 );
 report(
-  "Peak memory of the container while `ps` runs in it:",
-  ["Load", "Sidecar", "ps", "Two py-spy", "Together", "Limit", "Met"],
+  "Peak memory of the container while `ps` or `history` runs in it:",
+  ["Load", "Sidecar", "ps", "history", "Two py-spy", "Together", "Limit", "Met"],
   [...figures].filter(([, { ps }]) => ps).map(memoryRow),
+);
+report(
+  "Many hangs at once, with stacks on:",
+  [
+    "Hangs",
+    "Cured",
+    "Last cure after its grace",
+    "Stall records",
+    "Longest wait of a record",
+    "Peak RSS",
+    "Target",
+    "Met",
+  ],
+  crowds,
 );
 report(
   "Delay from the end of grace to the cure, scanning once a second:",

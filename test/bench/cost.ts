@@ -3,7 +3,7 @@ import { execFileSync } from "node:child_process";
 import { freePort } from "../support/ports.ts";
 import { cpuMs, memoryMiB, startShipped } from "../support/shipped.ts";
 import { readIfThere, sleep, until } from "../support/wait.ts";
-import { measurePs } from "./ps-memory.ts";
+import { measureCommands } from "./command-memory.ts";
 
 const SCRAPE_SECONDS = 15;
 
@@ -90,7 +90,7 @@ export async function measureCost(load, box, defaultSeconds) {
     buckets.at(-1).value - buckets.findLast(({ labels }) => Number(labels.le) <= limit).value;
   await checkSight(watchdog, load);
   ok(pace > 1 || scans >= 0.9 * seconds, `the watchdog was starved: ${scans} scans in ${seconds} s`);
-  const ps = load.withPs && (await measurePs(load.runs > 0));
+  const ps = load.withPs && (await measureCommands(load.runs ?? 0));
   await watchdog.stop();
   const [cpu, exporterCpu] = [ourMs / (pace === 1 ? seconds : scans), theirMs / seconds];
   return { cpu, exporterCpu, peakMiB, exporterMiB, seconds, scans, scansOver, helperRuns, slowestProbeMs, ps };

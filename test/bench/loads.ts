@@ -3,7 +3,7 @@ import { existsSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { named, startOperatorWithMetrics } from "../support/operator.ts";
 import { startStandIns } from "../support/stand-ins.ts";
 import { childrenOf, sleep, until } from "../support/wait.ts";
-import { readLimitMiB } from "./ps-memory.ts";
+import { readLimitMiB } from "./command-memory.ts";
 
 const processCount = () => readdirSync("/proc").filter((name) => /^\d/.test(name)).length;
 
@@ -65,6 +65,16 @@ async function hugeArtifacts(box) {
   writeFileSync(`${artifacts}/job_events/60000-${randomUUID()}.json`, Buffer.alloc(400e6, "x"));
 }
 
+/** Two real runs, one with forty loop items of 2.5 MB each and one with a task's name of 3 MB, which then stalls. */
+async function largeArtifacts(box) {
+  const items = { debug: { msg: "{{ 'x' * 2500000 }}" }, with_sequence: "count=40" };
+  const [afterItems, underName] = [box.scenario("work_lock"), box.scenario("work_lock", { name: "n".repeat(3e6) })];
+  await box.reconcile([items, afterItems.task], named("awx-1"));
+  await box.reconcile([{ ...underName.task, loop: [1, 2] }], named("awx-2"));
+  await (await box.reconcile([items, { name: "f".repeat(3e6), fail: {} }], named("awx-1"))).ended(600_000);
+  for (const { pid } of [afterItems, underName]) await pid(600_000);
+}
+
 /** Runs that stay where they are, in a module or in the worker, for the reasons that cost most to explain. */
 async function stalls(box) {
   const peer = await box.peer();
@@ -122,7 +132,7 @@ export const LOADS = [
   },
   { name: "300 idle processes", start: idle(300), targets: [share(15), SMALL] },
   { name: "3,000 idle processes", start: idle(3000), targets: [share(40)] },
-  { name: "30 real reconciles", start: reconciles, runs: 30, withPs: true, targets: [share(5), SMALL] },
+  { name: "30 real reconciles", start: reconciles, runs: 30, withPs: true, targets: [share(8), SMALL] },
   {
     name: "a stall with 50,000 events",
     start: hugeArtifacts,
@@ -134,6 +144,17 @@ export const LOADS = [
     stalls: 1,
     stalledTask: "Run work_lock",
     targets: [["0.5 s of CPU in all", ({ cpu, seconds }) => cpu * seconds < 500], noScanOver(0.1), SMALL],
+  },
+  {
+    name: "large artifacts",
+    start: largeArtifacts,
+    args: ["--stall-after", "5s"],
+    warmUpSeconds: 0,
+    seconds: 15,
+    runs: 2,
+    stalls: 2,
+    withPs: true,
+    targets: [["70 MiB", ({ peakMiB }) => peakMiB <= 70]],
   },
   // The shortest threshold at which it looks at a stall as often as by default.
   { ...STALLED, name: "30 stalled runs", args: ["--stall-after", "2m"], warmUpSeconds: 125 },

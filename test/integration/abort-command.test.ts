@@ -7,10 +7,13 @@ import { isRunning } from "../support/wait.ts";
 
 const STALL = ["--stall-after", "1s"];
 
+/** From ansible-core 2.22 on, a playbook also has a directory for its socket. */
+const PER_RUN = Number(process.env.MATRIX_ANSIBLE?.split(".")[1]) >= 22 ? 4 : 3;
+
 const tempDirectories = (box) =>
   [box.env.ANSIBLE_LOCAL_TEMP, box.env.ANSIBLE_REMOTE_TEMP, box.tmp]
     .flatMap((parent) => readdirSync(parent))
-    .filter((name) => /^ansible(-local-|-tmp-|_.*_payload_)/.test(name))
+    .filter((name) => /^(ansible(-local-|-tmp-|_.*_payload_)|pymp-)/.test(name))
     .sort();
 
 describe.concurrent("the abort command", () => {
@@ -19,11 +22,11 @@ describe.concurrent("the abort command", () => {
     const other = await box.reconcile(twin.tasks, named("twin"));
     const twinPid = await twin.pid();
     const [processes, directories] = [box.processes(), tempDirectories(box)];
-    expect(directories).toHaveLength(3);
+    expect(directories).toHaveLength(PER_RUN);
     const run = await box.reconcile(box.scenario("work_lock").tasks);
     const watchdog = await watch(STALL);
     const view = await stalledAs(watchdog, "module_lock", ({ job }) => job === run.job);
-    expect(tempDirectories(box)).toHaveLength(6);
+    expect(tempDirectories(box)).toHaveLength(2 * PER_RUN);
 
     const { status, stdout } = await command(box, "abort", "awx/prod/demo", ...STALL);
     expect([status, box.processes(), tempDirectories(box)]).toEqual([0, processes, directories]);

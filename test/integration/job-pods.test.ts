@@ -93,7 +93,9 @@ describe.concurrent("a job that has no playbook", () => {
       ANSIBLE_INVENTORY_ENABLED: "paged",
       PAGED_PORT: String(port),
     };
-    await startJob(box, "--binary ansible-inventory --cmdline='--list -i paged,'", { env });
+    // ansible-runner runs the command in this file instead of the playbook.
+    box.write("job/args", "ansible-inventory --list -i paged,");
+    await startJob(box, [], { env });
     expect(await watchdog.record("stall", ({ peers }) => peers)).toMatchObject({
       job: "77",
       reason: "starting",

@@ -1,7 +1,7 @@
 import { describe, expect } from "vitest";
 import { it } from "../support/fixtures.ts";
-import { ask, brokenRunner, command } from "../support/stalls.ts";
-import { until } from "../support/wait.ts";
+import { ask, brokenRunner, command, STALLS, stalledAs } from "../support/stalls.ts";
+import { signal, until } from "../support/wait.ts";
 
 const DEMO = "AWX/prod/demo";
 const SECRET = "c4n4ry-s3cr3t";
@@ -65,6 +65,13 @@ describe.concurrent("a run that fails outside a task", () => {
     const run = await box.reconcile([{ debug: {} }, { pause: { seconds: 3600 } }], { env: brokenRunner("crash") });
     expect(await run.ended()).toBe(1);
     expect(await watchdog.record("run_failed")).toMatchObject({ outcome: "interrupted", cause: "runner_crashed" });
+  });
+
+  it("does not have the cause runner_crashed when all its processes are killed", async ({ box, watch }) => {
+    const watchdog = await watch(["--stall-after", "1s"]);
+    await STALLS.module_lock(box);
+    for (const { pid } of (await stalledAs(watchdog, "module_lock")).processes) signal(pid, "SIGKILL");
+    expect(await watchdog.record("run_failed")).toMatchObject({ outcome: "interrupted", cause: "runner_killed" });
   });
 });
 

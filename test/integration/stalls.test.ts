@@ -40,7 +40,8 @@ describe.concurrent("a stalled reconcile", () => {
     // A slow start is a stall too, in which a request may have only just been sent.
     const stalled = await stalledAs(watchdog, reason, ({ wait }) => !["moving", "open"].includes(wait.connection));
     expect(stalled).toMatchObject({ job: run.job, wait: DETAILS[reason] ?? {} });
-    if (reason !== "no_worker") expect(stalled.task.path).toContain(run.playbook);
+    const hasTask = !["no_worker", "starting"].includes(reason);
+    if (hasTask) expect(stalled.task.path).toContain(run.playbook);
     const role = reason.replace("exit", "module").split("_")[0];
     if (role === "module" || role === "worker") {
       expect(stalled.processes.find(({ pid }) => pid === stalled.wait.pid)).toMatchObject({ role });
@@ -54,7 +55,7 @@ describe.concurrent("a stalled reconcile", () => {
     await watchdog.reaches("reconcile_stalled", { ...DEMO, reason }, 1);
     expect(await watchdog.series("reconcile_stalled")).toHaveLength(1);
     const paths = (await watchdog.series("reconcile_task_info", DEMO)).map(({ labels }) => labels.task_path);
-    expect(paths).toEqual(reason === "no_worker" ? [] : [stalled.task.path]);
+    expect(paths).toEqual(hasTask ? [stalled.task.path] : []);
     const thisStall = watchdog.records.slice(watchdog.records.findLastIndex(({ event }) => event === "stall_over") + 1);
     expect(thisStall.filter((record) => record.event === "stall" && record.reason === reason)).toHaveLength(1);
   });

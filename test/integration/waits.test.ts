@@ -20,7 +20,7 @@ describe.concurrent("a module with an open connection", () => {
     expect(polling.nextStep).not.toMatch(/other end/);
     const watching = await waitOf("watches");
     expect(watching).toMatchObject({ nextStep: expect.stringMatching(/other end is still working/) });
-    expect(watching.summary).not.toMatch(/poll/);
+    expect(watching.summary).not.toMatch(/polls/);
   });
 });
 

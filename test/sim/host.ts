@@ -32,6 +32,8 @@ export class SimHost {
     this.machine = machine;
     this.clock = machine.clock;
     this.process = machine.spawn(undefined, ["node", "/app/dist/cli.js"], { pipes: { 1: machine.makePipe() } });
+    // Some of Node's threads always wait on a lock.
+    machine.addThread(this.process);
     this.self = { pid: this.process.pid, uid: 1001, gid: 0 };
   }
 

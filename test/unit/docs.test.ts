@@ -2,6 +2,7 @@ import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { expect, it } from "vitest";
+import { LOST_WITHOUT } from "../../src/report/messages/abilities.ts";
 
 const REPO = fileURLToPath(new URL("../..", import.meta.url));
 const read = (file) => readFileSync(join(REPO, file), "utf8");
@@ -45,4 +46,11 @@ it("has every page that the code, the chart and the examples point to", () => {
   );
   expect(mentions.length).toBeGreaterThan(10);
   expect(mentions.filter(isBroken)).toEqual([]);
+});
+
+it("says what is lost with each ability in the words of the product, in the manual and in the alerts", () => {
+  const unwrapped = (file) => read(file).replaceAll("`", "").replace(/\s+/g, " ");
+  for (const [gauge, lost] of Object.entries(LOST_WITHOUT))
+    expect(unwrapped("docs/guides/platforms.md")).toContain(`| ${gauge} | ${lost} |`);
+  expect(unwrapped("charts/ansible-watchdog/files/alerts.yaml")).toContain(LOST_WITHOUT.can_see_lock_waits);
 });

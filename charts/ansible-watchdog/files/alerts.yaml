@@ -261,6 +261,18 @@ groups:
           description: The watchdog cannot end hung modules in this state. "ansible-watchdog doctor" prints the fix.
           runbook_url: docs/runbook.md#ansiblewatchdogblind
 
+      - alert: AnsibleWatchdogCannotSeeLockWaits
+        expr: ansible_watchdog_can_see_lock_waits == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The kernel under {{ or $labels.pod $labels.instance }} does not show waits on locks
+          description: >-
+            A hung module is ended only after the restless grace period, no deadlock is named, and --abort-after ends nothing.
+            Use a node with Linux 5.16 or later.
+          runbook_url: docs/runbook.md#ansiblewatchdogcannotseelockwaits
+
       - alert: AnsibleWatchdogNotScanning
         expr: time() - ansible_watchdog_last_scan_timestamp_seconds > 120
         for: 2m

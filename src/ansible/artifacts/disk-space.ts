@@ -19,9 +19,7 @@ const MAX_CUT_OFF_WRITES = 2;
 export async function ranOutOfSpace(reader: TimeSlices, runDir: string): Promise<boolean> {
   const { host } = reader;
   // On a full volume a file can still be created, but stays empty.
-  const isEmpty = (name: string): boolean =>
-    attempt(() => host.withFile(`${runDir}/${name}`, ({ size }) => size)) === 0;
-  if (isEmpty("command") || isEmpty("status")) return true;
+  if (attempt(() => host.withFile(`${runDir}/command`, ({ size }) => size)) === 0) return true;
   // An event is written under a temporary name, which it keeps if the write fails.
   let failedWrites = 0;
   await visitNames(reader, eventsPath(runDir), (name) => name.endsWith(".tmp") && ++failedWrites > MAX_CUT_OFF_WRITES);

@@ -1,10 +1,12 @@
+import { attempt } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
 import { printable } from "../../linux/printable.ts";
 import { startTimeSlices, type TimeSlices } from "../../linux/time-slices.ts";
 import { ranOutOfSpace } from "./disk-space.ts";
 import { type Event, isFailure, isInTask, isResult } from "./event.ts";
-import { listEvents, visitEvents, visitFiles } from "./event-files.ts";
+import { eventsPath, listEvents, visitEvents, visitFiles } from "./event-files.ts";
 import { type Failure, findFailure } from "./failed-task.ts";
+import { readMtimeMs } from "./files.ts";
 import { currentTask, SHOWN_HOSTS } from "./play-position.ts";
 import { wasRequeued } from "./requeue.ts";
 import { hasCleanRecap, playbookDiedOfSignal, readStatus, readStatusWord } from "./status-files.ts";
@@ -13,6 +15,7 @@ import type { Ending } from "./types.ts";
 
 /** Only warnings and tracebacks follow the recap or a fatal error. */
 const LAST_EVENTS = 200;
+const FILE_TIME_SLACK_MS = 10;
 
 /** How a run ended, once its runner has gone. `byOperator` asks for the outcome on which the operator retries. */
 export async function readEnding(host: Host, runDir: string, byOperator: boolean): Promise<Ending> {
@@ -27,6 +30,7 @@ export async function readEnding(host: Host, runDir: string, byOperator: boolean
   const ending: Ending = hasStatus
     ? { ...status, ...(await findCause(reader, runDir, status, byOperator)) }
     : { outcome: "interrupted", cause, ...(await findInterruptedTask(reader, runDir)) };
+  if (!hasStatus && byOperator && (await hasUnrecordedEvent(reader, runDir))) ending.hasUnrecordedEvent = true;
   const isRequeued = byOperator && ending.outcome !== "successful" && (await wasRequeued(reader, runDir));
   return isRequeued ? { outcome: "successful", endedMs: ending.endedMs } : ending;
 }
@@ -92,6 +96,14 @@ function hostsIn(countsByHost: unknown): string[] {
 async function hadNoTask(reader: TimeSlices, runDir: string): Promise<boolean> {
   const isOfTask = (event: Event): boolean => isInTask(event) || isResult(event);
   return (await visitEvents(reader, runDir, { from: "oldest" }, isOfTask)).readAll === true;
+}
+
+/** The runner's last act for each event is to rename its file, so any later change to the directory is of another event. */
+async function hasUnrecordedEvent(reader: TimeSlices, runDir: string): Promise<boolean> {
+  const { files, hasPartials } = await listEvents(reader, runDir, { from: "newest", limit: 1 });
+  const directory = eventsPath(runDir);
+  const recordedMs = files[0] && attempt(() => reader.host.stat(`${directory}/${files[0]?.name}`)?.ctimeMs);
+  return hasPartials || !recordedMs || (readMtimeMs(reader.host, directory) ?? 0) > recordedMs + FILE_TIME_SLACK_MS;
 }
 
 async function findInterruptedTask(reader: TimeSlices, runDir: string, endedMs?: number): Promise<Failure> {

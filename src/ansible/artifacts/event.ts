@@ -1,12 +1,13 @@
 import { attempt } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
-import { printable } from "../../linux/printable.ts";
+import { copyString, printable } from "../../linux/printable.ts";
 import { asText, member } from "./json.ts";
 import { skimEvent } from "./large-event.ts";
 import type { Task } from "./types.ts";
 
 /** An event file larger than this is skimmed instead of parsed. */
 const PARSE_BYTES = 64 * 1024;
+const MAX_TIMESTAMP_LENGTH = 40;
 
 const KINDS = new Map<unknown, Kind>([
   ["playbook_on_play_start", "play"],
@@ -54,7 +55,7 @@ export function readEvent(host: Host, path: string, counter: number, parseBytes 
         path,
         counter,
         writtenMs: file.mtimeMs,
-        created: asText(created),
+        created: keepStart(created, MAX_TIMESTAMP_LENGTH),
         stdout: asText(stdout) ?? "",
         data: typeof data === "object" && data !== null ? data : {},
       };
@@ -70,12 +71,17 @@ export function taskOf({ data }: Event): Task | undefined {
 
 /** Identifies a task within a run, more cheaply than `taskOf`. The id is raw text, and unsafe to print. */
 export function taskIdOf({ data }: Event): string | undefined {
-  return asText(data.task_uuid ?? data.task)?.slice(0, 200);
+  return keepStart(data.task_uuid ?? data.task, 200);
 }
 
 /** The host name is raw text, and unsafe to print. */
 export function hostOf({ data }: Event): string | undefined {
-  return asText(data.host)?.slice(0, 253);
+  return keepStart(data.host, 253);
+}
+
+function keepStart(value: unknown, maxLength: number): string | undefined {
+  const text = asText(value);
+  return text && text.length > maxLength ? copyString(text.slice(0, maxLength)) : text;
 }
 
 /** Whether the event is a host's final result for a task. */

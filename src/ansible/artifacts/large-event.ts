@@ -7,13 +7,16 @@ import { readTail } from "./files.ts";
 // Quotes inside JSON strings are escaped, so a quoted name with a colon is always a key.
 
 const CHUNK_BYTES = 64 * 1024;
-/** How far from either end of the file a key is looked for. The runner drops a result of over 700,000 characters. */
-const REACH_BYTES = 2 * 1024 * 1024;
+const MAX_KEY_BYTES = 16;
+/** How far from either end of the file a key is looked for. This bounds the time; the memory is one chunk's. */
+const REACH_BYTES = 8 * 1024 * 1024;
 /** Enough for 400 characters, each escaped. */
 const STRING_BYTES = 2560;
 const EDGE_BYTES = 2048;
 const DATA_FIELDS = ["task", "task_uuid", "task_action", "task_path", "host"];
 const IGNORES_ERRORS = /"ignore_errors": ?true, ?"event_loop": ?[^{}]*\}\}\s*$/;
+
+const chunk = Buffer.allocUnsafeSlow(CHUNK_BYTES + MAX_KEY_BYTES);
 
 /** Returns what JSON.parse would, but with clipped strings and without the task's result. */
 export function skimEvent(file: OpenFile): unknown {
@@ -42,7 +45,7 @@ function find(file: OpenFile, key: string, from: number, to: number): number | u
   const end = Math.min(to, file.size);
   // Most keys are near, so the reads start small.
   for (let at = from, step = EDGE_BYTES; at < end; at += step, step = Math.min(4 * step, CHUNK_BYTES)) {
-    const index = file.read(at, Math.min(step + key.length, end - at)).indexOf(key);
+    const index = file.read(at, Math.min(step + key.length, end - at), chunk).indexOf(key);
     if (index >= 0) return at + index + key.length;
   }
   return undefined;

@@ -2,7 +2,7 @@ import type { TimeSlices } from "../../linux/time-slices.ts";
 import { readEvent } from "./event.ts";
 import { eventsPath } from "./event-files.ts";
 import { readMtimeMs, visitNames } from "./files.ts";
-import { advance, copyPosition, MAX_TIMESTAMP_LENGTH } from "./play-position.ts";
+import { advance, copyPosition } from "./play-position.ts";
 import type { PlayPosition } from "./types.ts";
 
 // Ansible writes each event as UUID-partial.json, and the runner numbers it. With no runner they stay as they are.
@@ -33,7 +33,7 @@ export async function advanceByPartials(
   // File times move in ticks, so the order comes from the content. Events are read twice, so as to hold none.
   const stamped: { name: string; created: string }[] = [];
   for (const { name } of newest) {
-    const created = readEvent(reader.host, `${directory}/${name}`, 0)?.created?.slice(0, MAX_TIMESTAMP_LENGTH);
+    const created = readEvent(reader.host, `${directory}/${name}`, 0)?.created;
     // An older partial event was left by a process that died while writing.
     if (created !== undefined && created > numbered.created) stamped.push({ name, created });
     if (reader.isDue()) await reader.yieldToEventLoop();

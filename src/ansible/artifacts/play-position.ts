@@ -8,7 +8,6 @@ import type { PlayPosition, TaskPosition, TaskState } from "./types.ts";
 /** Ansible's `forks` setting keeps the number of busy hosts far below this. */
 const MAX_HOSTS = 500;
 export const SHOWN_HOSTS = 5;
-export const MAX_TIMESTAMP_LENGTH = 40;
 const PAUSE_ACTION = /^(ansible\.(builtin|legacy)\.)?pause$/;
 
 export function copyPosition(position: PlayPosition | undefined): PlayPosition {
@@ -19,7 +18,7 @@ export function advance(position: PlayPosition, event: Event): void {
   const { kind, counter, writtenMs } = event;
   if (kind === "other" || kind === "item") followPause(position.tasks.at(-1), event);
   if (kind === "other") return;
-  position.created = event.created?.slice(0, MAX_TIMESTAMP_LENGTH) ?? position.created;
+  position.created = event.created ?? position.created;
   if (kind !== "retry") {
     position.progress = { counter, writtenMs };
     for (const task of position.tasks) for (const host of task.waiting) host.attempts = 0;

@@ -78,6 +78,8 @@ export interface Ending {
   taskTotalMs?: number;
   /** A few of the hosts that the run could not reach. */
   unreachableHosts?: string[];
+  /** The run was interrupted, and its runner left an event unrecorded. */
+  hasUnrecordedEvent?: true;
 }
 
 /** All that is kept of the custom resource itself. */

@@ -44,7 +44,14 @@ export async function readRuns(
   const endedMs = host.wallMs();
   const running = runs
     .filter((run) => !ended.includes(run))
-    .map((run): PastRun => ({ ...run, endedMs, ending: { outcome: "unknown", endedMs }, isRunning: true }));
+    .map(
+      (run): PastRun => ({
+        ...run,
+        endedMs: Math.max(run.startedMs, endedMs),
+        ending: { outcome: "unknown", endedMs },
+        isRunning: true,
+      }),
+    );
   return [...(await readEndings(host, found, ended, runs.at(-1))), ...running];
 }
 

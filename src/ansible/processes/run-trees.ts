@@ -165,8 +165,8 @@ export class RunTrees {
     const { root, playbook } = tree;
     if (!tree.hasRunner) return;
     if (root.command?.kind === "runner") tree.artifactsDir ??= artifactsPath(this.host, root.pid, root.command);
-    const started = playbook ?? tree.members.find(({ stat }) => stat.ppid === root.pid && !stat.forked);
-    if (started) tree.artifactsDir ??= readArtifactsVariable(this.host, started.pid);
+    const started = playbook ? [playbook] : this.processIndex.table.children(root);
+    for (const { pid } of started) tree.artifactsDir ??= readArtifactsVariable(this.host, pid);
     if (tree.artifactsDir === undefined) return;
     tree.artifacts = holdArtifacts(this.host, isAlive(root) || !playbook ? root.pid : playbook.pid, tree.artifactsDir);
     const ident = parseArtifactsPath(tree.artifactsDir)?.ident;

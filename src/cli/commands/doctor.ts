@@ -1,31 +1,45 @@
+import { findNearShortage } from "../../ansible/artifacts/disk-space.ts";
+import { findRunnerRoots } from "../../ansible/history/find-resources.ts";
+import { attempt } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
+import { trialSubjects } from "../../linux/node/trial-subjects.ts";
 import { procMatchesPidNamespace } from "../../linux/proc/access.ts";
 import type { AccessProblem } from "../../model/events.ts";
-import { describeAccess, NO_STACKS } from "../../report/messages/access.ts";
-import type { Advice } from "../../report/messages/format.ts";
+import {
+  describeLoss,
+  type LOST_WITHOUT,
+  NO_LOCK_WAITS,
+  NO_STACKS,
+  NO_TRAFFIC,
+} from "../../report/messages/abilities.ts";
+import { describeAccess } from "../../report/messages/access.ts";
+import { type Advice, formatBytes } from "../../report/messages/format.ts";
 import { LOST_WITHOUT_METRICS } from "../../report/messages/operator.ts";
 import { snapshotOf } from "../../report/snapshot/snapshot.ts";
-import type { OperatorView } from "../../report/snapshot/views.ts";
+import type { OperatorView, Snapshot } from "../../report/snapshot/views.ts";
+import { findArtifactLocations } from "../../scanner/artifact-locations.ts";
 import type { Scanner } from "../../scanner/scanner.ts";
 import type { Invocation } from "../arguments.ts";
 import type { CommandResult } from "../result.ts";
 import { scanInDetail } from "../scans.ts";
+import type { Settings } from "../settings.ts";
 import { fetchSidecarStatus } from "../sidecar.ts";
 import { renderOperator } from "../text/operator.ts";
 
-const STACK_TRIES = 3;
-
 /** A failed check makes the later ones meaningless, except that reading and signalling are independent. */
 const CHECKS: [name: string, fails: (access: AccessProblem) => boolean][] = [
-  ["the kernel shows what processes wait for", ({ problem }) => problem === "foreign_proc" || problem === "no_wchan"],
+  ["the kernel shows what processes do", ({ problem }) => problem === "foreign_proc" || problem === "no_wchan"],
   ["other containers are visible", ({ problem }) => problem === "alone"],
   ["their processes can be read", (access) => access.problem === "denied" && !access.canRead],
-  ["their processes can be signalled", (access) => access.problem === "denied" && !access.canSignal],
+  [
+    "their processes can be signalled",
+    (access) => access.problem === "no_signal" || (access.problem === "denied" && !access.canSignal),
+  ],
 ];
 
 export async function doctor(host: Host, { settings }: Invocation): Promise<CommandResult> {
   // A scan may fail if /proc belongs to another PID namespace. The first check reports that.
-  const scanner = procMatchesPidNamespace(host) ? await scanInDetail(host, settings, { trySignal: true }) : undefined;
+  const scanner = procMatchesPidNamespace(host) ? await scanAndTry(host, settings) : undefined;
   const problem: AccessProblem | undefined = scanner ? scanner.state.health.problem : { problem: "foreign_proc" };
   // The sidecar knows more: how long the operator has been down, and of an overflow of the inotify queue. It may also
   // hold this uid's last inotify instance.
@@ -40,29 +54,42 @@ export async function doctor(host: Host, { settings }: Invocation): Promise<Comm
     const { summary, nextStep } = describeAccess(problem);
     lines.push("", `Problem: ${summary}.`, `Fix: ${nextStep}`);
   } else if (scanner && status) {
-    const closing = `The watchdog can work here. Reconciles running now: ${status.runs.length}.`;
-    const abilities = [await checkStacks(scanner), checkResults(status.resultsProblem), checkTraffic(host)];
-    lines.push(...abilities, ...checkOperatorMetrics(status.operator), "", closing);
+    lines.push(
+      ...checkAbilities(scanner, status),
+      ...checkOperatorMetrics(status.operator),
+      ...checkVolumes(host, scanner),
+    );
+    lines.push("", `The watchdog can work here. Reconciles running now: ${status.runs.length}.`);
   }
   return { status: problem ? 1 : 0, text: `${lines.join("\n")}\n` };
 }
 
-/** Tries py-spy on a running playbook, if there is one. */
-async function checkStacks({ tools, sampler }: Scanner): Promise<string> {
-  const playbook = sampler.trees.live().find((tree) => tree.playbook)?.playbook;
-  for (let tries = 0; playbook && tries < STACK_TRIES && tools.canUse("py-spy"); tries++) {
-    if (await tools.readStack(playbook.pid)) break;
-  }
-  const why = tools.whyNoStacks();
-  return why
-    ? `note  Python stacks cannot be read: ${NO_STACKS[why]}. Hung modules can still be found and ended, but reports do not show the line of Python at which a process waits`
-    : "ok    Python stacks can be read";
+async function scanAndTry(host: Host, settings: Settings): Promise<Scanner> {
+  const scanner = await scanInDetail(host, settings, { trySignal: true });
+  await scanner.trials.run(trialSubjects);
+  scanner.scan(0);
+  return scanner;
 }
 
-function checkResults(problem: Advice | undefined): string {
-  if (!problem) return "ok    a module's write to its stdout can be seen";
-  const { summary, nextStep } = problem;
-  return `note  a module's write to its stdout cannot be seen: ${summary}. An affected module that hangs is ended only if py-spy can read it. ${nextStep}`;
+function checkAbilities({ tools, trials, state }: Scanner, { resultsProblem }: Snapshot): string[] {
+  const check = (ability: keyof typeof LOST_WITHOUT, subject: string, verb: string, problem: Advice | undefined) =>
+    problem
+      ? `note  ${subject} cannot be ${verb}: ${describeLoss(problem, ability)}`
+      : `ok    ${subject} can be ${verb}`;
+  const [noStacks, noTraffic] = [tools.whyNoStacks(), trials.whyNoTraffic()];
+  return [
+    noStacks || trials.stackOf
+      ? check("can_read_stacks", "Python stacks", "read", noStacks && NO_STACKS[noStacks])
+      : "note  Python stacks were not tried, as no Python is running. Run doctor again during a reconcile.",
+    check("can_see_results", "a module's write to its stdout", "seen", resultsProblem),
+    check(
+      "can_see_lock_waits",
+      "a wait on a lock (futex)",
+      "seen",
+      state.health.lacksLockWaits ? NO_LOCK_WAITS : undefined,
+    ),
+    check("can_measure_traffic", "network traffic", "measured", noTraffic && NO_TRAFFIC[noTraffic]),
+  ];
 }
 
 function checkOperatorMetrics(operator: OperatorView | undefined): string[] {
@@ -72,8 +99,15 @@ function checkOperatorMetrics(operator: OperatorView | undefined): string[] {
   return [`note  the operator's own metrics cannot be read: ${summary}. ${LOST_WITHOUT_METRICS}. ${nextStep}`];
 }
 
-function checkTraffic(host: Host): string {
-  return host.hasTool("ss")
-    ? "ok    network traffic can be measured"
-    : "note  network traffic cannot be measured: ss is not on PATH. A hung module that has a socket open and a thread that wakes up is never ended. Install iproute2 in the sidecar's image";
+function checkVolumes(host: Host, { sampler, state }: Scanner): string[] {
+  const roots = findRunnerRoots(host, findArtifactLocations(sampler.processIndex, state));
+  return roots.flatMap((root) => {
+    const space = attempt(() => host.space(root));
+    if (!space) return [];
+    const shortage = findNearShortage(space);
+    if (!shortage) return "ok    the volume with ansible-runner's artifacts has room";
+    const { free, total } = space[shortage];
+    const left = shortage === "bytes" ? `${formatBytes(free)} of ${formatBytes(total)}` : `${free} of ${total} inodes`;
+    return `note  the volume with ansible-runner's artifacts is nearly full, with ${left} free. Once it is full, every run fails. Enlarge the volume, or lower maxRunnerArtifacts in watches.yaml.`;
+  });
 }

@@ -2,6 +2,7 @@ import { type Logger, pino } from "pino";
 import { errorCode } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
 import { openOutput } from "../../linux/node/log-output.ts";
+import { trialSubjects } from "../../linux/node/trial-subjects.ts";
 import type { Sink } from "../../model/events.ts";
 import { createServer, listen, type Routes } from "../../report/http-server.ts";
 import { createKubeEventsSink } from "../../report/kubernetes/sink.ts";
@@ -63,6 +64,7 @@ export async function run(host: Host, { settings }: Invocation): Promise<Command
     return { status: 1, error: `cannot listen on ${address}: ${cause}; choose another with --listen` };
   }
   loop.start();
+  void loop.scanner.trials.keepTrying(trialSubjects);
 
   const signal = await stopSignal;
   await loop.logLastJob(STATUS_TIMEOUT_MS);

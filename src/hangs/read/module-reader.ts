@@ -26,9 +26,14 @@ interface CachedModule {
 
 interface ReadOptions {
   bootWallMs: number;
-  youngSinceMs: number;
+  unreadSince: UnreadSince;
   hasStacks: boolean;
 }
+
+/** A module that has written nothing is not read any further if it started after these times, counted from boot. */
+export type UnreadSince = Record<"likelyEmpty" | "surelyEmpty", number>;
+
+export const READ_ALL: UnreadSince = { likelyEmpty: Number.POSITIVE_INFINITY, surelyEmpty: Number.POSITIVE_INFINITY };
 
 interface ModuleReading {
   process: Proc;
@@ -57,8 +62,7 @@ export class ModuleReader {
     return this.cache.get(process)?.payloads.remaining() ?? [];
   }
 
-  /** A module that started after `youngSinceMs` since boot, and has written nothing, is not read any further. */
-  read(before: Modules, { bootWallMs, youngSinceMs, hasStacks }: ReadOptions): ModuleSample[] {
+  read(before: Modules, { bootWallMs, unreadSince, hasStacks }: ReadOptions): ModuleSample[] {
     // A module stays a module, so that a failed read or a dead parent is not mistaken for the module's exit.
     const isModule = (process: Proc): boolean =>
       this.cache.get(process)?.command === process.command || mayRunModule(this.processIndex.table, process);
@@ -66,7 +70,7 @@ export class ModuleReader {
     const readings = [...this.processIndex.tasks]
       .filter(isModule)
       .sort((a, b) => a.stat.startMs - b.stat.startMs)
-      .map((process) => this.readProcess(process, before.get(this.cacheOf(process).id)?.sample, youngSinceMs));
+      .map((process) => this.readProcess(process, before.get(this.cacheOf(process).id)?.sample, unreadSince));
     const listings = new Listings(this.host, bootWallMs);
     this.sources.results.update(listings.tempDirs, hasStacks);
     for (const reading of readings) {
@@ -88,7 +92,7 @@ export class ModuleReader {
       0,
     );
     if (!isAlive(process) || this.cacheOf(process).id !== id) return undefined;
-    const reading = this.readProcess(process, undefined, Number.POSITIVE_INFINITY);
+    const reading = this.readProcess(process, undefined, READ_ALL);
     reading.cached.payloads.forgetRuledOut();
     this.readResult(reading, new Listings(host, readBootWallMs(host)));
     this.sources.connections.forget(processIndex.table.subtree(process));
@@ -106,7 +110,7 @@ export class ModuleReader {
     return cached;
   }
 
-  private readProcess(process: Proc, last: ModuleSample | undefined, youngSinceMs: number): ModuleReading {
+  private readProcess(process: Proc, last: ModuleSample | undefined, unreadSince: UnreadSince): ModuleReading {
     const { host, processIndex } = this;
     const { pid, stat, command } = process;
     const cached = this.cacheOf(process);
@@ -137,7 +141,8 @@ export class ModuleReader {
         sample.launch = launched.launch;
         stdout.attachAndConfirm(process, launched.reader.pid);
       }
-      const isYoung = stat.startMs > youngSinceMs && !last?.counters;
+      const isYoung =
+        stat.startMs > unreadSince[stdout.isSurelyEmpty(process) ? "surelyEmpty" : "likelyEmpty"] && !last?.counters;
       if (isYoung && stdout.stateOf(process) === "empty") return;
       sample.counters = { main: readThreadStatus(host, pid, pid), io: readIo(host, pid), wchan: readWchan(host, pid) };
       if (file) cached.isWrapper ??= file.script !== undefined && isWrapperScript(host, pid, file.script);

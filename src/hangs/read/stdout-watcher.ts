@@ -35,6 +35,8 @@ interface WatchedStdout {
 /** Sees each module write to its stdout, through an inotify watch that takes no byte from the pipe. */
 export class StdoutWatcher {
   readonly pipeProbe: PipeProbe;
+  /** What went wrong when a watch was tried on one of the watchdog's own pipes. */
+  trialProblem: WatchProblem | undefined;
   private readonly byId = new Map<string, WatchedStdout>();
   private seenBySidecar: ReadonlyMap<number, Stdout> = new Map();
 
@@ -96,6 +98,11 @@ export class StdoutWatcher {
     return stdout === "unknown" && beganInTime ? "empty" : stdout;
   }
 
+  /** Whether `stateOf` would say "empty", whichever temporary directory the module turns out to use. */
+  isSurelyEmpty(module: StartedModule): boolean {
+    return this.byId.get(module.id)?.stdout === "empty" && this.stateOf(module) === "empty";
+  }
+
   releaseEnded(table: Table): void {
     this.inotify?.closePending();
     for (const [id, { pid }] of this.byId) if (table.get(pid)?.id !== id) this.release(id);
@@ -103,12 +110,12 @@ export class StdoutWatcher {
 
   /** Why a write to some module's stdout would not be seen now. */
   findProblem(): WatchProblem | undefined {
+    if (this.trialProblem?.problem === "silent") return this.trialProblem;
     for (const watched of this.byId.values()) {
       if (watched.refusal) return { problem: "refused", error: watched.refusal };
       if (this.hasLostEvents(watched)) return { problem: "overflow" };
     }
-    const error = this.pipeProbe.findRefusal();
-    return error === undefined ? undefined : { problem: "refused", error };
+    return this.trialProblem;
   }
 
   /** Works out whether the module wrote before the watch began. True if the module had not begun to run by then. */
@@ -138,7 +145,8 @@ export class StdoutWatcher {
   }
 
   private hasLostEvents({ stdout, watch, overflows }: WatchedStdout): boolean {
-    return watch !== undefined && overflows !== this.inotify?.overflows && (stdout === "empty" || stdout === "unknown");
+    const mayLoseEvents = overflows !== this.inotify?.overflows || this.trialProblem?.problem === "silent";
+    return watch !== undefined && mayLoseEvents && (stdout === "empty" || stdout === "unknown");
   }
 
   private release(id: string): void {

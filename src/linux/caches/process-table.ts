@@ -101,7 +101,7 @@ export class ProcessTable<Command> {
     const { fresh, young, gone } = this.newPids.next(this.entries, elapsedMs);
     const pids = [...this.pidsToRetry, ...fresh];
     this.pidsToRetry.clear();
-    for (const pid of gone) this.remove(this.entries.get(pid));
+    this.remove(...gone.map((pid) => this.entries.get(pid)));
     for (const pid of pids) this.read(pid);
     // A young process may have been read before its exec. A parent was already read again when its child appeared.
     for (const pid of young) if (!this.byParent.has(pid)) this.read(pid);
@@ -177,15 +177,20 @@ export class ProcessTable<Command> {
     if (isNewProgram || hasNewParent || isDying) this.markChanged(entry);
   }
 
-  private remove(entry: Process<Command> | undefined): void {
-    if (!entry) return;
-    this.entries.delete(entry.pid);
-    this.unlink(entry);
-    entry.gone = true;
-    this.markChanged(entry);
-    for (const child of [...(this.byParent.get(entry.pid) ?? NO_CHILDREN)]) this.read(child.pid);
-    // A parent may end with its child.
-    if (this.entries.has(entry.stat.ppid)) this.read(entry.stat.ppid);
+  /** All the processes are dropped before their relatives are read, since a read that fails costs as much as three. */
+  private remove(...processes: (Process<Command> | undefined)[]): void {
+    const removed = processes.filter((entry) => entry !== undefined);
+    for (const entry of removed) {
+      this.entries.delete(entry.pid);
+      this.unlink(entry);
+      entry.gone = true;
+      this.markChanged(entry);
+    }
+    for (const { pid, stat } of removed) {
+      for (const child of [...(this.byParent.get(pid) ?? NO_CHILDREN)]) this.read(child.pid);
+      // A parent may end with its child.
+      if (this.entries.has(stat.ppid)) this.read(stat.ppid);
+    }
   }
 
   private markChanged(entry: Process<Command>): void {

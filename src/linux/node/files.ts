@@ -25,9 +25,10 @@ export const linuxFiles: Files = {
     return withDescriptor(path, followLink ? flags : flags | fs.constants.O_NOFOLLOW, (fd) => {
       const stats = fs.fstatSync(fd);
       if (!stats.isFile()) throw errnoError("EFTYPE", "not a regular file");
-      const read = (position: number, length: number): Buffer => {
-        const buffer = Buffer.allocUnsafe(Math.max(0, Math.min(length, stats.size - position)));
-        return buffer.subarray(0, fs.readSync(fd, buffer, 0, buffer.length, position));
+      const read = (position: number, length: number, into?: Buffer): Buffer => {
+        const bytes = Math.max(0, Math.min(length, stats.size - position));
+        const buffer = into ?? Buffer.allocUnsafe(bytes);
+        return buffer.subarray(0, fs.readSync(fd, buffer, 0, bytes, position));
       };
       return use({ size: stats.size, mtimeMs: stats.mtimeMs, read });
     });

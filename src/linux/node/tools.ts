@@ -3,6 +3,8 @@ import { attempt } from "../errors.ts";
 import type { Limits, ToolResult } from "../host.ts";
 import { hasAccess } from "./files.ts";
 
+const MAX_STDERR_BYTES = 200;
+
 /** Relative entries of PATH are left out: the working directory may be anyone's. */
 export function findProgram(name: string): string | undefined {
   return (process.env.PATH ?? "")
@@ -17,13 +19,14 @@ export async function runProgram(name: string, args: readonly string[], limits: 
   if (path === undefined) return { failure: "missing" };
   const { spawn } = await import("node:child_process");
   // The tool gets its own process group, so that whatever it starts is killed with it.
-  const child = attempt(() => spawn(path, args, { stdio: ["ignore", "pipe", "ignore"], detached: true }));
+  const child = attempt(() => spawn(path, args, { stdio: ["ignore", "pipe", "pipe"], detached: true }));
   child?.on("error", () => {});
   const pid = child?.pid;
   if (!child || pid === undefined) return { failure: "failed" };
   return new Promise((resolve) => {
     const chunks: Buffer[] = [];
     let bytes = 0;
+    let stderr = "";
     const killGroup = (): void => {
       // Once the tool is reaped, its pid may be reused.
       if (child.exitCode === null && child.signalCode === null) attempt(() => process.kill(-pid, "SIGKILL"));
@@ -33,18 +36,22 @@ export async function runProgram(name: string, args: readonly string[], limits: 
       process.off("exit", killGroup);
       killGroup();
       child.stdout.destroy();
+      child.stderr.destroy();
       resolve(result);
     };
     const timer = setTimeout(finish, limits.timeoutMs, { failure: "timeout" });
     process.on("exit", killGroup);
-    child.stdout.on("error", () => finish({ failure: "failed" }));
+    for (const stream of [child.stdout, child.stderr]) stream.on("error", () => finish({ failure: "failed" }));
+    child.stderr.on("data", (chunk: Buffer) => {
+      stderr += chunk.toString("latin1", 0, MAX_STDERR_BYTES - stderr.length);
+    });
     child.stdout.on("data", (chunk: Buffer) => {
       bytes += chunk.length;
       if (bytes > limits.maxBytes) finish({ failure: "too_long" });
       else chunks.push(chunk);
     });
     child.on("close", (status) =>
-      finish(status === 0 ? { output: Buffer.concat(chunks).toString() } : { failure: "failed" }),
+      finish(status === 0 ? { output: Buffer.concat(chunks).toString() } : { failure: "failed", stderr }),
     );
   });
 }

@@ -1,6 +1,6 @@
 import { attempt, isDenied, isGone, unlessGone } from "../errors.ts";
 import type { Files, Host } from "../host.ts";
-import { listPids, readIo, readWchan } from "./process.ts";
+import { isFutex, listPids, readIo, readWchan } from "./process.ts";
 import { readStat } from "./stat.ts";
 
 const CAP_SYS_PTRACE = 1 << 19;
@@ -11,13 +11,14 @@ export function procMatchesPidNamespace(host: Host): boolean {
   return unlessGone(() => host.readLink("/proc/self")) === String(host.self.pid);
 }
 
-/** Node's background threads nearly always sleep, so a kernel that reports wchan at all reports theirs. */
-export function kernelReportsWchan(host: Host): boolean {
-  const reports = unlessGone(() => {
-    readIo(host, host.self.pid);
-    return listPids(host, "/proc/self/task").some((tid) => !["", "0"].includes(readWchan(host, tid)));
-  });
-  return reports === true;
+/** Without these two files no module can be read, so none is ever ended. */
+export function kernelHasIoAndWchan(host: Host): boolean {
+  return unlessGone(() => [readIo(host, host.self.pid), readWchan(host, host.self.pid)]) !== undefined;
+}
+
+/** Some of Node's own threads always wait on a lock. Kernels before 5.16 name only some waits, or none. */
+export function kernelNamesLockWaits(host: Files): boolean {
+  return listPids(host, "/proc/self/task").some((tid) => isFutex(unlessGone(() => readWchan(host, tid)) ?? ""));
 }
 
 /** Tries io, since a denied wchan reads as 0 with no error. Undefined if the failure says nothing about access. */

@@ -9,6 +9,7 @@ const EPHEMERAL_PORT = /:[89A-F]/;
 const INODE_COLUMN = { unix: 6, inet: 9 };
 const UNCONNECTED_STATE = "07";
 const UNIX_DATAGRAM_TYPE = "0002";
+const UNIX_LISTENING_FLAGS = "00010000";
 const UNIX_CONNECTED_STATE = "03";
 /** The kernel's TCP states. A half-closed connection counts as established, since data can still move on it. */
 const STATES: Record<string, Socket["state"]> = {
@@ -66,6 +67,12 @@ export class SocketTables {
       if (row) return parseInetRow(row, inode, table.startsWith("tcp") ? "tcp" : "udp");
     }
     return undefined;
+  }
+
+  /** The path at which a local socket listens. */
+  findListeningPath(pid: number, inode: string): string | undefined {
+    const [, , , flags, , , , ...path] = findRow(this.read(pid, "unix"), inode, INODE_COLUMN.unix) ?? [];
+    return flags === UNIX_LISTENING_FLAGS && path[0]?.startsWith("/") ? path.join(" ") : undefined;
   }
 
   private read(pid: number, table: string): string {

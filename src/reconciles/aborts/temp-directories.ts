@@ -10,8 +10,10 @@ import { type Candidate, mayBelongTo } from "../../hangs/read/payload-candidates
 import { attempt } from "../../linux/errors.ts";
 import type { HeldDirectory, Host } from "../../linux/host.ts";
 import { readBootWallMs } from "../../linux/proc/clock.ts";
+import { readDescriptors } from "../../linux/proc/descriptors.ts";
 import { resolveInRoot, rootOf } from "../../linux/proc/paths.ts";
 import { readVariables } from "../../linux/proc/process.ts";
+import { SocketTables } from "../../linux/proc/sockets.ts";
 
 // Finds the temporary directories that an aborted run would have removed itself, if they are surely its own.
 
@@ -39,6 +41,7 @@ interface Sources {
 export function findTempDirectories(host: Host, processes: readonly Proc[], sources: Sources): TempDirectory[] {
   const paths = processes.flatMap((process) => [
     ...(attempt(() => localDirectories(host, process)) ?? []),
+    ...(attempt(() => socketDirectories(host, process)) ?? []),
     ...(attempt(() => taskDirectory(host, process, processes)) ?? []),
     ...(attempt(() => payloadDirectory(host, process, processes, sources)) ?? []),
   ]);
@@ -71,6 +74,18 @@ function localDirectories(host: Host, playbook: Proc): string[] {
   // Pods that share a home share pids too, so two matches say nothing.
   const createdSinceStart = paths.filter((path) => (host.stat(path)?.ctimeMs ?? 0) >= startedMs);
   return createdSinceStart.length === 1 ? createdSinceStart : [];
+}
+
+/** From ansible-core 2.22 on, a playbook listens on a socket in a directory that Python's multiprocessing makes for it. */
+function socketDirectories(host: Host, playbook: Proc): string[] {
+  if (!isPlaybook(playbook)) return [];
+  const tables = new SocketTables(host);
+  return readDescriptors(host, playbook.pid, "socket").flatMap(({ inode }) => {
+    const directory = dirname(tables.findListeningPath(playbook.pid, inode) ?? "");
+    if (!/\/pymp-\w{8}$/.test(directory)) return [];
+    const parent = resolveInRoot(host, rootOf(playbook.pid), dirname(directory));
+    return parent === undefined ? [] : `${parent}/${basename(directory)}`;
+  });
 }
 
 /** The directory of a module's file is named after its worker. */

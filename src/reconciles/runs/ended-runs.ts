@@ -12,7 +12,7 @@ export interface EndedRun {
   /** When the runner was last seen. */
   lastSeenWallMs: number;
   playbookAlive: boolean;
-  /** The playbook was still there when the runner was first missed. A runner that crashes ends its playbook first. */
+  /** The playbook was still there when the runner was first missed. */
   wasOutlived: boolean;
   /** The sidecar or the `abort` command ended the run. */
   wasAborted: boolean;
@@ -72,10 +72,13 @@ function withKnownOutcome(answer: EndedRun["answer"], playbookAlive: boolean): E
   return { ...answer, ending: { ...answer.ending, outcome: "interrupted", cause: "runner_killed" } };
 }
 
-/** The cause of a run's end, where neither an OOM kill nor the operator's death explains it. */
+/**
+ * The cause of a run's end, where neither an OOM kill nor the operator's death explains it. Only the operator learns the
+ * runner's exit status. But a runner crashes while it handles an event, and ends its playbook on the way out.
+ */
 export function causeOf({ answer, wasOutlived }: EndedRun): Cause | undefined {
-  const cause = answer?.ending.cause;
-  return cause === "runner_killed" && !wasOutlived ? "runner_crashed" : cause;
+  const { cause, hasUnrecordedEvent } = answer?.ending ?? {};
+  return cause === "runner_killed" && hasUnrecordedEvent && !wasOutlived ? "runner_crashed" : cause;
 }
 
 /** Whether the run failed because one of its processes was killed, other than by an abort. */

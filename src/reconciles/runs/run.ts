@@ -18,6 +18,8 @@ export interface Run {
   /** `waiting`, as it is reported. */
   wait: Wait | undefined;
   stalled: boolean;
+  /** Since when the run has counted as stalled. */
+  stalledAt: number | undefined;
   /** The reasons that have been logged for the present stall. */
   loggedReasons: readonly StallReason[];
   /** The run has passed --abort-after. The next scan reads all its processes, and only that scan may abort it. */

@@ -9,6 +9,8 @@ import { hasUnreadEvents, stepProgress } from "./progress.ts";
 import { identify, limitsFor, MIN_WAIT_SAMPLES, type Run, stepUsage, taskTotalSeconds } from "./run.ts";
 import type { RunSample } from "./sample.ts";
 
+const EXIT_HANG_DETAILS_WITHIN_MS = 2500;
+
 /** What the earlier steps of a scan have found. */
 export interface RunContext {
   scan: Scan;
@@ -31,7 +33,7 @@ export function stepRun(before: Run | undefined, sample: RunSample, context: Run
   const needsDetails = run.stalled || run.abortDue;
   const hasDetails = needsDetails && run.waiting && requestDetails(run.waiting, run.limits, scan, effects);
   if (!run.stalled) emitStallOver(run, context);
-  else if (hasDetails) emitStall(run, context);
+  else if (hasDetails || isExitHangOverdue(run, context)) emitStall(run, context);
   // An abort is not urgent, and its record is the only trace of the run, so it waits for the details.
   if (hasDetails && run.abortDue && before?.abortDue) startAbort(run, context);
   return run;
@@ -46,6 +48,7 @@ function updateRun(before: Run | undefined, sample: RunSample, context: RunConte
   const waiting = updateWaiting(before, { sample, progress, limits }, context);
   const isExplained = waiting !== undefined && waiting.samples >= MIN_WAIT_SAMPLES;
   const cpuThrottled = context.cpuThrottled(sample.operatorId);
+  const stalled = isExplained && progress.knownAt - progress.at >= limits.stallMs;
   return {
     sample,
     facts: scan.answers.taskStates.get(sample.id)?.facts ?? before?.facts,
@@ -54,7 +57,8 @@ function updateRun(before: Run | undefined, sample: RunSample, context: RunConte
     progress,
     waiting,
     wait: waiting && describeWaiting(waiting, progress.taskState, cpuThrottled, scan.now, limits.busyMs),
-    stalled: isExplained && progress.knownAt - progress.at >= limits.stallMs,
+    stalled,
+    stalledAt: stalled ? (before?.stalledAt ?? scan.now) : undefined,
     loggedReasons: before?.loggedReasons ?? [],
     abortDue: mayAbort({ sample, progress, waiting, limits }, policy.abortReasons, canInspect, cpuThrottled),
     abort: before?.abort,
@@ -98,11 +102,19 @@ function needsTaskState(
   return hasUnreadEvents(progress, sample) && (isDue || decidesStall || isForReport);
 }
 
-function requestTaskState({ sample, progress, facts, loggedReasons }: Run, { scan, effects }: RunContext): void {
+function requestTaskState(run: Run, { scan, effects, curing }: RunContext): void {
+  const { sample, progress, facts, loggedReasons, waiting } = run;
+  const routine = waiting === undefined && !curing.has(sample.id) && loggedReasons.length === 0;
   // The end of a stall is read event by event, to tell whether its task failed.
-  const options = { withFacts: facts === undefined, skipsTasks: loggedReasons.length === 0 };
+  const options = { withFacts: facts === undefined, skipsTasks: loggedReasons.length === 0, routine };
   effects.requests.push({ kind: "taskState", id: sample.id, previous: progress.taskState, ...options });
   progress.pendingRead ??= { at: scan.now, eventMs: sample.eventMs };
+}
+
+/** The stack of a hung module may be far back in the queue, so the record of its stall does not wait long for it. */
+function isExitHangOverdue({ wait, stalledAt, loggedReasons }: Run, { scan }: RunContext): boolean {
+  const isFirstReason = loggedReasons.length === 0 && stalledAt !== undefined;
+  return wait?.reason === "exit_hang" && isFirstReason && scan.now - stalledAt >= EXIT_HANG_DETAILS_WITHIN_MS;
 }
 
 /** A stall is logged once per reason. */

@@ -106,13 +106,15 @@ export function requestDetails(
   const lacksStack = canReadStack && !hasStack(waiting);
   // The stack of a working process goes stale, but only /status would show a newer one.
   const isStale = scan.inDetail && ageMs(stack) >= 2 * busyMs;
+  // Hundreds of modules can hang at once, and their stacks must not hold up the report of any other stall.
+  const urgent = reported.wait.reason !== "exit_hang";
   if (canReadStack && (lacksStack || isStale))
-    effects.requests.push({ kind: "stack", id: subject.id, pid: subject.pid });
+    effects.requests.push({ kind: "stack", id: subject.id, pid: subject.pid, urgent });
 
   const tcp = scan.canMeasureTraffic ? connections.filter(({ protocol }) => protocol === "tcp") : [];
   const isMeasured = tcp.every(({ inode }) => traffic?.byInode.has(inode));
   const intervalMs = isMeasured ? 2 * busyMs : holdMs;
-  if (tcp.length > 0 && ageMs(traffic) >= intervalMs) effects.requests.push({ kind: "traffic" });
+  if (tcp.length > 0 && ageMs(traffic) >= intervalMs) effects.requests.push({ kind: "traffic", urgent });
   return !lacksStack && isMeasured;
 }
 

@@ -1,14 +1,9 @@
-import type { AccessProblem, WatchProblem } from "../../model/events.ts";
+import type { AccessProblem } from "../../model/events.ts";
 import type { Program } from "../../model/wait.ts";
-import type { NoStacksReason } from "../../scanner/tools.ts";
 import { type Advice, nameProgram } from "./format.ts";
 
-export const NO_STACKS: Record<NoStacksReason, string> = {
-  off: "--stacks is off",
-  yama: "the node's kernel.yama.ptrace_scope forbids it",
-  missing: "py-spy is not on PATH",
-  refused: "py-spy fails on every process, perhaps because of seccomp, SELinux or AppArmor",
-};
+export const STACKED_LABELS =
+  "Under AppArmor, a stacked label is refused even within one profile: see docs/guides/platforms.md#apparmor.";
 
 const OPERATOR_ABSENT = {
   summary: "the operator is down: the pod shares its process namespace, but no other container has a process",
@@ -25,8 +20,13 @@ export function describeAccess(access: AccessProblem): Advice {
     case "no_wchan":
       return {
         summary:
-          "this kernel does not report /proc/PID/wchan or /proc/PID/io, so the watchdog cannot tell whether a process is idle",
+          "this kernel has no /proc/PID/wchan or /proc/PID/io, so the watchdog cannot tell whether a process is idle",
         nextStep: "Use a node with Linux 5.16 or later, and no gVisor runtimeClassName.",
+      };
+    case "no_signal":
+      return {
+        summary: `SIGKILL did not end a child that the watchdog started as a trial (${access.error})`,
+        nextStep: `Allow kill(2) in the sidecar's seccomp, SELinux or AppArmor profile. ${STACKED_LABELS}`,
       };
     case "alone":
       if (access.shared) return OPERATOR_ABSENT;
@@ -41,24 +41,6 @@ export function describeAccess(access: AccessProblem): Advice {
         nextStep: `${OPERATOR_ABSENT.nextStep} If it does run, give the sidecar that container's uid and gid.`,
       };
   }
-}
-
-const INOTIFY_LIMITS: Record<string, string> = { EMFILE: "max_user_instances", ENOSPC: "max_user_watches" };
-
-export function describeWatchProblem(watch: WatchProblem): Advice {
-  if (watch.problem === "overflow") {
-    return {
-      summary: "the inotify queue overflowed, so the watchdog may have missed a running module's result",
-      nextStep: "Later modules are not affected. If it happens again, raise fs.inotify.max_queued_events on the node.",
-    };
-  }
-  const limit = INOTIFY_LIMITS[watch.error];
-  return {
-    summary: `an inotify watch on a module's stdout was refused (${watch.error})`,
-    nextStep: limit
-      ? `Raise fs.inotify.${limit} on the node. All pods that run as this uid share that limit.`
-      : "Allow inotify in the sidecar's seccomp, SELinux or AppArmor profile. SELinux needs container-selinux 2.228 or later.",
-  };
 }
 
 type Denied = Extract<AccessProblem, { problem: "denied" }>;
@@ -79,5 +61,5 @@ function adviseOnDenied({ owner, self, canRead }: Denied): string {
   if (fields.length > 0)
     return `Set ${fields.join(" and ")} in the sidecar's securityContext${isRoot ? `, and add ${ptrace}` : ""}.`;
   if (isRoot && !canRead) return `Add ${ptrace}.`;
-  return "Give both containers the same runAsUser, runAsGroup, capabilities and SELinux or AppArmor profile.";
+  return `Give both containers the same runAsUser, runAsGroup, capabilities and SELinux label. ${STACKED_LABELS}`;
 }

@@ -1,5 +1,6 @@
 import type { AffectedRun, HangOutcome, RunResult, WatchdogEvent } from "../../model/events.ts";
-import { describeAccess, describeWatchProblem } from "./access.ts";
+import { describeLoss, describeWatchProblem, NO_LOCK_WAITS } from "./abilities.ts";
+import { describeAccess } from "./access.ts";
 import { count, formatBytes, formatDuration, formatResource } from "./format.ts";
 import { SEE_OPERATOR_LOG } from "./operator.ts";
 import { describeWait } from "./stalls.ts";
@@ -19,7 +20,8 @@ export const CAUSES: Record<NonNullable<RunResult["cause"]>, string> = {
   no_task: "no task ran, because the playbook could not be loaded or Ansible could not start",
   unreachable: "every host was unreachable, so the remaining tasks did not run",
   disk_full: "the volume with ansible-runner's artifacts is full",
-  runner_crashed: "its ansible-runner crashed, or was killed together with its playbook",
+  runner_crashed:
+    "its ansible-runner seems to have crashed: it ended in the middle of an event, and took the playbook with it",
   oom_kill: "the kernel killed one of its processes because the container ran out of memory",
   operator_died: "the operator died",
   worker_killed: "an Ansible worker process was killed",
@@ -94,10 +96,10 @@ export function describeEvent(event: WatchdogEvent): string | undefined {
       const { summary, nextStep } = describeAccess(event.cause);
       return `${summary}. ${nextStep}`;
     }
-    case "cannot_see_results": {
-      const { summary, nextStep } = describeWatchProblem(event);
-      return `${summary}; an affected module that hangs is ended only if py-spy can read its stack. ${nextStep}`;
-    }
+    case "cannot_see_results":
+      return describeLoss(describeWatchProblem(event), "can_see_results");
+    case "cannot_see_lock_waits":
+      return describeLoss(NO_LOCK_WAITS, "can_see_lock_waits");
     case "sighted":
       return "the watchdog can inspect the operator's processes again";
     case "scan_error":

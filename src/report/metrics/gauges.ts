@@ -13,6 +13,8 @@ const UNLABELLED: [name: string, help: string, read: (snapshot: Snapshot) => num
   ["can_inspect", "0 while the operator's processes cannot be read or signalled; run doctor.", (now) => now.canInspect],
   ["can_read_stacks", "0 while py-spy cannot read Python stacks; doctor says why.", (now) => now.canReadStacks],
   ["can_see_results", "0 while inotify cannot watch modules' stdout; doctor says why.", (now) => now.canSeeResults],
+  ["can_see_lock_waits", "0 on a kernel that does not name a wait on a lock.", (now) => now.canSeeLockWaits],
+  ["can_measure_traffic", "0 while ss gives no byte counts; doctor says why.", (now) => now.canMeasureTraffic],
   ["dry_run", "1 while dry run is on, so that the watchdog ends nothing.", (now) => now.dryRun],
   [
     "visible_processes",

@@ -8,7 +8,8 @@ import { currentList } from "../../reconciles/operator/workload.ts";
 import { cpuCoresOf, identify, type Run, taskTotalSeconds } from "../../reconciles/runs/run.ts";
 import type { Scanner } from "../../scanner/scanner.ts";
 import type { State } from "../../scanner/state.ts";
-import { describeAccess, describeWatchProblem } from "../messages/access.ts";
+import { describeWatchProblem } from "../messages/abilities.ts";
+import { describeAccess } from "../messages/access.ts";
 import { describeWait } from "../messages/stalls.ts";
 import { viewOperator, viewOperatorErrors, viewSlots, viewWaiting } from "./operator-views.ts";
 import { countProcesses, listHelpers, listRunProcesses, measureMemory, type RunListing } from "./process-listing.ts";
@@ -26,7 +27,7 @@ export async function snapshotOf(host: Host, scanner: Scanner, options: Snapshot
   const { state, sampler } = scanner;
   const listings = listRunProcesses(sampler);
   const streaks = [...state.streaks.values()];
-  const { problem, watchProblem } = state.health;
+  const { problem, watchProblem, lacksLockWaits } = state.health;
   const modulesByRun = new Map<string | undefined, ModuleView[]>();
   for (const module of [...state.modules.values()].filter(isModule)) {
     const runId = state.runs.has(module.sample.runId ?? "") ? module.sample.runId : undefined;
@@ -42,6 +43,8 @@ export async function snapshotOf(host: Host, scanner: Scanner, options: Snapshot
     canInspect: problem === undefined,
     canReadStacks: scanner.tools.whyNoStacks() === undefined,
     canSeeResults: watchProblem === undefined,
+    canSeeLockWaits: !lacksLockWaits,
+    canMeasureTraffic: scanner.trials.whyNoTraffic() === undefined,
     problem: problem && describeAccess(problem),
     resultsProblem: watchProblem && describeWatchProblem(watchProblem),
     dryRun: scanner.readDryRun().on,

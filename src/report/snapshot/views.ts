@@ -18,6 +18,8 @@ export interface Snapshot {
   canInspect: boolean;
   canReadStacks: boolean;
   canSeeResults: boolean;
+  canSeeLockWaits: boolean;
+  canMeasureTraffic: boolean;
   problem?: Advice;
   /** Why `canSeeResults` is false. */
   resultsProblem?: Advice;

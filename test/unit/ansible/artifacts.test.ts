@@ -427,7 +427,7 @@ describe("the ending", () => {
     expect((await readEnding(host, run.dir, true)).cause).toBe(cause);
   });
 
-  it("reads a failure of 400 MB in a few, and takes nothing from its result", async () => {
+  it("reads only the ends of a failure of 400 MB, and takes nothing from its result", async () => {
     const run = new Run().task("Huge").failed({ task: CANARY, host: CANARY, ignore_errors: true }, { stdout: "HERE" });
     const [head, tail] = fs.readFileSync(run.last, "utf8").split("HERE");
     fs.writeFileSync(run.last, head);
@@ -438,7 +438,20 @@ describe("the ending", () => {
     const ending = await readEnding(meter, run.recap({ failures: 1 }).end("failed").dir, true);
     expect(ending.task.name).toBe("Huge");
     expect(JSON.stringify(ending)).not.toContain(CANARY);
-    expect(used.bytes).toBeLessThan(10e6);
+    expect(used.bytes).toBeLessThan(40e6);
+  });
+
+  it("names a task whose name has 3 MB, says that the name was cut, and reads it into one small buffer", async () => {
+    const run = new Run().task("n".repeat(3e6)).failed().recap({ failures: 1 }).end("failed");
+    const buffers = new Set();
+    const record = (file) => (position, length, into) => {
+      const bytes = file.read(position, length, into);
+      buffers.add(bytes.buffer);
+      return bytes;
+    };
+    const withFile = (path, use) => host.withFile(path, (file) => use({ ...file, read: record(file) }));
+    expect((await readEnding({ ...host, withFile }, run.dir, true)).task.name).toBe(`${"n".repeat(200)}…`);
+    expect([...buffers].reduce((sum, { byteLength }) => sum + byteLength, 0)).toBeLessThan(1e6);
   });
 
   it("keeps the outcome when the artifacts are rotated away during the read", async () => {
@@ -552,8 +565,7 @@ describe("history", () => {
     start("7", 0).task("Apply").ok({ changed: true }).task("Migrate").wait(18).ok({ changed: true }).succeed();
     start("5", 1).task("Apply").ok({ changed: true }).task("Migrate").wait(28).ok().succeed();
     start("6", 2).task("Apply").ok().task("Migrate").wait(69).end("failed", "None");
-    start("4", 9).task("Apply");
-    expect(await ask("awx/prod/demo", { running: ["4"] })).toEqual({
+    expect(await ask("awx/prod/demo")).toEqual({
       status: 0,
       text: `AWX prod/demo: 2 successful, 1 failed
   STARTED (UTC)        JOB   TOOK  OUTCOME
@@ -562,9 +574,9 @@ describe("history", () => {
   2026-01-01 00:02:00  6    1m14s  failed      at Migrate (/play.yml:2): the playbook was killed
 
 Slowest tasks
-   MEAN                          MAX  RUNS  TASK
-  40.0s  ████████████████████  1m10s     3  Migrate (/play.yml:2)
-   2.0s  █                      2.0s     3  Apply (/play.yml:1)
+   MEAN                          MAX  RUNS  COUNT  TASK
+  40.0s  ████████████████████  1m10s     3      3  Migrate (/play.yml:2)
+   2.0s  █                      2.0s     3      3  Apply (/play.yml:1)
 
 Changed in all 2 successful runs
   Apply (/play.yml:1)
@@ -572,6 +584,9 @@ Changed in all 2 successful runs
     });
     const [one] = JSON.parse((await ask("5", { json: true })).text).resources;
     expect([one.runs.map(({ job }) => job), one.slowestTasks[0].meanSeconds]).toEqual([["5"], 30]);
+    start("4", 9).task("Apply");
+    const [live] = JSON.parse((await ask("awx/prod/demo", { json: true, running: ["4"] })).text).resources;
+    expect([live.runs.at(-1), live.comparedJobs]).toMatchObject([{ job: "4", outcome: "running" }, ["7", "5"]]);
   });
 
   it("finds each shape of resource once, follows no link, and lists them for an unknown one", async () => {
@@ -597,7 +612,10 @@ Changed in all 2 successful runs
     start("1", 0).task("Killed");
     start("2", (Date.now() - T0) / 60_000 + 10).task("Just started");
     const [{ runs }] = JSON.parse((await ask(undefined, { json: true })).text).resources;
-    expect(runs).toMatchObject([{ job: "1", outcome: "interrupted", task: { name: "Killed" } }]);
+    expect(runs).toMatchObject([
+      { job: "1", outcome: "interrupted", task: { name: "Killed" } },
+      { job: "2", outcome: "running", runSeconds: 0 },
+    ]);
   });
 
   it("counts a slow runner's start-up as part of its run, but lets no runs overlap", async () => {
