@@ -5,7 +5,7 @@ import type { RefreshPlan } from "../linux/caches/process-table.ts";
 import type { State } from "./state.ts";
 
 /** The most scans for which a run's process goes unread. Scans that are SLOW_SCAN_MS apart read every process. */
-const UNREAD_SCANS = { running: 4, stalled: 9 };
+const UNREAD_SCANS = 9;
 const SLOW_SCAN_MS = 2000;
 
 /**
@@ -28,9 +28,9 @@ export function planRefresh(
     return sample?.inScope === true && !sample.counters && isSilent(process);
   };
   const isActiveLeaf = (process: Proc): boolean => table.children(process).size === 0 && !isYoungAndSilent(process);
+  const readSince = table.round - UNREAD_SCANS;
   for (const { root, members } of trees.all()) {
     const run = state.runs.get(root.id);
-    const readSince = table.round - (run?.stalled ? UNREAD_SCANS.stalled : UNREAD_SCANS.running);
     if (readsAll || run?.abortDue || state.aborts.has(root.id)) rereadWithChildren.push(...members);
     else reread.push(...members.filter((member) => isActiveLeaf(member) || member.readAt <= readSince));
   }

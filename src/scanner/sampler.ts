@@ -2,13 +2,13 @@ import { readArtifactsVariable } from "../ansible/artifacts/directory.ts";
 import type { Proc } from "../ansible/processes/command-line.ts";
 import { ProcessIndex } from "../ansible/processes/process-index.ts";
 import { RunTrees } from "../ansible/processes/run-trees.ts";
-import { ModuleReader, READ_ALL } from "../hangs/read/module-reader.ts";
+import { ModuleReader, NO_DEFERRAL } from "../hangs/read/module-reader.ts";
 import { ResultWatcher } from "../hangs/read/result-watcher.ts";
 import { Connections } from "../linux/caches/connections.ts";
 import { MemoryMeter } from "../linux/caches/memory-meter.ts";
 import type { Host } from "../linux/host.ts";
 import { readBootWallMs } from "../linux/proc/clock.ts";
-import type { DurationByName, Policy } from "../model/policy.ts";
+import type { Policy } from "../model/policy.ts";
 import { MetricsPoller } from "../reconciles/operator/metrics-poller.ts";
 import { pickMain } from "../reconciles/operator/operator.ts";
 import { OperatorReader } from "../reconciles/operator/operator-reader.ts";
@@ -20,6 +20,8 @@ import { planRefresh } from "./refresh-plan.ts";
 import { isRunInUse, type Sample, type State } from "./state.ts";
 
 const MAX_YOUNG_MS = 10_000;
+/** The share of that time which a module gets to exit unread after its write: 0.7 s by default. */
+const EXITING_SHARE = 0.07;
 
 interface SamplerOptions {
   policy: Policy;
@@ -54,11 +56,8 @@ export class Sampler {
   private readonly runs: RunReader;
   private readonly waits: WaitReader;
   private readonly access: AccessCheck;
-  /**
-   * For how long a module that writes nothing goes unread. After `short`, its payload directories are listed, so that
-   * few twins can be mistaken for their owner. Where a stack will decide instead, only a stall needs the module: `long`.
-   */
-  private readonly youngMs: { short: number; long: number };
+  /** For this long after a module starts, no decision depends on the module unless it writes to stdout. */
+  private readonly youngMs: number;
 
   constructor(
     private readonly host: Host,
@@ -78,10 +77,8 @@ export class Sampler {
     this.waits = new WaitReader(host, this.processIndex, this.connections);
     this.access = new AccessCheck(host, this.processIndex, options.trySignal);
     const { grace, stallAfter, abortAfter } = options.policy;
-    const thirdOfShortest = (...periods: DurationByName[]): number =>
-      Math.min(...periods.flatMap(({ defaultMs, names }) => [defaultMs, ...names.values()])) / 3;
-    const long = thirdOfShortest(stallAfter, abortAfter);
-    this.youngMs = { long, short: Math.min(MAX_YOUNG_MS, long, thirdOfShortest(grace)) };
+    const periods = [grace, stallAfter, abortAfter].flatMap(({ defaultMs, names }) => [defaultMs, ...names.values()]);
+    this.youngMs = Math.min(MAX_YOUNG_MS, Math.min(...periods) / 3);
   }
 
   /** False when a scan is sure to find nothing new. The check takes two system calls. */
@@ -125,14 +122,10 @@ export class Sampler {
     this.trees.update();
     this.connections.startScan();
     const bootWallMs = this.processIndex.ansible.size > 0 ? readBootWallMs(this.host) : 0;
-    const sinceBootMs = wallMs - bootWallMs;
-    const { short, long } = this.youngMs;
-    const unreadSince = { likelyEmpty: sinceBootMs - short, surelyEmpty: sinceBootMs - (hasStacks ? long : short) };
-    const modules = this.modules.read(state.modules, {
-      bootWallMs,
-      unreadSince: inDetail ? READ_ALL : unreadSince,
-      hasStacks,
-    });
+    // With no stack, a module's payload directories are listed at once, so that fewer twins are taken for their owner.
+    const exitingWithinMs = hasStacks ? EXITING_SHARE * this.youngMs : 0;
+    const deferral = inDetail ? NO_DEFERRAL : { youngSinceMs: wallMs - bootWallMs - this.youngMs, exitingWithinMs };
+    const modules = this.modules.read(state.modules, { bootWallMs, deferral, hasStacks });
     const moduleIds = new Set(
       modules
         .filter(

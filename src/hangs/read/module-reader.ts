@@ -24,16 +24,21 @@ interface CachedModule {
   payloads: PayloadCandidates;
 }
 
-interface ReadOptions {
-  bootWallMs: number;
-  unreadSince: UnreadSince;
-  hasStacks: boolean;
+/** Which modules are not worth reading yet. Once a module has been read, it is read at every scan. */
+export interface Deferral {
+  /** A module that started after this time since boot, and has written nothing. */
+  youngSinceMs: number;
+  /** A module that wrote less than this long ago. It most likely exits before the next scan. */
+  exitingWithinMs: number;
 }
 
-/** A module that has written nothing is not read any further if it started after these times, counted from boot. */
-export type UnreadSince = Record<"likelyEmpty" | "surelyEmpty", number>;
+export const NO_DEFERRAL: Deferral = { youngSinceMs: Number.POSITIVE_INFINITY, exitingWithinMs: 0 };
 
-export const READ_ALL: UnreadSince = { likelyEmpty: Number.POSITIVE_INFINITY, surelyEmpty: Number.POSITIVE_INFINITY };
+interface ReadOptions {
+  bootWallMs: number;
+  deferral: Deferral;
+  hasStacks: boolean;
+}
 
 interface ModuleReading {
   process: Proc;
@@ -62,7 +67,7 @@ export class ModuleReader {
     return this.cache.get(process)?.payloads.remaining() ?? [];
   }
 
-  read(before: Modules, { bootWallMs, unreadSince, hasStacks }: ReadOptions): ModuleSample[] {
+  read(before: Modules, { bootWallMs, deferral, hasStacks }: ReadOptions): ModuleSample[] {
     // A module stays a module, so that a failed read or a dead parent is not mistaken for the module's exit.
     const isModule = (process: Proc): boolean =>
       this.cache.get(process)?.command === process.command || mayRunModule(this.processIndex.table, process);
@@ -70,7 +75,7 @@ export class ModuleReader {
     const readings = [...this.processIndex.tasks]
       .filter(isModule)
       .sort((a, b) => a.stat.startMs - b.stat.startMs)
-      .map((process) => this.readProcess(process, before.get(this.cacheOf(process).id)?.sample, unreadSince));
+      .map((process) => this.readProcess(process, before.get(this.cacheOf(process).id)?.sample, deferral));
     const listings = new Listings(this.host, bootWallMs);
     this.sources.results.update(listings.tempDirs, hasStacks);
     for (const reading of readings) {
@@ -92,7 +97,7 @@ export class ModuleReader {
       0,
     );
     if (!isAlive(process) || this.cacheOf(process).id !== id) return undefined;
-    const reading = this.readProcess(process, undefined, READ_ALL);
+    const reading = this.readProcess(process, undefined, NO_DEFERRAL);
     reading.cached.payloads.forgetRuledOut();
     this.readResult(reading, new Listings(host, readBootWallMs(host)));
     this.sources.connections.forget(processIndex.table.subtree(process));
@@ -110,7 +115,7 @@ export class ModuleReader {
     return cached;
   }
 
-  private readProcess(process: Proc, last: ModuleSample | undefined, unreadSince: UnreadSince): ModuleReading {
+  private readProcess(process: Proc, last: ModuleSample | undefined, deferral: Deferral): ModuleReading {
     const { host, processIndex } = this;
     const { pid, stat, command } = process;
     const cached = this.cacheOf(process);
@@ -141,9 +146,8 @@ export class ModuleReader {
         sample.launch = launched.launch;
         stdout.attachAndConfirm(process, launched.reader.pid);
       }
-      const isYoung =
-        stat.startMs > unreadSince[stdout.isSurelyEmpty(process) ? "surelyEmpty" : "likelyEmpty"] && !last?.counters;
-      if (isYoung && stdout.stateOf(process) === "empty") return;
+      const isYoungAndSilent = stat.startMs > deferral.youngSinceMs && stdout.stateOf(process) === "empty";
+      if (!last?.counters && (isYoungAndSilent || stdout.hasJustWritten(process, deferral.exitingWithinMs))) return;
       sample.counters = { main: readThreadStatus(host, pid, pid), io: readIo(host, pid), wchan: readWchan(host, pid) };
       if (file) cached.isWrapper ??= file.script !== undefined && isWrapperScript(host, pid, file.script);
     });

@@ -8,6 +8,7 @@ import { holdsPipe, readPipe, readPipeBirthMs } from "../../linux/proc/descripto
 import { rootOf } from "../../linux/proc/paths.ts";
 import { readIo } from "../../linux/proc/process.ts";
 import type { WatchProblem } from "../../model/events.ts";
+import { NEVER } from "../../model/scan.ts";
 import type { Stdout } from "../sample.ts";
 import { CLOCK_SLACK_MS } from "./payload-candidates.ts";
 import { PipeProbe } from "./pipe-probe.ts";
@@ -21,6 +22,7 @@ export type StartedModule = Pick<Proc, "id" | "pid" | "stat">;
 interface WatchedStdout {
   pid: number;
   stdout: Stdout;
+  writtenAt?: number;
   watch?: Watch;
   /** The inotify queue's count of overflows when the watch began. */
   overflows?: number;
@@ -67,6 +69,7 @@ export class StdoutWatcher {
       watched.watch = this.inotify?.add(`/proc/${module.pid}/fd/1`, ({ type }) => {
         if (type !== "change") return;
         watched.stdout = "written";
+        watched.writtenAt ??= this.host.monotonicMs();
         this.inotify?.closeLater(watched.watch);
       });
     } catch (error) {
@@ -98,9 +101,9 @@ export class StdoutWatcher {
     return stdout === "unknown" && beganInTime ? "empty" : stdout;
   }
 
-  /** Whether `stateOf` would say "empty", whichever temporary directory the module turns out to use. */
-  isSurelyEmpty(module: StartedModule): boolean {
-    return this.byId.get(module.id)?.stdout === "empty" && this.stateOf(module) === "empty";
+  /** Whether the watch saw the module's first write less than `withinMs` ago. */
+  hasJustWritten(module: StartedModule, withinMs: number): boolean {
+    return this.host.monotonicMs() - (this.byId.get(module.id)?.writtenAt ?? NEVER) < withinMs;
   }
 
   releaseEnded(table: Table): void {

@@ -99,13 +99,14 @@ export class ProcessTable<Command> {
   refresh({ reread, rereadWithChildren }: RefreshPlan<Process<Command>>, elapsedMs: number): void {
     this.round++;
     const { fresh, young, gone } = this.newPids.next(this.entries, elapsedMs);
+    for (const pid of gone) this.pidsToRetry.delete(pid);
     const pids = [...this.pidsToRetry, ...fresh];
     this.pidsToRetry.clear();
-    this.remove(...gone.map((pid) => this.entries.get(pid)));
+    this.remove(gone.map((pid) => this.entries.get(pid)));
     for (const pid of pids) this.read(pid);
     // A young process may have been read before its exec. A parent was already read again when its child appeared.
     for (const pid of young) if (!this.byParent.has(pid)) this.read(pid);
-    for (const process of reread) this.read(process.pid);
+    for (const process of reread) if (!process.gone) this.read(process.pid);
     const leaves = [...new Set(rereadWithChildren)].filter(
       (process) => this.read(process.pid) && this.children(process).size === 0,
     );
@@ -123,7 +124,7 @@ export class ProcessTable<Command> {
       // A runnable fork may be waiting for a CPU on its way to an exec.
       if (stat.forked && stat.state === "R" && !stat.isThread && !this.byParent.has(pid)) this.pidsToRetry.add(pid);
       if (entry && (stat.isThread || entry.stat.startMs !== stat.startMs)) {
-        this.remove(entry);
+        this.remove([entry]);
         entry = undefined;
       }
       if (stat.isThread) return false;
@@ -131,7 +132,7 @@ export class ProcessTable<Command> {
       return true;
     } catch (error) {
       if (isGone(error)) {
-        this.remove(entry);
+        this.remove([entry]);
         return false;
       }
       if (entry) Object.assign(entry, { stale: true, readAt: this.round });
@@ -178,7 +179,7 @@ export class ProcessTable<Command> {
   }
 
   /** All the processes are dropped before their relatives are read, since a read that fails costs as much as three. */
-  private remove(...processes: (Process<Command> | undefined)[]): void {
+  private remove(processes: readonly (Process<Command> | undefined)[]): void {
     const removed = processes.filter((entry) => entry !== undefined);
     for (const entry of removed) {
       this.entries.delete(entry.pid);
