@@ -4,6 +4,8 @@ export interface Traffic {
   silentMs: number;
   /** Nothing was sent, or one segment was and data came back later. A longer exchange may still await an answer. */
   isAnswered: boolean;
+  /** The last data on the connection came from the peer. */
+  endsWithReply: boolean;
 }
 
 export const TRAFFIC_ARGUMENTS = ["-tieHn"];
@@ -19,6 +21,7 @@ export function parseTraffic(output: string): Map<string, Traffic> {
       bytes: counter("bytes_sent") + counter("bytes_acked") + counter("bytes_received"),
       silentMs: Math.min(counter("lastsnd"), counter("lastrcv")),
       isAnswered: sent === 0 || (sent === 1 && received > 0 && counter("lastrcv") < counter("lastsnd")),
+      endsWithReply: received > 0 && counter("lastrcv") <= counter("lastsnd"),
     });
   }
   return traffic;

@@ -15,15 +15,16 @@ const MAX_RETRY_MS = 3_600_000;
 const STACK_TRIES = 3;
 const EVENT_WITHIN_MS = 200;
 
-/** Why traffic cannot be measured. A muted `ss` runs, but reports no counters. */
-export type NoTrafficReason = "missing" | "muted";
+/** Why traffic cannot be measured: `ss` is not there, or runs but gives no byte counts. */
+export type NoTrafficReason = "missing" | "no_counts";
 
 export class Trials {
   /** The errno with which SIGKILL was refused, or a phrase if it had no effect. */
   signalError: string | undefined;
   /** Whose stack was tried: that of a run's Python, or only that of a Python which the watchdog started. */
   stackOf: "ansible" | "own" | undefined;
-  private isSsMuted = false;
+  /** Whether `ss` counted the bytes of a connection. Undefined if no connection could be opened for it. */
+  ssCounts: boolean | undefined;
   private isBusy = false;
   private retryMs = FIRST_RETRY_MS;
   private retryTimer: Timer | undefined;
@@ -36,7 +37,7 @@ export class Trials {
 
   whyNoTraffic(): NoTrafficReason | undefined {
     if (!this.host.hasTool("ss")) return "missing";
-    return this.isSsMuted ? "muted" : undefined;
+    return this.ssCounts === false ? "no_counts" : undefined;
   }
 
   /** Tries every ability, or only the stack. */
@@ -54,7 +55,8 @@ export class Trials {
     const { tools, sampler } = this.scanner;
     this.subjects = subjects;
     await this.run(subjects, onlyStack);
-    const hasFailed = this.signalError || this.isSsMuted || tools.failure || sampler.results.stdout.trialProblem;
+    const hasFailed =
+      this.signalError || this.ssCounts === false || tools.failure || sampler.results.stdout.trialProblem;
     if (!hasFailed) return;
     this.retryTimer ??= this.host.timer(() => void this.keepTrying(subjects));
     this.retryTimer.set(this.retryMs);
@@ -104,7 +106,7 @@ export class Trials {
     if (!connection) return;
     const own = attempt(() => readDescriptors(host, host.self.pid, "socket"));
     const traffic = await this.scanner.tools.measureTraffic().finally(connection.close);
-    if (own) this.isSsMuted = !own.some(({ inode }) => traffic.get(inode)?.bytes);
+    if (own) this.ssCounts = own.some(({ inode }) => traffic.get(inode)?.bytes);
   }
 
   private async tryStack(subjects: TrialSubjects): Promise<void> {

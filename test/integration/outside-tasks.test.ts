@@ -67,12 +67,16 @@ describe.concurrent("a run that fails outside a task", () => {
     expect(await watchdog.record("run_failed")).toMatchObject({ outcome: "interrupted", cause: "runner_crashed" });
   });
 
-  it("does not have the cause runner_crashed when all its processes are killed", async ({ box, watch }) => {
-    const watchdog = await watch(["--stall-after", "1s"]);
-    await STALLS.module_lock(box);
-    for (const { pid } of (await stalledAs(watchdog, "module_lock")).processes) signal(pid, "SIGKILL");
-    expect(await watchdog.record("run_failed")).toMatchObject({ outcome: "interrupted", cause: "runner_killed" });
-  });
+  it.for(["module_lock", "starting"])(
+    "is not taken for a crash when it is killed whole in %s",
+    async (reason, { box, watch }) => {
+      const watchdog = await watch(["--stall-after", "1s"]);
+      await STALLS[reason](box);
+      for (const { pid } of (await stalledAs(watchdog, reason, ({ processes }) => processes.length > 1)).processes)
+        signal(pid, "SIGKILL");
+      expect(await watchdog.record("run_failed")).toMatchObject({ outcome: "interrupted", cause: "runner_killed" });
+    },
+  );
 });
 
 describe.concurrent("history --errors", () => {
@@ -104,6 +108,11 @@ describe.concurrent("history --errors", () => {
     await (await box.reconcile([{ fail: { msg: "bad {{ item }}" }, when: "item > 1", loop: [1, 2] }])).ended();
     const errors = (await historyOf(box, "--errors")).runs.map(({ error }) => error);
     expect(errors).toEqual([undefined, expect.stringMatching(/^bad 2$/m)]);
+  });
+
+  it("gives the stderr of a failed command", async ({ box }) => {
+    await (await box.reconcile([{ shell: "echo no such table >&2; exit 3" }])).ended();
+    expect((await historyOf(box, "--errors")).runs[0].error).toMatch(/non-zero return code.*\nno such table$/is);
   });
 
   it("asks for a RESOURCE", async ({ box }) => {

@@ -9,18 +9,19 @@ const stall = (watchdog, reason, matches = () => true) =>
   watchdog.record("stall", (record) => record.reason === reason && matches(record));
 
 describe.concurrent("a module with an open connection", () => {
-  it("is said to poll if it sleeps between answers, and not if it waits for one [versions]", async ({ box, watch }) => {
+  it("is said to poll if it sleeps between answers, and not if it lacks one [versions]", async ({ box, watch }) => {
     const watchdog = await watch(STALL);
     const port = await box.peer();
-    for (const mode of ["polls", "watches"]) await box.reconcile([{ poller: { mode, port } }], named(mode));
+    for (const mode of ["polls", "watches", "ignored"]) await box.reconcile([{ poller: { mode, port } }], named(mode));
     const waitOf = async (name) =>
       (await stalledAs(watchdog, "module_network", (run) => about(name)(run) && run.wait.connection === "silent")).wait;
     const polling = await waitOf("polls");
     expect(polling.summary).toMatch(new RegExp(`polls for something that is not ready.*127.0.0.1:${port}`));
     expect(polling.nextStep).not.toMatch(/other end/);
-    const watching = await waitOf("watches");
-    expect(watching).toMatchObject({ nextStep: expect.stringMatching(/other end is still working/) });
-    expect(watching.summary).not.toMatch(/polls/);
+    for (const mode of ["watches", "ignored"]) {
+      const { summary, nextStep } = await waitOf(mode);
+      expect(`${summary}. ${nextStep}`, mode).toMatch(/^(?!.*polls).*other end is still working/);
+    }
   });
 });
 
@@ -53,5 +54,5 @@ it("a runner whose child is busy is starting, with the child's line", async ({ b
   const run = await STALLS.starting(box);
   const { wait } = await stalledAs(watchdog, "starting", ({ wait }) => /^compute \(.*sitecustomize/.test(wait.where));
   expect(wait.pid).not.toBe(run.pid);
-  await stalledAs(watchdog, "starting", ({ wait }) => /no playbook has started.* uses CPU/.test(wait.summary));
+  await stalledAs(watchdog, "starting", ({ wait }) => /no playbook is running.* uses CPU/.test(wait.summary));
 });

@@ -17,7 +17,7 @@ import type { Ending } from "./types.ts";
 const LAST_EVENTS = 200;
 const FILE_TIME_SLACK_MS = 10;
 
-/** How a run ended, once its runner has gone. `byOperator` asks for the outcome on which the operator retries. */
+/** How a run ended, once its runner has gone. `byOperator` judges the run as the operator would. */
 export async function readEnding(host: Host, runDir: string, byOperator: boolean): Promise<Ending> {
   const status = readStatus(host, runDir);
   if (status.outcome === "successful" && (!byOperator || hasCleanRecap(host, runDir))) return status;
@@ -102,8 +102,10 @@ async function hadNoTask(reader: TimeSlices, runDir: string): Promise<boolean> {
 async function hasUnrecordedEvent(reader: TimeSlices, runDir: string): Promise<boolean> {
   const { files, hasPartials } = await listEvents(reader, runDir, { from: "newest", limit: 1 });
   const directory = eventsPath(runDir);
-  const recordedMs = files[0] && attempt(() => reader.host.stat(`${directory}/${files[0]?.name}`)?.ctimeMs);
-  return hasPartials || !recordedMs || (readMtimeMs(reader.host, directory) ?? 0) > recordedMs + FILE_TIME_SLACK_MS;
+  // Before any event, the runner's last act was to write `command`.
+  const lastPath = files[0] ? `${directory}/${files[0].name}` : `${runDir}/command`;
+  const recordedMs = attempt(() => reader.host.stat(lastPath)?.ctimeMs) ?? Number.POSITIVE_INFINITY;
+  return hasPartials || (readMtimeMs(reader.host, directory) ?? 0) > recordedMs + FILE_TIME_SLACK_MS;
 }
 
 async function findInterruptedTask(reader: TimeSlices, runDir: string, endedMs?: number): Promise<Failure> {

@@ -12,6 +12,8 @@ import type { PastRun } from "./past-runs.ts";
 
 const MAX_CHARACTERS = 2000;
 const MAX_LINES = 20;
+/** For a command or a module that crashed, `msg` only points to the other two. */
+const ERROR_FIELDS = ["msg", "stderr", "module_stderr"];
 const CUT = "[cut]";
 
 /** Why a run failed, in Ansible's words, as printable lines. Undefined if the artifacts hold no such text. */
@@ -34,14 +36,10 @@ function messageOf(result: unknown): string {
   const items = member(result, "results");
   const parts = [result, ...(Array.isArray(items) ? items : [])];
   if (parts.some((part) => member(part, "censored") !== undefined)) return "[hidden by no_log]";
-  const messages = [result, ...failedItemsOf(result).slice(0, MAX_LINES)].flatMap((part) => {
-    const message = member(part, "msg");
-    return message === undefined || message === ""
-      ? []
-      : typeof message === "string"
-        ? message
-        : JSON.stringify(message);
-  });
+  const messages = [result, ...failedItemsOf(result).slice(0, MAX_LINES)]
+    .flatMap((part) => ERROR_FIELDS.map((field) => member(part, field) ?? ""))
+    .filter((message) => message !== "")
+    .map((message) => (typeof message === "string" ? message : JSON.stringify(message)));
   return messages.length > 0 ? [...new Set(messages)].join("\n") : "[the task's result has no message]";
 }
 

@@ -50,9 +50,10 @@ export async function doctor(host: Host, { settings }: Invocation): Promise<Comm
     lines.push(`${failed ? "FAIL" : "ok  "}  ${name}`);
     if (failed && problem.problem !== "denied") break;
   }
-  if (problem) {
-    const { summary, nextStep } = describeAccess(problem);
-    lines.push("", `Problem: ${summary}.`, `Fix: ${nextStep}`);
+  if (!problem && status?.problem) lines.push("FAIL  the running sidecar has the same access");
+  const advice = problem ? describeAccess(problem) : status?.problem;
+  if (advice) {
+    lines.push("", `Problem: ${advice.summary}.`, `Fix: ${advice.nextStep}`);
   } else if (scanner && status) {
     lines.push(
       ...checkAbilities(scanner, status),
@@ -61,7 +62,7 @@ export async function doctor(host: Host, { settings }: Invocation): Promise<Comm
     );
     lines.push("", `The watchdog can work here. Reconciles running now: ${status.runs.length}.`);
   }
-  return { status: problem ? 1 : 0, text: `${lines.join("\n")}\n` };
+  return { status: advice ? 1 : 0, text: `${lines.join("\n")}\n` };
 }
 
 async function scanAndTry(host: Host, settings: Settings): Promise<Scanner> {
@@ -71,15 +72,17 @@ async function scanAndTry(host: Host, settings: Settings): Promise<Scanner> {
   return scanner;
 }
 
-function checkAbilities({ tools, trials, state }: Scanner, { resultsProblem }: Snapshot): string[] {
+function checkAbilities({ tools, trials, state }: Scanner, { resultsProblem, stacksProblem }: Snapshot): string[] {
   const check = (ability: keyof typeof LOST_WITHOUT, subject: string, verb: string, problem: Advice | undefined) =>
     problem
       ? `note  ${subject} cannot be ${verb}: ${describeLoss(problem, ability)}`
       : `ok    ${subject} can be ${verb}`;
   const [noStacks, noTraffic] = [tools.whyNoStacks(), trials.whyNoTraffic()];
+  // Between runs, only the sidecar knows how py-spy did on Ansible's own Python.
+  const stacks = noStacks ? NO_STACKS[noStacks] : trials.stackOf === "ansible" ? undefined : stacksProblem;
   return [
-    noStacks || trials.stackOf
-      ? check("can_read_stacks", "Python stacks", "read", noStacks && NO_STACKS[noStacks])
+    stacks || trials.stackOf
+      ? check("can_read_stacks", "Python stacks", "read", stacks)
       : "note  Python stacks were not tried, as no Python is running. Run doctor again during a reconcile.",
     check("can_see_results", "a module's write to its stdout", "seen", resultsProblem),
     check(
@@ -88,7 +91,9 @@ function checkAbilities({ tools, trials, state }: Scanner, { resultsProblem }: S
       "seen",
       state.health.lacksLockWaits ? NO_LOCK_WAITS : undefined,
     ),
-    check("can_measure_traffic", "network traffic", "measured", noTraffic && NO_TRAFFIC[noTraffic]),
+    noTraffic || trials.ssCounts
+      ? check("can_measure_traffic", "network traffic", "measured", noTraffic && NO_TRAFFIC[noTraffic])
+      : "note  ss was not tried, as the watchdog cannot open a connection to itself on 127.0.0.1.",
   ];
 }
 

@@ -5,7 +5,7 @@ import { readTargets } from "./descriptors.ts";
 import { isFutex, listPids, readWchan } from "./process.ts";
 import type { Stat } from "./stat.ts";
 
-// Tells apart waits that a wchan alone leaves open.
+// Tells apart waits that have the same wchan.
 
 /** Whether a process waits, with no time limit, for someone to type on its terminal. */
 export function readsTerminal(host: Files, pid: number, { catchesAlarm }: Stat): boolean {

@@ -74,7 +74,7 @@ function withKnownOutcome(answer: EndedRun["answer"], playbookAlive: boolean): E
 
 /**
  * The cause of a run's end, where neither an OOM kill nor the operator's death explains it. Only the operator learns the
- * runner's exit status. But a runner crashes while it handles an event, and ends its playbook on the way out.
+ * runner's exit status. A crash is inferred if an event was left unsaved and the playbook ended with the runner.
  */
 export function causeOf({ answer, wasOutlived }: EndedRun): Cause | undefined {
   const { cause, hasUnrecordedEvent } = answer?.ending ?? {};

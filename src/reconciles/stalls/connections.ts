@@ -13,6 +13,13 @@ export interface TrafficMeasurement {
   byInode: ReadonlyMap<string, Traffic | undefined>;
 }
 
+/** False if a connection shows that its peer does not answer, so that a process which sleeps beside it is not polling. */
+export function mayBePolled(all: readonly Socket[], traffic: TrafficMeasurement | undefined): boolean {
+  return all.every(
+    ({ inode, state }) => state !== "connecting" && traffic?.byInode.get(inode)?.endsWithReply !== false,
+  );
+}
+
 /** The connections that best explain a wait, and their state. Data counts as moving if it did within `busyMs`. */
 export function describeConnections(
   all: readonly Socket[],

@@ -6,7 +6,7 @@ import type { Wait } from "../../model/wait.ts";
 import { isStarved } from "../aborts/rule.ts";
 import type { Limits } from "../runs/run.ts";
 import type { WaitSample } from "../runs/sample.ts";
-import { describeConnections, type TrafficMeasurement } from "./connections.ts";
+import { describeConnections, mayBePolled, type TrafficMeasurement } from "./connections.ts";
 import { type Explanation, explainWait, type WaitFacts } from "./explain.ts";
 import { stepWorkHistories, type WorkHistories } from "./work-history.ts";
 
@@ -129,9 +129,11 @@ export function describeWaiting(
   const stack = hasStack(waiting) ? waiting.stack?.stack : undefined;
   const awaitingHosts = taskState?.hosts.length ? taskState : undefined;
   const sshHosts = [...new Set(waiting.sample.workers.flatMap(({ sshHost }) => sshHost ?? []))].slice(0, SHOWN_HOSTS);
+  const { wait, connections = [] } = waiting.reported;
   return {
-    ...waiting.reported.wait,
-    ...describeConnections(waiting.reported.connections ?? [], waiting.traffic, waiting.sample.apiProxy, now, busyMs),
+    ...wait,
+    detail: wait.detail === "polls" && !mayBePolled(connections, waiting.traffic) ? undefined : wait.detail,
+    ...describeConnections(connections, waiting.traffic, waiting.sample.apiProxy, now, busyMs),
     where: stack?.where,
     stack: stack?.threads,
     hosts: awaitingHosts?.hosts ?? (sshHosts.length > 0 ? sshHosts : undefined),

@@ -32,7 +32,7 @@ export const NO_STACKS: Record<NoStacksReason, Advice> = {
 
 export const NO_TRAFFIC: Record<NoTrafficReason, Advice> = {
   missing: { summary: "ss is not on PATH", nextStep: "Install iproute2 in the sidecar's image." },
-  muted: {
+  no_counts: {
     summary: "ss gives no byte counts for a connection that the watchdog opened to itself",
     nextStep:
       "The kernel needs tcp_diag, and SELinux needs container-selinux 2.242 or later: see docs/guides/platforms.md#selinux.",

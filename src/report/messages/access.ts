@@ -3,7 +3,7 @@ import type { Program } from "../../model/wait.ts";
 import { type Advice, nameProgram } from "./format.ts";
 
 export const STACKED_LABELS =
-  "Under AppArmor, a stacked label is refused even within one profile: see docs/guides/platforms.md#apparmor.";
+  "AppArmor can deny this even when both containers have the same profile: see docs/guides/platforms.md#apparmor.";
 
 const OPERATOR_ABSENT = {
   summary: "the operator is down: the pod shares its process namespace, but no other container has a process",

@@ -21,7 +21,7 @@ export const CAUSES: Record<NonNullable<RunResult["cause"]>, string> = {
   unreachable: "every host was unreachable, so the remaining tasks did not run",
   disk_full: "the volume with ansible-runner's artifacts is full",
   runner_crashed:
-    "its ansible-runner seems to have crashed: it ended in the middle of an event, and took the playbook with it",
+    "its ansible-runner seems to have crashed: it ended while it was saving Ansible's output, and took the playbook with it",
   oom_kill: "the kernel killed one of its processes because the container ran out of memory",
   operator_died: "the operator died",
   worker_killed: "an Ansible worker process was killed",

@@ -15,7 +15,7 @@ export function describeWait(wait: Wait, run: RunIdentity): Advice {
 }
 
 function describeHosts({ hosts, answered }: Wait): string {
-  if (!hosts || answered === 0) return "";
+  if (!hosts || (!answered && hosts.join() === "localhost")) return "";
   return answered
     ? `; ${hosts.join(", ")} did not answer, though other hosts did`
     : `; the task has not ended on ${hosts.join(", ")}`;
@@ -83,8 +83,9 @@ function describeReason(wait: Wait, run: RunIdentity): Advice {
     case "module_network":
     case "worker_network":
       if (wait.detail === "polls") {
+        const silence = wait.connection === "silent" && formatDuration(1000 * (wait.silentSeconds ?? 0));
         return {
-          summary: `${subject} polls for something that is not ready: it sleeps between requests to ${namePeers(wait)}`,
+          summary: `${subject} polls for something that is not ready: it sleeps between requests to ${namePeers(wait)}${silence ? `, which last answered ${silence} ago` : ""}`,
           nextStep: "Check the state of what the task waits for. The task ends when that is ready, or at its timeout.",
         };
       }
@@ -114,7 +115,7 @@ function describeReason(wait: Wait, run: RunIdentity): Advice {
 }
 
 function describeStarting(wait: Wait, endRun: string): Advice {
-  const summary = `no playbook has started: the run waits for ${wait.program && nameProgram(wait.program)}`;
+  const summary = `no playbook is running: the run still waits for ${wait.program && nameProgram(wait.program)}`;
   if (wait.peers)
     return { summary: `${summary}, which has ${describeConnection(wait)}`, nextStep: adviseOnConnection(wait) };
   if (wait.detail !== "program_busy")

@@ -8,7 +8,7 @@ import { currentList } from "../../reconciles/operator/workload.ts";
 import { cpuCoresOf, identify, type Run, taskTotalSeconds } from "../../reconciles/runs/run.ts";
 import type { Scanner } from "../../scanner/scanner.ts";
 import type { State } from "../../scanner/state.ts";
-import { describeWatchProblem } from "../messages/abilities.ts";
+import { describeWatchProblem, NO_STACKS } from "../messages/abilities.ts";
 import { describeAccess } from "../messages/access.ts";
 import { describeWait } from "../messages/stalls.ts";
 import { viewOperator, viewOperatorErrors, viewSlots, viewWaiting } from "./operator-views.ts";
@@ -28,6 +28,7 @@ export async function snapshotOf(host: Host, scanner: Scanner, options: Snapshot
   const listings = listRunProcesses(sampler);
   const streaks = [...state.streaks.values()];
   const { problem, watchProblem, lacksLockWaits } = state.health;
+  const noStacks = scanner.tools.whyNoStacks();
   const modulesByRun = new Map<string | undefined, ModuleView[]>();
   for (const module of [...state.modules.values()].filter(isModule)) {
     const runId = state.runs.has(module.sample.runId ?? "") ? module.sample.runId : undefined;
@@ -41,12 +42,13 @@ export async function snapshotOf(host: Host, scanner: Scanner, options: Snapshot
     source: scanner.readOnly ? "command" : "sidecar",
     operator: viewOperator(state),
     canInspect: problem === undefined,
-    canReadStacks: scanner.tools.whyNoStacks() === undefined,
+    canReadStacks: noStacks === undefined,
     canSeeResults: watchProblem === undefined,
     canSeeLockWaits: !lacksLockWaits,
     canMeasureTraffic: scanner.trials.whyNoTraffic() === undefined,
     problem: problem && describeAccess(problem),
     resultsProblem: watchProblem && describeWatchProblem(watchProblem),
+    stacksProblem: noStacks && NO_STACKS[noStacks],
     dryRun: scanner.readDryRun().on,
     processes: countProcesses(host, sampler),
     runs: runs.sort((a, b) => Number(b.stalled) - Number(a.stalled) || b.quietSeconds - a.quietSeconds),

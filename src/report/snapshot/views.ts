@@ -23,6 +23,8 @@ export interface Snapshot {
   problem?: Advice;
   /** Why `canSeeResults` is false. */
   resultsProblem?: Advice;
+  /** Why `canReadStacks` is false. */
+  stacksProblem?: Advice;
   dryRun: boolean;
   processes: ProcessCounts;
   /** Stalled runs first, then by time since the last progress, longest first. */
