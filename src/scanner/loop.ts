@@ -14,7 +14,8 @@ const MIN_UNHEALTHY_AFTER_MS = 10_000;
 export class Loop {
   readonly scanner: Scanner;
   private readonly timer: Timer;
-  private readonly warmUpSteps: (() => void)[];
+  /** Undefined once the first full scan can begin. */
+  private warmUp: Iterator<void> | undefined;
   private lastScanAt: number;
   private dueAt = 0;
   private spentMs = 0;
@@ -29,7 +30,7 @@ export class Loop {
     private readonly onScan: (durationMs: number) => void = () => {},
   ) {
     this.scanner = new Scanner(host, settings, { emit, onAnswer: () => this.scanSoon() });
-    this.warmUpSteps = this.scanner.sampler.warmUpSteps();
+    this.warmUp = this.scanner.sampler.warmUp();
     this.timer = host.timer(() => this.tick());
     this.lastScanAt = host.monotonicMs();
   }
@@ -45,14 +46,14 @@ export class Loop {
   /** With many processes each warm-up step takes as long as a scan, so health probes get a turn between the steps. */
   start(): void {
     const startedAt = this.host.monotonicMs();
-    for (let step = this.warmUpSteps.shift(); step; step = this.warmUpSteps.shift()) {
-      // The first scan meets the same failure, and reports it.
-      attempt(step);
+    // The first scan meets any failure of a step again, and reports it.
+    while (attempt(() => this.warmUp?.next().done) === false) {
       if (this.host.monotonicMs() - startedAt < SLOW_START_MS) continue;
       this.recordScan(startedAt);
       this.sleep(MIN_DELAY_MS);
       return;
     }
+    this.warmUp = undefined;
     this.scan(false);
   }
 
@@ -98,7 +99,7 @@ export class Loop {
   private tick(): void {
     const startedAt = this.host.monotonicMs();
     if (this.scanner.needsScan()) {
-      if (this.warmUpSteps.length > 0) this.start();
+      if (this.warmUp) this.start();
       else this.scan(false);
       return;
     }

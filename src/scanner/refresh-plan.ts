@@ -4,8 +4,9 @@ import type { RunTrees } from "../ansible/processes/run-trees.ts";
 import type { RefreshPlan } from "../linux/caches/process-table.ts";
 import type { State } from "./state.ts";
 
-/** The most scans for which a run's process goes unread. Scans that are SLOW_SCAN_MS apart read every process. */
-const UNREAD_SCANS = 9;
+/** A run's process is read after this many scans. The spread, by pid, keeps them from all falling due together. */
+const UNREAD_SCANS = { least: 6, spread: 5 };
+/** Scans that are this far apart read every process. */
 const SLOW_SCAN_MS = 2000;
 
 /**
@@ -28,11 +29,12 @@ export function planRefresh(
     return sample?.inScope === true && !sample.counters && isSilent(process);
   };
   const isActiveLeaf = (process: Proc): boolean => table.children(process).size === 0 && !isYoungAndSilent(process);
-  const readSince = table.round - UNREAD_SCANS;
+  const isDue = ({ readAt, pid }: Proc): boolean =>
+    table.round - readAt >= UNREAD_SCANS.least + (pid % UNREAD_SCANS.spread);
   for (const { root, members } of trees.all()) {
     const run = state.runs.get(root.id);
     if (readsAll || run?.abortDue || state.aborts.has(root.id)) rereadWithChildren.push(...members);
-    else reread.push(...members.filter((member) => isActiveLeaf(member) || member.readAt <= readSince));
+    else reread.push(...members.filter((member) => isActiveLeaf(member) || isDue(member)));
   }
   for (const process of processIndex.ansible)
     if (!state.runs.has(trees.of(process)?.root.id ?? "")) rereadWithChildren.push(process);

@@ -2,7 +2,8 @@ import { readArtifactsVariable } from "../ansible/artifacts/directory.ts";
 import type { Proc } from "../ansible/processes/command-line.ts";
 import { ProcessIndex } from "../ansible/processes/process-index.ts";
 import { RunTrees } from "../ansible/processes/run-trees.ts";
-import { ModuleReader, NO_DEFERRAL } from "../hangs/read/module-reader.ts";
+import { NO_DEFERRAL, planDeferral } from "../hangs/read/deferral.ts";
+import { ModuleReader } from "../hangs/read/module-reader.ts";
 import { ResultWatcher } from "../hangs/read/result-watcher.ts";
 import { Connections } from "../linux/caches/connections.ts";
 import { MemoryMeter } from "../linux/caches/memory-meter.ts";
@@ -19,9 +20,8 @@ import { AccessCheck } from "./access-check.ts";
 import { planRefresh } from "./refresh-plan.ts";
 import { isRunInUse, type Sample, type State } from "./state.ts";
 
-const MAX_YOUNG_MS = 10_000;
-/** The share of that time which a module gets to exit unread after its write: 0.7 s by default. */
-const EXITING_SHARE = 0.07;
+/** The first reading of a module takes about a millisecond. */
+const WARM_UP_MODULES = 50;
 
 interface SamplerOptions {
   policy: Policy;
@@ -56,8 +56,6 @@ export class Sampler {
   private readonly runs: RunReader;
   private readonly waits: WaitReader;
   private readonly access: AccessCheck;
-  /** For this long after a module starts, no decision depends on the module unless it writes to stdout. */
-  private readonly youngMs: number;
 
   constructor(
     private readonly host: Host,
@@ -76,9 +74,6 @@ export class Sampler {
     this.runs = new RunReader(host, this.memory);
     this.waits = new WaitReader(host, this.processIndex, this.connections);
     this.access = new AccessCheck(host, this.processIndex, options.trySignal);
-    const { grace, stallAfter, abortAfter } = options.policy;
-    const periods = [grace, stallAfter, abortAfter].flatMap(({ defaultMs, names }) => [defaultMs, ...names.values()]);
-    this.youngMs = Math.min(MAX_YOUNG_MS, Math.min(...periods) / 3);
   }
 
   /** False when a scan is sure to find nothing new. The check takes two system calls. */
@@ -96,13 +91,16 @@ export class Sampler {
     return isFromRun;
   }
 
-  /** The parts of the first sample that can be done in advance, in order. */
-  warmUpSteps(): (() => void)[] {
-    return [
-      () => this.processIndex.refresh({ reread: [], rereadWithChildren: [] }, 0),
-      () => this.trees.update(),
-      () => this.access.check(false),
-    ];
+  /** Does the slow parts of the first sample in advance, and yields after each. */
+  *warmUp(): Generator<void, void> {
+    yield this.processIndex.refresh({ reread: [], rereadWithChildren: [] }, 0);
+    yield this.trees.update();
+    yield void this.access.check(false);
+    const tasks = [...this.processIndex.tasks];
+    while (tasks.length > WARM_UP_MODULES) {
+      const options = { bootWallMs: readBootWallMs(this.host), deferral: NO_DEFERRAL, hasStacks: false };
+      yield void this.modules.read(new Map(), options, tasks.splice(0, WARM_UP_MODULES));
+    }
   }
 
   /** Finds new processes and runs, brings one run's processes up to date, and reads nothing else. */
@@ -122,9 +120,7 @@ export class Sampler {
     this.trees.update();
     this.connections.startScan();
     const bootWallMs = this.processIndex.ansible.size > 0 ? readBootWallMs(this.host) : 0;
-    // With no stack, a module's payload directories are listed at once, so that fewer twins are taken for their owner.
-    const exitingWithinMs = hasStacks ? EXITING_SHARE * this.youngMs : 0;
-    const deferral = inDetail ? NO_DEFERRAL : { youngSinceMs: wallMs - bootWallMs - this.youngMs, exitingWithinMs };
+    const deferral = inDetail ? NO_DEFERRAL : planDeferral(this.options.policy, wallMs - bootWallMs, hasStacks);
     const modules = this.modules.read(state.modules, { bootWallMs, deferral, hasStacks });
     const moduleIds = new Set(
       modules

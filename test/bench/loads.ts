@@ -132,7 +132,7 @@ export const LOADS = [
   },
   { name: "300 idle processes", start: idle(300), targets: [share(15), SMALL] },
   { name: "3,000 idle processes", start: idle(3000), targets: [share(40)] },
-  { name: "30 real reconciles", start: reconciles, runs: 30, withPs: true, targets: [share(8), SMALL] },
+  { name: "30 real reconciles", start: reconciles, runs: 30, withPs: true, targets: [share(5), SMALL] },
   {
     name: "a stall with 50,000 events",
     start: hugeArtifacts,

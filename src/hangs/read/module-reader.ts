@@ -1,4 +1,4 @@
-import { chooseTempDir } from "../../ansible/modules/temp-dirs.ts";
+import { chooseTempDir, type TempDir, TempDirFinder } from "../../ansible/modules/temp-dirs.ts";
 import { isWrapperScript, shimPassesPipes, wasPipelined } from "../../ansible/modules/wrapper.ts";
 import type { Proc } from "../../ansible/processes/command-line.ts";
 import type { ProcessIndex } from "../../ansible/processes/process-index.ts";
@@ -6,12 +6,13 @@ import { findLaunch, hasAnsibleShell, type LaunchChain, mayRunModule } from "../
 import type { RunTrees } from "../../ansible/processes/run-trees.ts";
 import type { Connections } from "../../linux/caches/connections.ts";
 import { isAlive } from "../../linux/caches/process-table.ts";
-import { errorCode, isDenied, isGone } from "../../linux/errors.ts";
+import { attempt, errorCode, isDenied, isGone } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
 import { readBootWallMs } from "../../linux/proc/clock.ts";
 import { readIo, readThreadStatus, readWchan } from "../../linux/proc/process.ts";
 import type { Modules } from "../module.ts";
 import type { ModuleSample } from "../sample.ts";
+import { type Deferral, NO_DEFERRAL } from "./deferral.ts";
 import { readFamily } from "./family.ts";
 import { type Candidate, Listings, PayloadCandidates } from "./payload-candidates.ts";
 import type { ResultWatcher } from "./result-watcher.ts";
@@ -21,18 +22,9 @@ interface CachedModule {
   id: string;
   command: Proc["command"];
   isWrapper?: boolean;
+  tempDir?: TempDir | undefined;
   payloads: PayloadCandidates;
 }
-
-/** Which modules are not worth reading yet. Once a module has been read, it is read at every scan. */
-export interface Deferral {
-  /** A module that started after this time since boot, and has written nothing. */
-  youngSinceMs: number;
-  /** A module that wrote less than this long ago. It most likely exits before the next scan. */
-  exitingWithinMs: number;
-}
-
-export const NO_DEFERRAL: Deferral = { youngSinceMs: Number.POSITIVE_INFINITY, exitingWithinMs: 0 };
 
 interface ReadOptions {
   bootWallMs: number;
@@ -67,12 +59,16 @@ export class ModuleReader {
     return this.cache.get(process)?.payloads.remaining() ?? [];
   }
 
-  read(before: Modules, { bootWallMs, deferral, hasStacks }: ReadOptions): ModuleSample[] {
+  read(
+    before: Modules,
+    { bootWallMs, deferral, hasStacks }: ReadOptions,
+    tasks: Iterable<Proc> = this.processIndex.tasks,
+  ): ModuleSample[] {
     // A module stays a module, so that a failed read or a dead parent is not mistaken for the module's exit.
     const isModule = (process: Proc): boolean =>
       this.cache.get(process)?.command === process.command || mayRunModule(this.processIndex.table, process);
     // py-spy reads the modules in this order. Sorted by pid, the same modules would come last after every restart.
-    const readings = [...this.processIndex.tasks]
+    const readings = [...tasks]
       .filter(isModule)
       .sort((a, b) => a.stat.startMs - b.stat.startMs)
       .map((process) => this.readProcess(process, before.get(this.cacheOf(process).id)?.sample, deferral));
@@ -146,12 +142,24 @@ export class ModuleReader {
         sample.launch = launched.launch;
         stdout.attachAndConfirm(process, launched.reader.pid);
       }
-      const isYoungAndSilent = stat.startMs > deferral.youngSinceMs && stdout.stateOf(process) === "empty";
-      if (!last?.counters && (isYoungAndSilent || stdout.hasJustWritten(process, deferral.exitingWithinMs))) return;
+      if (!last?.counters && this.canDefer(process, cached, deferral)) return;
       sample.counters = { main: readThreadStatus(host, pid, pid), io: readIo(host, pid), wchan: readWchan(host, pid) };
       if (file) cached.isWrapper ??= file.script !== undefined && isWrapperScript(host, pid, file.script);
     });
     return { process, launched, cached, sample };
+  }
+
+  private canDefer(process: Proc, cached: CachedModule, deferral: Deferral): boolean {
+    const { pid, stat } = process;
+    const { stdout, tempDirs } = this.sources.results;
+    if (stdout.stateOf(process) !== "empty")
+      return stat.state !== "S" && stdout.hasJustWritten(process, deferral.exitingWithinMs);
+    if (stat.startMs > deferral.youngSinceMs) return true;
+    if (stat.startMs <= deferral.silentSinceMs) return false;
+    // A watch that began as a payload directory appeared was in time only if the module unpacks in that same place.
+    cached.tempDir ??= attempt(() => chooseTempDir(new TempDirFinder(this.host).find(pid, stat.ppid)));
+    if (cached.tempDir) tempDirs?.add(cached.tempDir);
+    return cached.tempDir !== undefined && stdout.stateOf(process, cached.tempDir.id) === "empty";
   }
 
   /** Reads the two signs of a result: the payload directory and stdout. */
