@@ -74,17 +74,20 @@ export class Trials {
   private async trySignalAndWatch(subjects: TrialSubjects): Promise<void> {
     const { host } = this;
     const watches: Watch[] = [];
-    let problem: WatchProblem | undefined;
+    let refusal: WatchProblem | undefined;
     let sawWrite = false;
     const onEvent = (): void => {
       sawWrite = true;
     };
-    try {
-      for (const { fd } of attempt(() => readDescriptors(host, host.self.pid, "pipe")) ?? [])
+    for (const { fd } of attempt(() => readDescriptors(host, host.self.pid, "pipe")) ?? []) {
+      try {
         watches.push(host.watch(`/proc/${host.self.pid}/fd/${fd}`, onEvent));
-    } catch (error) {
-      problem = { problem: "refused", error: errorCode(error) };
+      } catch (error) {
+        refusal = { problem: "refused", error: errorCode(error) };
+      }
     }
+    // An inherited pipe, such as the log's, can belong to another user. Its refusal says nothing about a module's pipe.
+    let problem = watches.length === 0 ? refusal : undefined;
     const child = subjects.startChild();
     if (child) {
       const startMs = attempt(() => readStat(host, child.pid).startMs);
@@ -94,7 +97,7 @@ export class Trials {
         sent?.result === "failed" ? sent.error : sent?.result === "sent" && !wasKilled ? "no effect" : undefined;
       // The second wait lets the event loop read the event, even if the first ran out while the process was starved.
       for (const ms of [EVENT_WITHIN_MS, 0]) if (!sawWrite) await host.sleep(ms);
-      if (watches.length > 0 && !sawWrite) problem ??= { problem: "silent" };
+      if (watches.length > 0 && !sawWrite) problem = refusal ?? { problem: "silent" };
     }
     for (const watch of watches) watch.close();
     this.scanner.sampler.results.stdout.trialProblem = problem;

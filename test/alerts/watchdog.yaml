@@ -26,6 +26,7 @@ tests:
       - series: ansible_watchdog_can_see_lock_waits{job="any",instance="new:9742"}
         values: 1x15
     alert_rule_test:
+      - { alertname: AnsibleWatchdogCannotSeeLockWaits, eval_time: 9m, exp_alerts: [] }
       - alertname: AnsibleWatchdogCannotSeeLockWaits
         eval_time: 10m
         exp_alerts:

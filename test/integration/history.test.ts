@@ -113,17 +113,15 @@ describe.concurrent("the ending of a real run", () => {
     ]);
   });
 
-  it("is a success to the operator though its host was unreachable [versions]", async ({ box }) => {
+  it("is a failure if it reached no host, though the operator takes it for a success [versions]", async ({ box }) => {
     const ssh = box.write("ssh", "#!/bin/sh\nexit 255\n", 0o755);
     const run = await play(
       box,
       { tasks: [{ name: "Reach", raw: "true" }] },
       { inventory: `a ansible_ssh_executable=${ssh}` },
     );
-    expect(await endings(run)).toMatchObject([
-      { outcome: "successful" },
-      { outcome: "failed", task: { name: "Reach" } },
-    ]);
+    const expected = { outcome: "failed", cause: "unreachable", task: { name: "Reach" } };
+    expect(await endings(run)).toMatchObject([expected, expected]);
   });
 
   it("is a success to the operator though it failed after requeue_after", async ({ box }) => {
@@ -157,13 +155,13 @@ describe.concurrent("the ending of a real run", () => {
 describe.concurrent("history", () => {
   const ask = (box, ...args) => cli(["history", "--root-pid", String(box.operator.pid), ...args]);
 
-  it("leaves out a run that goes on, and shows it as interrupted once its runner is killed", async ({ box }) => {
+  it("shows a run that goes on as running, and as interrupted once its runner is killed", async ({ box }) => {
     const runs = async () => JSON.parse((await ask(box, run.job, "--json")).stdout).resources[0].runs;
     const module = box.scenario("work_lock");
     const run = await box.reconcile(module.tasks);
     await module.pid();
     await journalOf(run, ({ task }) => task?.name === module.task.name);
-    expect(await runs()).toEqual([]);
+    expect(await runs()).toMatchObject([{ job: run.job, outcome: "running" }]);
     process.kill(run.pid, "SIGKILL");
     await run.ended();
     expect(await runs()).toMatchObject([{ job: run.job, outcome: "interrupted", task: { name: module.task.name } }]);

@@ -94,7 +94,7 @@ describe.concurrent("a job that has no playbook", () => {
       PAGED_PORT: String(port),
     };
     // ansible-runner runs the command in this file instead of the playbook.
-    box.write("job/args", "ansible-inventory --list -i paged,");
+    box.write("job/args", `ansible-inventory --list -i ${box.write("source", "")}`);
     await startJob(box, [], { env });
     expect(await watchdog.record("stall", ({ peers }) => peers)).toMatchObject({
       job: "77",
