@@ -18,17 +18,18 @@ export class ResultWatcher {
   private readonly newModules: NewModuleFinder;
   private readonly pollTimer: Timer;
   private isPolling = false;
+  private isAttachQueued = false;
 
   /** With `isWatching` off, no inotify watch and no timer is set. */
   constructor(
-    host: Host,
+    private readonly host: Host,
     private readonly processIndex: ProcessIndex,
     isWatching: boolean,
   ) {
     const inotify = isWatching ? new Inotify(host) : undefined;
     this.newModules = new NewModuleFinder(host, processIndex);
     this.stdout = new StdoutWatcher(host, inotify);
-    this.tempDirs = inotify && new TempDirWatcher(host, inotify, (payload) => this.attachNew(payload));
+    this.tempDirs = inotify && new TempDirWatcher(host, inotify, (payload) => void this.attachAfterBurst(payload));
     this.pollTimer = host.timer(() => {
       this.pollTimer.set(POLL_MS);
       if (this.newModules.mayFindModules()) this.attachNew();
@@ -51,6 +52,18 @@ export class ResultWatcher {
     if (mustPoll && !this.isPolling) this.pollTimer.set(POLL_MS);
     if (!mustPoll) this.pollTimer.clear();
     this.isPolling = mustPoll;
+  }
+
+  /**
+   * Node reads inotify's queue until it is empty. If each event cost a search, a watchdog that is short of CPU would
+   * never catch up, and so never scan. One search therefore serves all the events of a burst, and goes by the oldest.
+   */
+  private async attachAfterBurst(oldest: NewPayload): Promise<void> {
+    if (this.isAttachQueued) return;
+    this.isAttachQueued = true;
+    await this.host.sleep(0);
+    this.isAttachQueued = false;
+    this.attachNew(oldest);
   }
 
   /** A read that fails here is made again, and reported, by the next scan. */

@@ -178,6 +178,18 @@ describe("a watch", () => {
     expect(pod.told("cannot_see_results")).toMatchObject([{ problem: "overflow" }]);
   });
 
+  it("starts one search for a whole burst of new payload directories, and that search finds every module", async () => {
+    const pod = await watching({ "grace-period": "4s" });
+    const modules = Array.from({ length: 20 }, () => start(pod).unpack());
+    const reads = [];
+    pod.host.beforeRead = (path) => void reads.push(path);
+    await pod.pass(10);
+    expect(reads.filter((path) => path.endsWith("/ns_last_pid"))).toHaveLength(1);
+    for (const module of modules) module.hang("thread");
+    await pod.pass(20 * SECOND);
+    expect(pod.told("hang")).toMatchObject(modules.map(() => ({ resultWritten: true })));
+  });
+
   it("is closed when its module has written or gone, and no more than 16 directories are watched", async () => {
     const pod = await watching();
     for (let index = 0; index < 40; index++) {
