@@ -25,6 +25,8 @@ export class Inotify {
       const mayBeBurst = ++this.events >= Math.min(EVENTS_BEFORE_MEASURING, this.queueLength / 4);
       if (mayBeBurst && !this.isMeasuring) void this.measureBurst();
       listener(event);
+      // Node reads until the queue is empty, so a flood could keep it from scanning. The count is no longer needed.
+      if (this.mayHaveOverflowed()) this.closePending();
     });
   }
 
@@ -39,10 +41,14 @@ export class Inotify {
   }
 
   /** Node hides the kernel's overflow event, so a burst of half the queue's length counts as an overflow. */
+  private mayHaveOverflowed(): boolean {
+    return this.events >= this.queueLength / 2;
+  }
+
   private async measureBurst(): Promise<void> {
     Object.assign(this, { events: 0, isMeasuring: true });
     await this.host.sleep(0);
-    if (this.events >= this.queueLength / 2) this.overflows++;
+    if (this.mayHaveOverflowed()) this.overflows++;
     Object.assign(this, { events: 0, isMeasuring: false });
     this.closePending();
   }

@@ -12,17 +12,31 @@ const MILLICORES = 10;
 /** Each millisecond of CPU takes a tenth of a second, so the time of the cure follows the speed of the host. */
 const CURE_TIMEOUT_MS = 300_000;
 
+/** Writes to two files in turn, since the kernel merges equal events that follow each other. */
+const FLOOD = `
+import itertools, os, sys
+files = [os.open(os.path.join(sys.argv[1], name), os.O_WRONLY | os.O_CREAT) for name in "ab"]
+for count in itertools.count():
+    os.pwrite(files[count % 2], b"x", 0)
+    if count == 100000:
+        print("flooding")`;
+
+function makeGroup(onTestFinished) {
+  const group = new Cgroup("cpu");
+  onTestFinished(async () => {
+    group.limitCpu();
+    await until("the cgroup to empty", () => group.isEmpty());
+    group.remove();
+  });
+  return group;
+}
+
 describe.concurrent("held to its CPU request beside 30 busy reconciles", () => {
   it.for(STACKS)(
     "it still cures, and harms nothing, with stacks %s",
     { timeout: CURE_TIMEOUT_MS + 120_000 },
     async (stacks, { box, watchWith, onTestFinished }) => {
-      const group = new Cgroup("cpu");
-      onTestFinished(async () => {
-        group.limitCpu();
-        await until("the cgroup to empty", () => group.isEmpty());
-        group.remove();
-      });
+      const group = makeGroup(onTestFinished);
       const [hung, working] = ["hang_after_work", "work_lock"].map((mode) =>
         box.scenario(mode, { environment: { TMPDIR: box.mkdir(mode) } }),
       );
@@ -49,4 +63,23 @@ describe.concurrent("held to its CPU request beside 30 busy reconciles", () => {
       expect(watchdog.events("hang")).toMatchObject([{ pid: pids[0] }]);
     },
   );
+});
+
+it("held to its CPU request, it keeps scanning while files in /tmp are written without pause", async ({
+  box,
+  watch,
+  onTestFinished,
+}) => {
+  const group = makeGroup(onTestFinished);
+  const watchdog = await watch(["--interval", "1s"], { command: group.enter([process.execPath, CLI]) });
+  await watchdog.scansFor(2000);
+  group.limitCpu(MILLICORES);
+  // The flood gets a head start that fills inotify's queue, as it does whenever the watchdog waits for a CPU.
+  watchdog.child.kill("SIGSTOP");
+  const flood = await box.spawn(["python3", "-uc", FLOOD, box.tmp]);
+  await until("the flood", () => flood.output());
+  watchdog.child.kill("SIGCONT");
+  await fetch(`${watchdog.url}/healthz`, { signal: AbortSignal.timeout(120_000) });
+  await watchdog.scansFor(3000);
+  expect(group.throttledSeconds()).toBeGreaterThan(0);
 });
