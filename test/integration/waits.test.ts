@@ -1,7 +1,9 @@
+import { existsSync } from "node:fs";
 import { describe, expect } from "vitest";
 import { it } from "../support/fixtures.ts";
 import { about, named } from "../support/operator.ts";
-import { STALLS, stalledAs } from "../support/stalls.ts";
+import { STALLS, stalledAs, startPeer } from "../support/stalls.ts";
+import { until } from "../support/wait.ts";
 
 const STALL = ["--stall-after", "2s"];
 
@@ -46,6 +48,24 @@ describe.concurrent("a prompt", () => {
     expect(first.events("stall").filter(about("timed"))).not.toContainEqual(
       expect.objectContaining({ reason: "prompt" }),
     );
+  });
+
+  it.for([
+    ["is named though its program has a connection, as ssh has", "tty.read(1)", "prompt"],
+    ["is not inferred from an open terminal, while the program reads a connection", "peer.recv(1)", "other"],
+  ])("%s", async ([, read, reason], { box, watch }) => {
+    const inventory = box.write(
+      "inventory.py",
+      `#!/usr/bin/env python3
+import socket
+tty, peer = open("/dev/tty"), socket.create_connection(("127.0.0.1", ${await startPeer(box, "silent")}))
+open("${box.path("reads")}", "w")
+${read}`,
+      0o755,
+    );
+    await box.reconcile([{ debug: {} }], { env: { ANSIBLE_INVENTORY: inventory } });
+    await until("the read", () => existsSync(box.path("reads")));
+    expect(await (await watch(STALL)).record("stall")).toMatchObject({ reason });
   });
 });
 

@@ -8,13 +8,14 @@ import type { Stat } from "./stat.ts";
 // Tells apart waits that have the same wchan.
 
 /** Whether a process waits, with no time limit, for someone to type on its terminal. */
-export function readsTerminal(host: Files, pid: number, { catchesAlarm }: Stat): boolean {
-  // A read from a TCP socket can show as wait_woken too.
+export function readsTerminal(host: Files, pid: number, { catchesAlarm }: Stat, hasTcp: () => boolean): boolean {
   if (!/^(wait_woken|n_tty_read)/.test(readWchan(host, pid))) return false;
   const byDescriptor = readTargets(host, pid);
   const targets = [...byDescriptor.values()];
   // A program opens /dev/tty to ask for a password.
-  if (targets.includes("/dev/tty")) return true;
+  // A read from a TCP socket shows as wait_woken too, so only the call's descriptor tells the two apart.
+  if (targets.includes("/dev/tty"))
+    return !hasTcp() || byDescriptor.get(String(readFirstArgument(host, pid))) === "/dev/tty";
   const hasSocket = targets.some((target) => target?.startsWith("socket:"));
   // Before ansible-core 2.15, a `pause` with a time limit also reads the terminal, until its alarm goes off.
   return byDescriptor.get("0")?.startsWith("/dev/pts/") === true && !hasSocket && !catchesAlarm;
@@ -27,9 +28,14 @@ export function onlySleeps(host: Files, pid: number): boolean {
   return notOnLocks.length > 0 && notOnLocks.every(({ tid, wchan }) => isSleep(host, tid, wchan));
 }
 
-/** Before Python 3.11, time.sleep is a select(2) on no descriptors. A call's arguments need the right to trace. */
+/** Before Python 3.11, time.sleep is a select(2) on no descriptors. */
 function isSleep(host: Files, tid: number, wchan: string): boolean {
-  if (wchan.includes("nanosleep")) return true;
-  if (!/select|poll_schedule/.test(wchan) || !yamaAllowsReading(host)) return false;
-  return /^\d+ 0x0 /.test(attempt(() => host.readShort(`/proc/${tid}/syscall`)) ?? "");
+  return wchan.includes("nanosleep") || (/select|poll_schedule/.test(wchan) && readFirstArgument(host, tid) === 0);
+}
+
+/** The first argument of the system call in which a thread waits. Undefined without the right to trace the thread. */
+function readFirstArgument(host: Files, tid: number): number | undefined {
+  const call = yamaAllowsReading(host) ? attempt(() => host.readShort(`/proc/${tid}/syscall`)) : undefined;
+  const argument = /^\d+ (0x\w+) /.exec(call ?? "")?.[1];
+  return argument === undefined ? undefined : Number(argument);
 }

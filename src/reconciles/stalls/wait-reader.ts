@@ -121,10 +121,11 @@ export class WaitReader {
 
   /** A process that has a child at work waits for that child, and not for the terminal. */
   private findTerminalReader(members: readonly Proc[]): NamedProcess | undefined {
-    const reader = members.find(
-      (member) =>
-        this.familyOf(member).length === 1 && attempt(() => readsTerminal(this.host, member.pid, member.stat)),
-    );
+    const reader = members.find((member) => {
+      const hasTcp = (): boolean => this.connections.of([member]).some(({ protocol }) => protocol === "tcp");
+      const isLeaf = this.familyOf(member).length === 1;
+      return isLeaf && attempt(() => readsTerminal(this.host, member.pid, member.stat, hasTcp));
+    });
     return reader && this.name(reader);
   }
 
