@@ -35,7 +35,14 @@ export class Inotify {
     if (watch) this.retired.add(watch);
   }
 
-  closePending(): void {
+  /** Closes the marked watches once Node has read the events that are queued now. */
+  async closeAfterNextRead(): Promise<void> {
+    if (this.retired.size === 0) return;
+    await this.host.sleep(0);
+    this.closePending();
+  }
+
+  private closePending(): void {
     for (const watch of this.retired) watch.close();
     this.retired.clear();
   }

@@ -87,7 +87,8 @@ export class Trials {
       }
     }
     // An inherited pipe, such as the log's, can belong to another user. Its refusal says nothing about a module's pipe.
-    let problem = watches.length === 0 ? refusal : undefined;
+    const { stdout } = this.scanner.sampler.results;
+    if (watches.length === 0) stdout.trialProblem = refusal;
     const child = subjects.startChild();
     if (child) {
       const startMs = attempt(() => readStat(host, child.pid).startMs);
@@ -97,10 +98,9 @@ export class Trials {
         sent?.result === "failed" ? sent.error : sent?.result === "sent" && !wasKilled ? "no effect" : undefined;
       // The second wait lets the event loop read the event, even if the first ran out while the process was starved.
       for (const ms of [EVENT_WITHIN_MS, 0]) if (!sawWrite) await host.sleep(ms);
-      if (watches.length > 0 && !sawWrite) problem = refusal ?? { problem: "silent" };
+      if (watches.length > 0) stdout.trialProblem = sawWrite ? undefined : { problem: "silent" };
     }
     for (const watch of watches) watch.close();
-    this.scanner.sampler.results.stdout.trialProblem = problem;
   }
 
   private async tryTraffic(subjects: TrialSubjects): Promise<void> {

@@ -1,6 +1,6 @@
 import type { DurationByName, Policy } from "../../model/policy.ts";
 
-// Which modules a scan leaves unread, as no decision can depend on them yet. A module that has been read once is read
+// Which modules a scan leaves unread, as no decision can depend on them yet. A module that has been read whole is read
 // at every scan.
 
 const MAX_YOUNG_MS = 10_000;
@@ -8,7 +8,7 @@ const MAX_YOUNG_MS = 10_000;
 export interface Deferral {
   /** A module that has written nothing, and started after this time since boot. */
   youngSinceMs: number;
-  /** The same for a module whose watch is confirmed to have begun in time. */
+  /** The same for a module whose wrapper and payload directory have been read. */
   silentSinceMs: number;
   /** A module that wrote less than this long ago and is not asleep. It is most likely on its way out. */
   exitingWithinMs: number;
@@ -21,8 +21,8 @@ export const NO_DEFERRAL: Deferral = {
 };
 
 /**
- * With no stack, a module is read early, because the sooner its payload directories are listed, the fewer of its twins'
- * can pass for its own. Where a stack will decide, a module that writes nothing matters only once its run may stall.
+ * A module's files are read early, because the sooner its payload directories are listed, the fewer of its twins' can
+ * pass for its own. Where a stack will decide, the rest of a silent module matters only once its run may stall.
  */
 export function planDeferral(policy: Policy, sinceBootMs: number, hasStacks: boolean): Deferral {
   const beforeStallMs = Math.min(shortestOf(policy.stallAfter), shortestOf(policy.abortAfter)) / 3;

@@ -1,4 +1,4 @@
-import { chooseTempDir, type TempDir, TempDirFinder } from "../../ansible/modules/temp-dirs.ts";
+import { chooseTempDir } from "../../ansible/modules/temp-dirs.ts";
 import { isWrapperScript, shimPassesPipes, wasPipelined } from "../../ansible/modules/wrapper.ts";
 import type { Proc } from "../../ansible/processes/command-line.ts";
 import type { ProcessIndex } from "../../ansible/processes/process-index.ts";
@@ -6,7 +6,7 @@ import { findLaunch, hasAnsibleShell, type LaunchChain, mayRunModule } from "../
 import type { RunTrees } from "../../ansible/processes/run-trees.ts";
 import type { Connections } from "../../linux/caches/connections.ts";
 import { isAlive } from "../../linux/caches/process-table.ts";
-import { attempt, errorCode, isDenied, isGone } from "../../linux/errors.ts";
+import { errorCode, isDenied, isGone } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
 import { readBootWallMs } from "../../linux/proc/clock.ts";
 import { readIo, readThreadStatus, readWchan } from "../../linux/proc/process.ts";
@@ -22,7 +22,6 @@ interface CachedModule {
   id: string;
   command: Proc["command"];
   isWrapper?: boolean;
-  tempDir?: TempDir | undefined;
   payloads: PayloadCandidates;
 }
 
@@ -37,6 +36,8 @@ interface ModuleReading {
   launched: LaunchChain | undefined;
   cached: CachedModule;
   sample: ModuleSample;
+  /** Undefined if the payload directory is not to be read at this scan. */
+  writtenBytes?: number;
 }
 
 /** Reads the evidence on every module. */
@@ -136,39 +137,42 @@ export class ModuleReader {
       stdout: "unknown",
       payload: { state: "unpacking" },
     };
-    if (!sample.inScope) return { process, launched, cached, sample };
+    const reading: ModuleReading = { process, launched, cached, sample };
+    if (!sample.inScope) return reading;
     sample.unreadable ??= this.tryRead(() => {
       if (launched && shimPassesPipes(host, pid, launched)) {
         sample.launch = launched.launch;
         stdout.attachAndConfirm(process, launched.reader.pid);
       }
-      if (!last?.counters && this.canDefer(process, cached, deferral)) return;
-      sample.counters = { main: readThreadStatus(host, pid, pid), io: readIo(host, pid), wchan: readWchan(host, pid) };
+      const extent = last?.counters ? "all" : this.chooseExtent(process, cached, deferral);
+      if (extent === "nothing") return;
+      const main = extent === "all" && readThreadStatus(host, pid, pid);
+      const io = readIo(host, pid);
+      if (main) sample.counters = { main, io, wchan: readWchan(host, pid) };
+      reading.writtenBytes = io.writtenBytes;
       if (file) cached.isWrapper ??= file.script !== undefined && isWrapperScript(host, pid, file.script);
     });
-    return { process, launched, cached, sample };
+    return reading;
   }
 
-  private canDefer(process: Proc, cached: CachedModule, deferral: Deferral): boolean {
-    const { pid, stat } = process;
-    const { stdout, tempDirs } = this.sources.results;
-    if (stdout.stateOf(process) !== "empty")
-      return stat.state !== "S" && stdout.hasJustWritten(process, deferral.exitingWithinMs);
-    if (stat.startMs > deferral.youngSinceMs) return true;
-    if (stat.startMs <= deferral.silentSinceMs) return false;
-    // A watch that began as a payload directory appeared was in time only if the module unpacks in that same place.
-    cached.tempDir ??= attempt(() => chooseTempDir(new TempDirFinder(this.host).find(pid, stat.ppid)));
-    if (cached.tempDir) tempDirs?.add(cached.tempDir);
-    return cached.tempDir !== undefined && stdout.stateOf(process, cached.tempDir.id) === "empty";
+  /** How much of a module to read. "files" is the wrapper and the payload directory, which cannot wait. */
+  private chooseExtent(process: Proc, { payloads }: CachedModule, deferral: Deferral): "nothing" | "files" | "all" {
+    const { state, startMs } = process.stat;
+    const { stdout } = this.sources.results;
+    const tempDir = chooseTempDir(payloads.tempDirs);
+    if (stdout.stateOf(process, tempDir?.id) !== "empty")
+      return state !== "S" && stdout.hasJustWritten(process, deferral.exitingWithinMs) ? "nothing" : "all";
+    if (startMs > deferral.youngSinceMs) return "nothing";
+    if (startMs <= deferral.silentSinceMs) return "all";
+    return tempDir ? "nothing" : "files";
   }
 
   /** Reads the two signs of a result: the payload directory and stdout. */
-  private readResult({ process, launched, cached, sample }: ModuleReading, listings: Listings): void {
-    const { counters } = sample;
+  private readResult({ process, launched, cached, sample, writtenBytes }: ModuleReading, listings: Listings): void {
     const { results } = this.sources;
     const error = this.tryRead(() => {
-      if (!counters || cached.isWrapper === false) return;
-      sample.payload = cached.payloads.read(counters.io.writtenBytes, listings);
+      if (writtenBytes === undefined || cached.isWrapper === false) return;
+      sample.payload = cached.payloads.read(writtenBytes, listings);
       if (cached.isWrapper || sample.name !== undefined || !launched || sample.payload.state === "unpacking") return;
       const viaShell = (launched.shim ?? process).stat.ppid !== launched.reader.pid;
       if (sample.launch && wasPipelined(this.host, process.pid, launched.reader.pid, viaShell)) cached.isWrapper = true;

@@ -18,8 +18,8 @@ const SHELL = /^(ba|da|a)?sh$/;
 export class NewModuleFinder {
   private lastPid: number | undefined;
   private readonly seen = new Set<number>();
-  /** The childless processes that may yet turn into a module by exec. */
-  private starting: Set<number> | undefined;
+  /** The processes that may yet turn into a module by exec, and the parent of each, by pid. */
+  private starting: Map<number, number> | undefined;
 
   constructor(
     private readonly host: Files,
@@ -35,25 +35,31 @@ export class NewModuleFinder {
 
   /** A process that was found before its exec turns into a module with no new pid. */
   mayFindModules(): boolean {
-    this.starting ??= new Set(this.findStarting().map(({ pid }) => pid));
+    this.starting ??= this.findStarting();
     return this.starting.size > 0 || this.lastPid === undefined || readLastPid(this.host) !== this.lastPid;
   }
 
   findModules(): StartedModule[] {
-    this.starting ??= new Set(this.findStarting().map(({ pid }) => pid));
+    this.starting ??= this.findStarting();
     const { host, processIndex, starting } = this;
     const found: StartedModule[] = [];
-    for (const pid of [...starting, ...this.findNewPids()]) {
+    for (const pid of [...starting.keys(), ...this.findNewPids()]) {
       starting.delete(pid);
       const stat = attempt(() => readStat(host, pid));
       if (!stat || stat.isThread) continue;
-      starting.delete(stat.ppid);
       const mayBeModule = !stat.forked && !SHELL.test(stat.comm);
       const kind = mayBeModule && attempt(() => processIndex.describe(readArgv(host, pid), pid))?.kind;
       if (kind === "module_file" || kind === "bare_python") found.push({ id: `${pid}@${stat.startMs}`, pid, stat });
-      else starting.add(pid);
+      else starting.set(pid, stat.ppid);
     }
+    for (const { stat } of found) this.dropLaunchers(stat.ppid);
     return found;
+  }
+
+  /** Only a process that has started a module is ruled out. A shim can run other children before its own exec. */
+  private dropLaunchers(pid: number): void {
+    const parent = this.starting?.get(pid);
+    if (this.starting?.delete(pid) && parent !== undefined) this.dropLaunchers(parent);
   }
 
   private findNewPids(): number[] {
@@ -69,20 +75,20 @@ export class NewModuleFinder {
     return pids.sort((a, b) => a - b);
   }
 
-  /** The childless shells, shims and forks that the last scan saw under workers. */
-  private findStarting(): Proc[] {
+  /** The shells, shims and forks that the last scan saw under workers, and that had not started a module. */
+  private findStarting(): Map<number, number> {
     const { table, ansible } = this.processIndex;
-    const found: Proc[] = [];
-    const visit = (process: Proc): void => {
-      const { command, stat } = process;
+    const found = new Map<number, number>();
+    const leadsToModule = (process: Proc): boolean => {
+      const { pid, command, stat } = process;
       const mayLeadToModule = command?.kind === "shell" ? command.launches !== "other" : !command || stat.forked;
-      if (!mayLeadToModule) return;
-      const children = table.children(process);
-      if (children.size === 0) found.push(process);
-      children.forEach(visit);
+      if (!mayLeadToModule) return hasKind(process, "module_file") || hasKind(process, "bare_python");
+      if ([...table.children(process)].some(leadsToModule)) return true;
+      found.set(pid, stat.ppid);
+      return false;
     };
     for (const process of ansible) {
-      if (hasKind(process, "async_wrapper") || isWorker(table, process)) table.children(process).forEach(visit);
+      if (hasKind(process, "async_wrapper") || isWorker(table, process)) table.children(process).forEach(leadsToModule);
     }
     return found;
   }

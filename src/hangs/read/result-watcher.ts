@@ -29,7 +29,13 @@ export class ResultWatcher {
     const inotify = isWatching ? new Inotify(host) : undefined;
     this.newModules = new NewModuleFinder(host, processIndex);
     this.stdout = new StdoutWatcher(host, inotify);
-    this.tempDirs = inotify && new TempDirWatcher(host, inotify, (payload) => void this.attachAfterBurst(payload));
+    this.tempDirs =
+      inotify &&
+      new TempDirWatcher(host, inotify, {
+        onPayload: (payload) => void this.attachAfterBurst(payload),
+        // A module that unpacked before the watch began must be found now, or the next payload would pass for its own.
+        onNewWatch: () => this.attachNew(),
+      });
     this.pollTimer = host.timer(() => {
       this.pollTimer.set(POLL_MS);
       if (this.newModules.mayFindModules()) this.attachNew();

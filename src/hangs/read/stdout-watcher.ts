@@ -107,8 +107,8 @@ export class StdoutWatcher {
   }
 
   releaseEnded(table: Table): void {
-    this.inotify?.closePending();
     for (const [id, { pid }] of this.byId) if (table.get(pid)?.id !== id) this.release(id);
+    void this.inotify?.closeAfterNextRead();
   }
 
   /** Why a write to some module's stdout would not be seen now. */
@@ -153,7 +153,7 @@ export class StdoutWatcher {
   }
 
   private release(id: string): void {
-    this.byId.get(id)?.watch?.close();
+    this.inotify?.closeLater(this.byId.get(id)?.watch);
     this.byId.delete(id);
   }
 }

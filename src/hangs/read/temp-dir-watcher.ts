@@ -38,7 +38,7 @@ export class TempDirWatcher {
   constructor(
     private readonly host: Host,
     private readonly inotify: Inotify,
-    private readonly onStart: (payload: NewPayload) => void,
+    private readonly listener: { onPayload(payload: NewPayload): void; onNewWatch(): void },
   ) {}
 
   /** Watches the temporary directory that modules inherit from each of these processes. */
@@ -73,6 +73,7 @@ export class TempDirWatcher {
     if (!watch) return false;
     this.remove(dir.id);
     this.watched.set(dir.id, Object.assign(entry, { watch }));
+    if (!old) this.listener.onNewWatch();
     const [oldest] = this.watched.keys();
     if (oldest !== undefined && this.watched.size > MAX_DIRECTORIES) this.remove(oldest);
     return true;
@@ -89,7 +90,7 @@ export class TempDirWatcher {
       if (entry.names.size >= MAX_NAMES) entry.names.clear();
       entry.names.add(name);
       if (this.watched.delete(entry.dir.id)) this.watched.set(entry.dir.id, entry);
-      this.onStart({ parent: entry.dir, name });
+      this.listener.onPayload({ parent: entry.dir, name });
     }
   }
 
