@@ -120,7 +120,14 @@ export class Sampler {
     this.trees.update();
     this.connections.startScan();
     const bootWallMs = this.processIndex.ansible.size > 0 ? readBootWallMs(this.host) : 0;
-    const deferral = inDetail ? NO_DEFERRAL : planDeferral(this.options.policy, wallMs - bootWallMs, hasStacks);
+    const { policy } = this.options;
+    const isBetweenWaitSamples = (runId: string): boolean => {
+      const run = state.runs.get(runId);
+      return run?.waiting !== undefined && !needsWaitSample(run, now, false, policy);
+    };
+    const deferral = inDetail
+      ? NO_DEFERRAL
+      : planDeferral(policy, wallMs - bootWallMs, hasStacks, isBetweenWaitSamples);
     const modules = this.modules.read(state.modules, { bootWallMs, deferral, hasStacks });
     const moduleIds = new Set(
       modules
@@ -137,7 +144,7 @@ export class Sampler {
       const before = state.runs.get(tree.root.id);
       const operator = this.operators.of(tree);
       const run = this.runs.read(tree, before?.sample, operator?.id, { wallMs, bootWallMs });
-      if (!inDetail && !(before && needsWaitSample(before, now, run.membersChanged, this.options.policy))) return run;
+      if (!inDetail && !(before && needsWaitSample(before, now, run.membersChanged, policy))) return run;
       return { ...run, wait: this.waits.read(tree, moduleIdOf, operator) };
     });
     const operators = this.operators.read(state.operators);

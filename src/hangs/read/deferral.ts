@@ -1,7 +1,6 @@
 import type { DurationByName, Policy } from "../../model/policy.ts";
 
-// Which modules a scan leaves unread, as no decision can depend on them yet. A module that has been read whole is read
-// at every scan.
+// Which modules a scan leaves unread, as no decision can depend on them yet.
 
 const MAX_YOUNG_MS = 10_000;
 
@@ -12,25 +11,34 @@ export interface Deferral {
   silentSinceMs: number;
   /** A module that wrote less than this long ago and is not asleep. It is most likely on its way out. */
   exitingWithinMs: number;
+  /** A module that has written nothing, in a quiet run whose wait this scan does not sample. */
+  isBetweenWaitSamples(runId: string): boolean;
 }
 
 export const NO_DEFERRAL: Deferral = {
   youngSinceMs: Number.POSITIVE_INFINITY,
   silentSinceMs: Number.POSITIVE_INFINITY,
   exitingWithinMs: 0,
+  isBetweenWaitSamples: () => false,
 };
 
 /**
  * A module's files are read early, because the sooner its payload directories are listed, the fewer of its twins' can
  * pass for its own. Where a stack will decide, the rest of a silent module matters only once its run may stall.
  */
-export function planDeferral(policy: Policy, sinceBootMs: number, hasStacks: boolean): Deferral {
+export function planDeferral(
+  policy: Policy,
+  sinceBootMs: number,
+  hasStacks: boolean,
+  isBetweenWaitSamples: Deferral["isBetweenWaitSamples"],
+): Deferral {
   const beforeStallMs = Math.min(shortestOf(policy.stallAfter), shortestOf(policy.abortAfter)) / 3;
   const youngMs = Math.min(MAX_YOUNG_MS, beforeStallMs, shortestOf(policy.grace) / 3);
   return {
     youngSinceMs: sinceBootMs - youngMs,
     silentSinceMs: sinceBootMs - (hasStacks ? beforeStallMs : youngMs),
     exitingWithinMs: hasStacks ? youngMs : 0,
+    isBetweenWaitSamples,
   };
 }
 

@@ -10,7 +10,7 @@ import { errorCode, isDenied, isGone } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
 import { readBootWallMs } from "../../linux/proc/clock.ts";
 import { readIo, readThreadStatus, readWchan } from "../../linux/proc/process.ts";
-import type { Modules } from "../module.ts";
+import type { Module, Modules } from "../module.ts";
 import type { ModuleSample } from "../sample.ts";
 import { type Deferral, NO_DEFERRAL } from "./deferral.ts";
 import { readFamily } from "./family.ts";
@@ -72,7 +72,7 @@ export class ModuleReader {
     const readings = [...tasks]
       .filter(isModule)
       .sort((a, b) => a.stat.startMs - b.stat.startMs)
-      .map((process) => this.readProcess(process, before.get(this.cacheOf(process).id)?.sample, deferral));
+      .map((process) => this.readProcess(process, before.get(this.cacheOf(process).id), deferral));
     const listings = new Listings(this.host, bootWallMs);
     this.sources.results.update(listings.tempDirs, hasStacks);
     for (const reading of readings) {
@@ -112,7 +112,7 @@ export class ModuleReader {
     return cached;
   }
 
-  private readProcess(process: Proc, last: ModuleSample | undefined, deferral: Deferral): ModuleReading {
+  private readProcess(process: Proc, last: Module | undefined, deferral: Deferral): ModuleReading {
     const { host, processIndex } = this;
     const { pid, stat, command } = process;
     const cached = this.cacheOf(process);
@@ -144,7 +144,11 @@ export class ModuleReader {
         sample.launch = launched.launch;
         stdout.attachAndConfirm(process, launched.reader.pid);
       }
-      const extent = last?.counters ? "all" : this.chooseExtent(process, cached, deferral);
+      if (last?.sample.counters && this.keepsLastReading(process, last, deferral)) {
+        Object.assign(sample, { counters: last.sample.counters, payload: last.sample.payload });
+        return;
+      }
+      const extent = last?.sample.counters ? "all" : this.chooseExtent(process, cached, deferral);
       if (extent === "nothing") return;
       const main = extent === "all" && readThreadStatus(host, pid, pid);
       const io = readIo(host, pid);
@@ -153,6 +157,12 @@ export class ModuleReader {
       if (file) cached.isWrapper ??= file.script !== undefined && isWrapperScript(host, pid, file.script);
     });
     return reading;
+  }
+
+  /** A silent module is never killed, so its counters only explain its run's wait. They are sums, and lose no work. */
+  private keepsLastReading(process: Proc, { evidence, sample }: Module, deferral: Deferral): boolean {
+    const isSilent = evidence.stdout === "empty" && this.sources.results.stdout.stateOf(process) === sample.stdout;
+    return isSilent && sample.runId !== undefined && deferral.isBetweenWaitSamples(sample.runId);
   }
 
   /** How much of a module to read. "files" is the wrapper and the payload directory, which cannot wait. */

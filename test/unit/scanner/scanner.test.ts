@@ -109,6 +109,21 @@ describe("a scan", () => {
     expect(reads.length).toSatisfy((count) => count >= 6 && count <= 10);
   });
 
+  it("seldom reads a stalled run's silent module, yet sees its brief work and cures its hang on time", async () => {
+    const pod = new SimPod().watch();
+    const module = pod.operator.reconcile().startModule().unpack();
+    await pod.pass(6 * MINUTE);
+    const reads = countReads(pod, new RegExp(`^/proc/${module.process.pid}/io$`));
+    await pod.pass(MINUTE);
+    expect(reads.length).toBe(4);
+    module.write(1);
+    await pod.pass(30 * SECOND);
+    expect(pod.told("stall").map(({ reason }) => reason)).toEqual(["module_lock", "module_busy"]);
+    module.hang();
+    await pod.pass(32 * SECOND);
+    expect(pod.kills.map(({ process }) => process)).toEqual([module.process]);
+  });
+
   it.for([3, 4, 5, 6, 7])("spares a module that hung at %i s, whose worker execs as grace ends", async (at) => {
     const pod = new SimPod().watch({ stacks: "off" });
     const [module, control] = ["a", "b"].map((name) => pod.operator.reconcile(name).startModule({ name }).unpack());
