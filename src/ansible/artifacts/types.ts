@@ -99,6 +99,8 @@ export interface MissedRun {
   facts: ResourceMetadata | undefined;
   /** By how much the rest before the run may seem longer than it was. */
   slackMs: number;
+  /** By how much `startedMs` lies before the run's first file. */
+  startupMs: number;
   /** The run ended before the watchdog started. */
   isBeforeStart: boolean;
 }

@@ -22,6 +22,8 @@ interface StartedRun {
 export interface PastRun extends StartedRun {
   /** For a run that was cut off, the time of its last event. */
   endedMs: number;
+  /** By how much `startedMs` lies before the run's first file. This is an estimate. */
+  startupMs: number;
   ending: Ending;
   /** The run has not ended: its outcome is `unknown`, and its end is the time of reading. */
   isRunning?: true;
@@ -48,6 +50,7 @@ export async function readRuns(
       (run): PastRun => ({
         ...run,
         endedMs: Math.max(run.startedMs, endedMs),
+        startupMs: 0,
         ending: { outcome: "unknown", endedMs },
         isRunning: true,
       }),
@@ -74,7 +77,13 @@ export async function readEndings(
     // The start-up time is an estimate from the newest run, and must not make two runs overlap.
     const notBeforeMs = Math.min(run.startedMs, past.at(-1)?.endedMs ?? 0);
     const startedMs = Math.max(notBeforeMs, run.startedMs - startupMs);
-    past.push({ ...run, startedMs, endedMs: Math.max(run.startedMs, endedMs), ending });
+    past.push({
+      ...run,
+      startedMs,
+      endedMs: Math.max(run.startedMs, endedMs),
+      startupMs: run.startedMs - startedMs,
+      ending,
+    });
   }
   return past;
 }

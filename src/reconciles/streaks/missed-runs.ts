@@ -126,10 +126,11 @@ export class MissedRunFinder {
     const slowness = past.map((run) => (run.ending.outcome === "successful" ? readFirstEventDelayMs(host, run) : 0));
     const slacksMs = estimateSlacks(past, slowness);
     const facts = await readResourceMetadata(host, found.path, found.resource);
-    return past.map(({ job, startedMs, endedMs, ending }, index) => ({
+    return past.map(({ job, startedMs, startupMs, endedMs, ending }, index) => ({
       resource: found.resource,
       job,
       startedMs,
+      startupMs,
       endedMs,
       ending,
       // The metadata is that of the resource's newest run.

@@ -12,7 +12,7 @@ export interface RunOutcome extends Omit<CountedRun, "resource"> {
   runId: string | undefined;
   /** The run ended before the watchdog started, so it counts for a streak but is not logged. */
   isBeforeStart: boolean;
-  /** The run is the last of its resource's missed runs. */
+  /** The run is the last of its resource's missed runs, and this scan closes no other run of the resource. */
   isNewest: boolean;
 }
 
@@ -22,8 +22,10 @@ export function collectOutcomes(
   missed: readonly MissedRun[],
   effects: Effects,
 ): RunOutcome[] {
+  const closedKeys = new Set(closed.map(({ run }) => resourceKey(run.sample.resource)));
   const ofMissed = missed.map((run, index) => {
-    const isNewest = resourceKey(missed[index + 1]?.resource) !== resourceKey(run.resource);
+    const key = resourceKey(run.resource);
+    const isNewest = resourceKey(missed[index + 1]?.resource) !== key && !closedKeys.has(key);
     return { ...fromMissed(run), isNewest };
   });
   const all = [...ofMissed, ...closed.map((run) => fromClosed(run, effects))];
@@ -31,9 +33,17 @@ export function collectOutcomes(
 }
 
 function fromMissed(run: MissedRun): Omit<RunOutcome, "isNewest"> {
-  const { resource, job, startedMs, endedMs, ending, facts, slackMs, isBeforeStart } = run;
+  const { resource, job, startedMs, endedMs, ending, facts, slackMs, startupMs, isBeforeStart } = run;
   const result = { resource, job, runSeconds: seconds(endedMs - startedMs), ...describeEnding(ending, facts) };
-  return { result, startedWallMs: startedMs, endedWallMs: endedMs, slackMs, runId: undefined, isBeforeStart };
+  return {
+    result,
+    startedWallMs: startedMs,
+    endedWallMs: endedMs,
+    slackMs,
+    startupMs,
+    runId: undefined,
+    isBeforeStart,
+  };
 }
 
 function fromClosed(closed: ClosedRun, effects: Effects): RunOutcome {
@@ -45,7 +55,7 @@ function fromClosed(closed: ClosedRun, effects: Effects): RunOutcome {
   // A runner that is short of CPU takes seconds to exit after it has written its status.
   const endedWallMs = Math.max(answer?.ending.endedMs ?? closed.wallMs, closed.lastSeenWallMs);
   const { id: runId, startedWallMs } = run.sample;
-  return { result, startedWallMs, endedWallMs, slackMs: 0, runId, isBeforeStart: false, isNewest: false };
+  return { result, startedWallMs, endedWallMs, slackMs: 0, startupMs: 0, runId, isBeforeStart: false, isNewest: false };
 }
 
 function describeResult({ run, at, answer, cause, limitBytes, wasAborted }: ClosedRun): RunResult {

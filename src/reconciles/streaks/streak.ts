@@ -36,11 +36,13 @@ export interface CountedRun {
   endedWallMs: number;
   /** By how much the rest before the run may seem longer than it was. */
   slackMs: number;
+  /** How much of the run's start is only estimated. An estimate cannot show that two runs overlap. */
+  startupMs: number;
 }
 
 /** An unknown outcome neither adds to a streak nor ends it. */
 export function extendStreak(last: Streak | undefined, run: CountedRun): Streak | undefined {
-  const { resource, result, endedWallMs, slackMs } = run;
+  const { resource, result, endedWallMs, slackMs, startupMs } = run;
   const wasRecreated = result.uid !== undefined && result.uid !== (last?.last.uid ?? result.uid);
   const before = wasRecreated ? undefined : last;
   if (result.outcome === "unknown") return before && { ...before, endedWallMs };
@@ -51,7 +53,7 @@ export function extendStreak(last: Streak | undefined, run: CountedRun): Streak 
     return { ...fresh, failures: (before?.failures ?? 0) + 1, longestGapMs };
   }
   // A finalizer runs again only because the operator could not remove it, and that is no loop of the playbook's making.
-  const isBackToBack = !result.finalizer && gapMs > -OVERLAP_MS && gapMs <= BACK_TO_BACK_MS + slackMs;
+  const isBackToBack = !result.finalizer && gapMs + startupMs > -OVERLAP_MS && gapMs <= BACK_TO_BACK_MS + slackMs;
   const from = before?.backToBack && isBackToBack ? before : fresh;
   const jobs = [...from.jobs, ...(result.job ? [result.job] : [])].slice(-LOOPING_RUNS);
   return { ...fresh, backToBack: from.backToBack + 1, jobs, changedTasks: from.changedTasks, longestGapMs: undefined };

@@ -59,7 +59,7 @@ describe("an error of the operator", () => {
     for (let run = 1; run <= 15; run++) {
       const now = run * 1000;
       const result = { resource, outcome: "successful" };
-      const outcomes = [{ result, runId: "run", startedWallMs: now - 900, endedWallMs: now, slackMs: 0 }];
+      const outcomes = [{ result, runId: "run", startedWallMs: now - 900, endedWallMs: now, slackMs: 0, startupMs: 0 }];
       const workload = { ...NO_WORKLOAD, errors: new Map([[KIND, { ...NO_ERRORS, total: errorsAfter(run) }]]) };
       const scan = { now, wallMs: now, answers: new Answers() };
       streaks = stepStreaks(streaks, { outcomes, running: [], workload }, scan, effects);

@@ -73,6 +73,26 @@ describe("a resource that succeeds", () => {
     expect(await pod.snapshot()).toMatchObject({ looping: [], backToBack: [] });
   });
 
+  it.each([
+    ["before the watchdog started", false, 10],
+    ["between two scans", true, 11],
+  ])("is looping though its tenth run came %s, and the next runner was slow to start", async (_, isWatched, runs) => {
+    const pod = new SimPod();
+    if (isWatched) pod.watch();
+    for (let run = 0; run < 9; run++) await reconcile(pod, "changed");
+    const tenth = pod.operator.reconcile();
+    tenth.startTask("Restart it");
+    tenth.end();
+    pod.machine.write("/tmp/ansible-operator/runner/g.io/v1/AWX/prod/demo/env/extravars", "{}");
+    await pod.pass(1500);
+    const next = pod.operator.reconcile();
+    if (!isWatched) pod.watch();
+    await pod.pass(20 * SECOND);
+    next.end();
+    await pod.pass(5 * SECOND);
+    expect(pod.told("looping")).toMatchObject([{ runs }]);
+  });
+
   it("is not looping with a reconcilePeriod", async () => {
     const pod = new SimPod().watch();
     for (let run = 0; run < 14; run++) await reconcile(pod, "changed", 3 * SECOND);
