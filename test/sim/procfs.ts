@@ -29,7 +29,7 @@ function stat({
   sigint,
   isThread,
 }) {
-  const comm = argv[0].slice(argv[0].lastIndexOf("/") + 1);
+  const comm = (argv[0] ?? "exec").split("/").at(-1);
   const flags = forked ? 0x40 : 0;
   const pages = residentBytes / 4096;
   return `${pid} (${comm}) ${threads[0].state} ${ppid} 0 0 0 0 ${flags} 0 ${reapedChild ? 90 : 0} ${majorFaults} 0 ${ticks(cpuMs)} 0 0 0 0 0 ${threads.length} 0 ${ticks(startMs)} 0 ${pages} 0 0 0 0 0 0 0 0 ${sigint === "ignored" ? 2 : 0} ${sigint === "caught" ? 2 : 0} 0 0 0 ${isThread ? -1 : 17} 0 0 0 0 0 0 0 0 0 ${argv.length} 0 0 0\n`;

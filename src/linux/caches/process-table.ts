@@ -121,8 +121,7 @@ export class ProcessTable<Command> {
     if (entry?.readAt === this.round) return true;
     try {
       const stat = readStat(this.host, pid);
-      // A runnable fork may be waiting for a CPU on its way to an exec.
-      if (stat.forked && stat.state === "R" && !stat.isThread && !this.byParent.has(pid)) this.pidsToRetry.add(pid);
+      if (mayBeInExec(stat) && !this.byParent.has(pid)) this.pidsToRetry.add(pid);
       if (entry && (stat.isThread || entry.stat.startMs !== stat.startMs)) {
         this.remove([entry]);
         entry = undefined;
@@ -206,6 +205,11 @@ export class ProcessTable<Command> {
     siblings?.delete(entry);
     if (siblings?.size === 0) this.byParent.delete(entry.stat.ppid);
   }
+}
+
+/** A fork can wait for a CPU or a disk on its way to an exec, and also in the exec, before it has its new argv. */
+function mayBeInExec({ forked, argvAt, state, isThread }: Stat): boolean {
+  return (forked || argvAt.endsWith("-0")) && "RD".includes(state) && !isThread;
 }
 
 export function isAlive(process: Process): boolean {

@@ -14,10 +14,15 @@ function countReads(pod, pattern) {
 }
 
 describe("a scan", () => {
-  it("finds a runner that waited long for a CPU between its fork and its exec", async () => {
+  it.for([
+    ["a CPU before its exec", "R", ["ansible-operator"], true],
+    ["a disk before its exec", "D", ["ansible-operator"], true],
+    ["a CPU in the middle of its exec", "R", [], false],
+    ["a disk in the middle of its exec", "D", [], false],
+  ])("finds a runner that waited long for %s", async ([, state, argv, forked]) => {
     const pod = new SimPod().watch();
-    const fork = pod.machine.spawn(pod.operator.process, ["ansible-operator"], { forked: true });
-    fork.threads[0].state = "R";
+    const fork = pod.machine.spawn(pod.operator.process, argv, { forked });
+    fork.threads[0].state = state;
     await pod.pass(5 * SECOND);
     Object.assign(fork, { argv: RUNNER, forked: false });
     await pod.pass(SECOND);
