@@ -55,7 +55,9 @@ describe.concurrent("the journal of a real run", () => {
   it("counts the attempts of a hidden loop's item, under -vvv, as no progress [versions]", async ({ box }) => {
     const wait = { name: "Wait", debug: { msg: CANARY }, until: "item == 1", retries: 9999, delay: 1 };
     const run = await box.reconcile([{ ...wait, register: "out", loop: [1, 2], no_log: true }], { args: ["-vvv"] });
-    const first = await journalOf(run, ({ attempts }) => attempts >= 1);
+    // Partial events can show attempts before a slow runner has numbered the first item's result.
+    const isPastFirstItem = (journal) => journal.progress && progressEvent(run, journal) === "runner_item_on_ok";
+    const first = await journalOf(run, (journal) => journal.attempts >= 1 && isPastFirstItem(journal));
     const later = await journalOf(run, ({ attempts }) => attempts >= first.attempts + 2);
     expect(later).toMatchObject({
       task: { name: "Wait", action: "debug" },
