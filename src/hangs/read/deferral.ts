@@ -11,7 +11,7 @@ export interface Deferral {
   silentSinceMs: number;
   /** A module that wrote less than this long ago and is not asleep. It is most likely on its way out. */
   exitingWithinMs: number;
-  /** A module that has written nothing, in a quiet run whose wait this scan does not sample. */
+  /** Whether this scan skips reading what a quiet run waits for. If so, it skips the run's silent modules too. */
   isBetweenWaitSamples(runId: string): boolean;
 }
 

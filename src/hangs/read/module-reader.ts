@@ -159,7 +159,10 @@ export class ModuleReader {
     return reading;
   }
 
-  /** A silent module is never killed, so its counters only explain its run's wait. They are sums, and lose no work. */
+  /**
+   * A module that has written nothing to stdout is never killed, so its counters only explain why its run waits.
+   * The counters are cumulative, so the next reading still shows any work that the module did in between.
+   */
   private keepsLastReading(process: Proc, { evidence, sample }: Module, deferral: Deferral): boolean {
     const isSilent = evidence.stdout === "empty" && this.sources.results.stdout.stateOf(process) === sample.stdout;
     return isSilent && sample.runId !== undefined && deferral.isBetweenWaitSamples(sample.runId);

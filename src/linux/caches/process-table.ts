@@ -207,7 +207,10 @@ export class ProcessTable<Command> {
   }
 }
 
-/** A fork can wait for a CPU or a disk on its way to an exec, and also in the exec, before it has its new argv. */
+/**
+ * A process can wait for a CPU (state R) or a disk (state D) between its fork and its exec, and also during the exec.
+ * During the exec, the kernel gives 0 as the end of argv's address range.
+ */
 function mayBeInExec({ forked, argvAt, state, isThread }: Stat): boolean {
   return (forked || argvAt.endsWith("-0")) && "RD".includes(state) && !isThread;
 }

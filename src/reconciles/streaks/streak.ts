@@ -36,7 +36,7 @@ export interface CountedRun {
   endedWallMs: number;
   /** By how much the rest before the run may seem longer than it was. */
   slackMs: number;
-  /** How much of the run's start is only estimated. An estimate cannot show that two runs overlap. */
+  /** The runner's estimated start-up time, which `startedWallMs` includes. 0 if a scan saw the runner. */
   startupMs: number;
 }
 
@@ -52,8 +52,10 @@ export function extendStreak(last: Streak | undefined, run: CountedRun): Streak 
     const longestGapMs = before?.failures ? Math.max(gapMs, before.longestGapMs ?? 0) : undefined;
     return { ...fresh, failures: (before?.failures ?? 0) + 1, longestGapMs };
   }
+  // The start-up time is only an estimate, so it cannot show that two runs overlap.
+  const overlapsLastRun = gapMs + startupMs <= -OVERLAP_MS;
   // A finalizer runs again only because the operator could not remove it, and that is no loop of the playbook's making.
-  const isBackToBack = !result.finalizer && gapMs + startupMs > -OVERLAP_MS && gapMs <= BACK_TO_BACK_MS + slackMs;
+  const isBackToBack = !result.finalizer && !overlapsLastRun && gapMs <= BACK_TO_BACK_MS + slackMs;
   const from = before?.backToBack && isBackToBack ? before : fresh;
   const jobs = [...from.jobs, ...(result.job ? [result.job] : [])].slice(-LOOPING_RUNS);
   return { ...fresh, backToBack: from.backToBack + 1, jobs, changedTasks: from.changedTasks, longestGapMs: undefined };
