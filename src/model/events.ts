@@ -2,6 +2,7 @@ import type { Cause, Outcome, Task } from "../ansible/artifacts/types.ts";
 import type { Thread } from "../ansible/python/stack.ts";
 import type { Kind, Resource } from "../ansible/resource.ts";
 import type { Usage } from "../linux/host.ts";
+import type { MetricsProblem } from "./operator.ts";
 import type { Program, Wait } from "./wait.ts";
 
 // Everything that the watchdog reports, as plain data.
@@ -71,6 +72,12 @@ export interface RunResult extends RunIdentity {
   /** How long the failed task had run without an event, and how long over all its attempts. */
   taskSeconds?: number;
   taskTotalSeconds?: number;
+  /** How many attempts the failed task made before its `until` ran out. */
+  attempts?: number;
+  /** The position of the loop's first failed item, counted from 1. */
+  item?: number;
+  /** Only in a snapshot. */
+  endedSecondsAgo?: number;
   finalizer?: boolean;
   peakMemoryBytes?: number;
   /** With the cause `oom_kill`: the container's memory limit. */
@@ -82,8 +89,11 @@ type QuietRun = RunIdentity & Wait & { quietSeconds: number };
 type RunEvent =
   | ({ event: "run_started"; pid: number } & RunIdentity)
   | ({ event: "stall"; taskTotalSeconds?: number; finalizer?: boolean } & QuietRun)
-  /** `taskFailed` is set if the run goes on after a task has failed, as in a `rescue` or an `always` block. */
-  | ({ event: "stall_over"; outcome?: Outcome; taskFailed?: true } & RunIdentity)
+  /**
+   * `taskFailed` is set if the run goes on after a task has failed, as in a `rescue` or an `always` block.
+   * `wasOnlySlow` is set if `isOnlySlow` holds for every reason that was logged. It is not logged itself.
+   */
+  | ({ event: "stall_over"; outcome?: Outcome; taskFailed?: true; wasOnlySlow?: boolean } & RunIdentity)
   /** `repeated` is set if the abort was already logged in dry run. */
   | ({ event: "abort"; by: Actor; runPid: number; dryRun: boolean; repeated: boolean } & QuietRun)
   | ({ event: "abort_outcome"; outcome: "aborted" | "failed"; survivors?: number[] } & RunIdentity)
@@ -129,6 +139,7 @@ export type WatchProblem = { problem: "refused"; error: string } | { problem: "o
 /** Events about the watchdog itself. */
 type SelfEvent =
   | ({ event: "cannot_see_results" } & WatchProblem)
+  | { event: "cannot_read_operator_metrics"; problem: MetricsProblem }
   | { event: "blind"; cause: AccessProblem }
   | { event: "sighted" | "cannot_see_lock_waits" }
   | { event: "scan_error"; error: string; at: string[] }

@@ -24,6 +24,11 @@ export const STALL_REASONS = [
 
 export type StallReason = (typeof STALL_REASONS)[number];
 
+/** A run that is slow but at work warns nobody. */
+export function isOnlySlow(reason: StallReason): boolean {
+  return reason === "module_busy" || reason === "worker_busy";
+}
+
 /** What the watchdog will do with a finished module. */
 export type KillPlan =
   | { plan: "at_work"; objection: string }
@@ -54,6 +59,7 @@ export interface Wait {
     | "playbook_network"
     | "playbook_polls"
     | "result_not_seen"
+    | "turbo_server"
     | "stopped"
     | "unreadable";
   /** The hosts that have not answered, and how many have. Without events, the hosts that ssh is connected to. */

@@ -1,10 +1,17 @@
-import type { Level, Logger } from "pino";
+import { type Level, type Logger, type LoggerOptions, stdTimeFunctions } from "pino";
 import type { Clocks } from "../linux/host.ts";
 import type { Sink, WatchdogEvent } from "../model/events.ts";
 import { NEVER } from "../model/scan.ts";
 import { describeAccess } from "./messages/access.ts";
 import { describeEvent } from "./messages/events.ts";
 import { describeWait } from "./messages/stalls.ts";
+
+/** The level is a word and the time is RFC 3339, as in the operator's own log. */
+export const LOG_FORMAT: LoggerOptions = {
+  base: undefined,
+  formatters: { level: (level) => ({ level }) },
+  timestamp: stdTimeFunctions.isoTime,
+};
 
 /** A scan error is logged again only after it has not occurred for this long. */
 const ERROR_QUIET_MS = 600_000;

@@ -81,7 +81,7 @@ describe.concurrent("an AWX job's pod", () => {
       where: expect.stringMatching(FINALIZER),
     });
     expect(records.find(({ event }) => event === "hang_outcome")).toMatchObject({ outcome: "killed" });
-    const warnings = records.filter(({ level }) => level > 30).map(({ event }) => event);
+    const warnings = records.filter(({ level }) => level !== "info").map(({ event }) => event);
     expect(warnings.filter((event) => !event.startsWith("hang"))).toEqual([]);
   });
 });

@@ -5,9 +5,9 @@ import { about, metricsText, named, startOperator, startOperatorWithMetrics } fr
 import { freePort } from "../support/ports.ts";
 import { ask, command, STALLS } from "../support/stalls.ts";
 import { signal, until } from "../support/wait.ts";
+import { isWarning } from "../support/watchdog.ts";
 
-const INFO = 30;
-const warnings = (watchdog) => watchdog.records.filter(({ level }) => level > INFO);
+const warnings = (watchdog) => watchdog.records.filter(isWarning);
 const pause = (name) => ({ tasks: [{ pause: { seconds: 3600 } }], ...named(name) });
 const failing = (name, times) => ({ tasks: [{ fail: {} }], times, ...named(name) });
 
@@ -130,7 +130,10 @@ describe.concurrent("a resource with no run", () => {
     await watchdog.reaches("reconciles_waiting", { kind: "AWX" }, 0);
     operator.serve({ ...busy, names: ["slow", "new"] });
     await watchdog.reaches("reconciles_waiting", { kind: "AWX" }, 1);
-    expect(await watchdog.record("resource_waiting", about("new"))).toMatchObject({ level: 40, allSlotsBusy: true });
+    expect(await watchdog.record("resource_waiting", about("new"))).toMatchObject({
+      level: "warn",
+      allSlotsBusy: true,
+    });
     for (const { status, stdout } of [
       await ask(box, watchdog, "ps", "awx/prod/new"),
       await command(box, "ps", "AWX/prod/new"),

@@ -6,7 +6,9 @@ import { command, LONG_LOOP, STALLS, stalledAs } from "../support/stalls.ts";
 import { signal, sleep, until } from "../support/wait.ts";
 
 const STALL = ["--stall-after", "1500ms"];
-const INFO = 30;
+
+import { isWarning } from "../support/watchdog.ts";
+
 const psJson = async (box) => JSON.parse((await command(box, "ps", "--json")).stdout);
 
 describe.concurrent("a resource", () => {
@@ -177,7 +179,7 @@ describe.concurrent("the operator", () => {
     const before = watchdog.records.length;
     await sleep(500);
     expect(await watchdog.stop("SIGTERM")).toBe(0);
-    expect(watchdog.records.slice(before).filter(({ level }) => level > INFO)).toEqual([]);
+    expect(watchdog.records.slice(before).filter(isWarning)).toEqual([]);
   });
 
   it("has its turbo servers and ssh masters counted, and shown with their memory", async ({ box, watch }) => {

@@ -78,63 +78,64 @@ names:
   metric process_resident_memory_bytes: gauge
   metric process_start_time_seconds: gauge
   log abort:
-    .: dryRun:boolean job:string level=40 module:string msg:string pid:number quietSeconds:number reason=worker_lock
-      reason=exit_hang runPid:number time:number
+    .: dryRun:boolean job:string level=warn module:string msg:string pid:number quietSeconds:number reason=worker_lock
+      reason=exit_hang runPid:number time:string
     resource: &resource group:string version:string kind:string namespace:string name:string
     task: &task name:string action:string path:string
   log abort_outcome:
-    .: job:string level=30 level=50 msg:string outcome=aborted outcome=failed survivors:array survivors[]:number
-      time:number
+    .: job:string level=info level=error msg:string outcome=aborted outcome=failed survivors:array survivors[]:number
+      time:string
     resource: *resource
     task: *task
-  log blind: fix:string level=40 msg:string problem=denied time:number
-  log dry_run: dryRun:boolean file:string level=30 msg:string time:number
+  log blind: fix:string level=warn msg:string problem=denied time:string
+  log dry_run: dryRun:boolean file:string level=info msg:string time:string
   log hang:
-    .: action=dry_run action=kill cpuCores:number idleSeconds:number job:string launch=plain launch=async level=40
+    .: action=dry_run action=kill cpuCores:number idleSeconds:number job:string launch=plain launch=async level=warn
       memoryBytes:number module:string msg:string payloadDirectory=gone phase=shutdown phase=finalization pid:number
-      threads:number time:number wchan:string kind:string proof=stack where:string
+      threads:number time:string wchan:string kind:string proof=stack where:string
     resource: *resource
     task: *task
     stack[]: &stack
       .: main:boolean
       frames[]: file:string function:string line:number
   log hang_outcome:
-    .: error:string job:string level=30 level=50 module:string msg:string outcome=dry_run outcome=killed outcome=failed
-      phase=shutdown phase=finalization pid:number time:number
+    .:
+      error:string job:string level=info level=error module:string msg:string outcome=dry_run outcome=killed outcome=failed
+      phase=shutdown phase=finalization pid:number time:string
     resource: *resource
     task: *task
-  log kube_events_failed: error:string fix:string level=40 msg:string time:number
+  log kube_events_failed: error:string fix:string level=warn msg:string time:string
   log run_ended:
-    .: job:string level=20 msg:string outcome=successful runSeconds:number time:number
+    .: job:string level=debug msg:string outcome=successful runSeconds:number time:string
     resource: *resource
   log run_failed:
-    .: consecutiveFailures:number job:string level=40 msg:string outcome=aborted outcome=failed runSeconds:number
-      taskSeconds:number time:number cause=runner_killed outcome=interrupted peakMemoryBytes:number
+    .: consecutiveFailures:number job:string level=warn msg:string outcome=aborted outcome=failed runSeconds:number
+      taskSeconds:number time:string cause=runner_killed outcome=interrupted peakMemoryBytes:number
       taskTotalSeconds:number
     resource: *resource
     task: *task
   log run_started:
-    .: job:string level=20 msg:string pid:number time:number
+    .: job:string level=debug msg:string pid:number time:string
     resource: *resource
-  log scan_error: at[]:string error:string level=50 msg:string time:number
-  log sighted: level=30 msg:string time:number
+  log scan_error: at[]:string error:string level=error msg:string time:string
+  log sighted: level=info msg:string time:string
   log stall:
-    .: job:string level=40 module:string msg:string nextStep:string peers[]:string pid:number quietSeconds:number
-      reason=worker_lock reason=exit_hang reason=module_child reason=module_network time:number connection:string
+    .: job:string level=warn module:string msg:string nextStep:string peers[]:string pid:number quietSeconds:number
+      reason=worker_lock reason=exit_hang reason=module_child reason=module_network time:string connection:string
       hosts[]:string silentSeconds:number taskTotalSeconds:number where:string
     program: name:string pid:number
     resource: *resource
     task: *task
     stack[]: *stack
   log stall_over:
-    .: job:string level=30 msg:string outcome=aborted time:number
+    .: job:string level=info msg:string outcome=aborted time:string
     resource: *resource
     task: *task
   log started:
-    address:string dryRun:boolean excludeModules[]:string graceMs:number intervalMs:number level=30 msg:string
-    rootPid:number time:number version:string
-  log stopped: level=30 msg:string signal:string time:number
-  log unknown_variable: level=40 msg:string time:number variable:string
+    address:string dryRun:boolean excludeModules[]:string graceMs:number intervalMs:number level=info msg:string
+    rootPid:number time:string version:string
+  log stopped: level=info msg:string signal:string time:string
+  log unknown_variable: level=warn msg:string time:string variable:string
   ps --json:
     .: canInspect:boolean otherModules:array canReadStacks:boolean dryRun:boolean failing:array looping:array
       backToBack:array helpers:array

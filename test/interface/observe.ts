@@ -54,7 +54,10 @@ class Names {
   }
 
   log(watchdog) {
-    for (const { event, ...fields } of watchdog.records) this.#json(`log ${event}`, fields);
+    for (const line of watchdog.output.match(/^\{.*/gm)) {
+      const { event, ...fields } = JSON.parse(line);
+      this.#json(`log ${event}`, fields);
+    }
   }
 
   #json(group, value) {

@@ -24,6 +24,8 @@ export function cli(args, env = {}) {
   return execute([process.execPath, CLI, ...args], env);
 }
 
+export const isWarning = ({ level }) => !["trace", "debug", "info"].includes(level);
+
 export function parseMetrics(text) {
   return [...text.matchAll(/^(\w+)(?:\{(.*)\})? (\S+)$/gm)].map(([, name, labels = "", value]) => ({
     name: name.replace("ansible_watchdog_", ""),
@@ -52,7 +54,9 @@ export class Watchdog {
     });
     createInterface(child.stdout).on("line", (line) => {
       watchdog.output += `${line}\n`;
-      watchdog.records.push(JSON.parse(line));
+      const record = JSON.parse(line);
+      // Tests compute with the time.
+      watchdog.records.push({ ...record, time: Date.parse(record.time) });
     });
     watchdog.url = `http://${(await watchdog.record("started")).address}`;
     return watchdog;

@@ -6,7 +6,7 @@ import { trialSubjects } from "../../linux/node/trial-subjects.ts";
 import type { Sink } from "../../model/events.ts";
 import { createServer, listen, type Routes } from "../../report/http-server.ts";
 import { createKubeEventsSink } from "../../report/kubernetes/sink.ts";
-import { createLogSink } from "../../report/log.ts";
+import { createLogSink, LOG_FORMAT } from "../../report/log.ts";
 import { createCounterSink } from "../../report/metrics/counters.ts";
 import { createGauges } from "../../report/metrics/gauges.ts";
 import { createOwnMetrics } from "../../report/metrics/own-metrics.ts";
@@ -27,7 +27,7 @@ export async function run(host: Host, { settings }: Invocation): Promise<Command
   const registry = new MetricRegistry();
   const ownMetrics = createOwnMetrics(registry, host, VERSION);
   const output = openOutput(ownMetrics.countDroppedLine);
-  const log = pino({ level: settings.logLevel, base: undefined }, output);
+  const log = pino({ level: settings.logLevel, ...LOG_FORMAT }, output);
   const recent: RecentLists = { recentKills: [], recentAborts: [] };
   const sinks = [createLogSink(log, host), createCounterSink(registry), createRecentSink(recent, host)];
   const emit: Sink = (event) => {

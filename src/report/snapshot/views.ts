@@ -20,6 +20,8 @@ export interface Snapshot {
   canSeeResults: boolean;
   canSeeLockWaits: boolean;
   canMeasureTraffic: boolean;
+  /** Undefined where no operator runs, and with `--operator-metrics off`. */
+  canReadOperatorMetrics?: boolean;
   problem?: Advice;
   /** Why `canSeeResults` is false. */
   resultsProblem?: Advice;
