@@ -3,7 +3,7 @@ import type { Host } from "../linux/host.ts";
 import { CONFIRM_WITHIN_MS, confirmDelayMs } from "../model/scan.ts";
 import { identify, type Run } from "../reconciles/runs/run.ts";
 import type { Address } from "../report/http-server.ts";
-import { describeAccess } from "../report/messages/access.ts";
+import { describeAccess } from "../report/messages/abilities.ts";
 import { formatResource } from "../report/messages/format.ts";
 import type { Announcement } from "../scanner/announcements.ts";
 import type { Scanner } from "../scanner/scanner.ts";

@@ -36,9 +36,9 @@ export type Request =
   | {
       kind: "taskState";
       id: string;
-      previous: TaskState | undefined;
       withFacts: boolean;
-      skipsTasks: boolean;
+      /** Asks whether a task has failed after the event with this counter. */
+      failedSince: number | undefined;
       routine: boolean;
     }
   | { kind: "ending"; id: string; startedWallMs: number }
@@ -55,7 +55,10 @@ export class Answers {
   usage = new Map<string, Usage | undefined>();
   traffic: Map<string, Traffic> | undefined = undefined;
   socketPeers: Map<string, string> | undefined = undefined;
-  taskStates = new Map<string, { taskState: TaskState | undefined; facts: ResourceMetadata | undefined }>();
+  taskStates = new Map<
+    string,
+    { taskState: TaskState | undefined; hasFailed?: boolean; facts: ResourceMetadata | undefined }
+  >();
   endings = new Map<string, { ending: Ending; facts: ResourceMetadata | undefined }>();
   changes = new Map<string, Task[]>();
   signals = new Map<string, KillResult>();

@@ -2,8 +2,8 @@ import { type Level, type Logger, type LoggerOptions, stdTimeFunctions } from "p
 import type { Clocks } from "../linux/host.ts";
 import type { Sink, WatchdogEvent } from "../model/events.ts";
 import { NEVER } from "../model/scan.ts";
-import { describeAccess } from "./messages/access.ts";
-import { describeEvent } from "./messages/events.ts";
+import { describeAccess } from "./messages/abilities.ts";
+import { describeEvent } from "./messages/records.ts";
 import { describeWait } from "./messages/stalls.ts";
 
 /** The level is a word and the time is RFC 3339, as in the operator's own log. */
@@ -54,4 +54,17 @@ function levelOf(event: WatchdogEvent): Level {
     default:
       return "warn";
   }
+}
+
+const MAX_RECORDS = 20;
+
+export type RecentLists = Record<"recentKills" | "recentAborts", object[]>;
+
+/** Keeps the last few kills and aborts in `lists`, newest first, for /status. */
+export function createRecentSink(lists: RecentLists, clocks: Clocks): Sink {
+  return ({ event, ...record }) => {
+    const name = event === "hang_outcome" ? "recentKills" : event === "abort" ? "recentAborts" : undefined;
+    if (!name) return;
+    lists[name] = [{ time: new Date(clocks.wallMs()).toISOString(), ...record }, ...lists[name]].slice(0, MAX_RECORDS);
+  };
 }

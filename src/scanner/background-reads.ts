@@ -1,8 +1,8 @@
 import { dirname } from "node:path";
-import { readAlwaysChangedTasks } from "../ansible/artifacts/changed-tasks.ts";
 import { readEnding } from "../ansible/artifacts/ending.ts";
 import { readResourceMetadata } from "../ansible/artifacts/extravars.ts";
-import { readTaskState } from "../ansible/artifacts/task-state.ts";
+import { hasFailedSince, readTaskState } from "../ansible/artifacts/task-state.ts";
+import { readAlwaysChangedTasks } from "../ansible/artifacts/task-totals.ts";
 import type { Host } from "../linux/host.ts";
 import { Answers, type Request } from "../model/scan.ts";
 import { MissedRunFinder } from "../reconciles/streaks/missed-runs.ts";
@@ -111,9 +111,11 @@ export class BackgroundReads {
         return this.answers.usage.set(id, usage);
       }
       case "taskState": {
-        const taskState = await orUndefined(path && readTaskState(host, path, request.previous, request.skipsTasks));
+        const taskState = await orUndefined(path && readTaskState(host, path));
+        const { failedSince } = request;
+        const hasFailed = await orUndefined(failedSince !== undefined && hasFailedSince(host, path, failedSince));
         const facts = await readFacts(request.withFacts);
-        return this.answers.taskStates.set(id, { taskState, facts });
+        return this.answers.taskStates.set(id, { taskState, hasFailed, facts });
       }
       case "ending": {
         const ending = await orUndefined(path && readEnding(host, path, resource !== undefined));

@@ -1,8 +1,9 @@
-import { resolve } from "node:path";
+import { dirname, resolve } from "node:path";
 import { attempt } from "../../linux/errors.ts";
-import type { Files, HeldDirectory } from "../../linux/host.ts";
+import type { Files, HeldDirectory, Host, OpenFile, Space } from "../../linux/host.ts";
 import { readCwd, resolveInRoot, rootOf } from "../../linux/proc/paths.ts";
 import { readVariables } from "../../linux/proc/process.ts";
+import type { TimeSlices } from "../../linux/time-slices.ts";
 import type { RunnerArgs } from "../processes/runner-args.ts";
 
 /** The artifacts directory of a process's run. The runner exports this variable, and its descendants inherit it. */
@@ -34,8 +35,113 @@ export function holdArtifacts(host: Files, pid: number, path: string): HeldDirec
   return undefined;
 }
 
+export function eventsPath(runDir: string): string {
+  return `${runDir}/job_events`;
+}
+
 /** When the last event was written, by the wall clock. */
 export function readLastEventMs(host: Files, artifacts: HeldDirectory): number | undefined {
-  const info = attempt(() => host.stat(`${artifacts.path}/job_events`));
+  const info = attempt(() => host.stat(eventsPath(artifacts.path)));
   return info?.type === "directory" ? info.mtimeMs : undefined;
+}
+
+/** Visits a directory's names until `visit` returns true. A directory that vanishes or is unreadable ends early. */
+export async function visitNames(reader: TimeSlices, path: string, visit: (name: string) => unknown): Promise<void> {
+  try {
+    for (const name of reader.host.entries(path)) {
+      if (reader.isDue()) await reader.yieldToEventLoop();
+      if (visit(name) === true) return;
+    }
+  } catch {
+    // Artifacts are rotated away at any time, and vanish with the operator's container.
+  }
+}
+
+export function readMtimeMs(host: Files, path: string): number | undefined {
+  return attempt(() => host.stat(path)?.mtimeMs);
+}
+
+export function readTail(file: OpenFile, bytes: number): string {
+  return file.read(Math.max(0, file.size - bytes), bytes).toString("latin1");
+}
+
+// The small files of a run's artifacts directory, which the runner writes as it ends.
+
+const RECAP_BYTES = 4096;
+
+type Status = { outcome: "successful" | "failed"; endedMs: number } | { outcome: "interrupted" | "unknown" };
+
+/** Reads the `status` file. The runner's exit status is no guide, as it can be 0 after the playbook was killed. */
+export function readStatus(host: Host, runDir: string): Status {
+  const status = readValue(host, `${runDir}/status`);
+  if (status?.value === "successful") return { outcome: "successful", endedMs: status.writtenMs };
+  if (status && ["failed", "timeout", "canceled"].includes(status.value)) {
+    return { outcome: "failed", endedMs: status.writtenMs };
+  }
+  // A directory that was removed while it was held open lists as empty. `rc` is written after `status`.
+  const names = attempt(() => host.list(runDir)) ?? [];
+  const isInterrupted = names.length > 0 && !names.includes("status") && !names.includes("rc");
+  return { outcome: isInterrupted ? "interrupted" : "unknown" };
+}
+
+/** The runner's own word for the outcome, which tells a failure from a timeout or a cancellation. */
+export function readStatusWord(host: Host, runDir: string): string | undefined {
+  return readValue(host, `${runDir}/status`)?.value;
+}
+
+/** The runner writes "None" for a playbook that had no exit status, and a negative number in subprocess mode. */
+export function playbookDiedOfSignal(host: Host, runDir: string): boolean {
+  return /^(None|-\d+)$/.test(readValue(host, `${runDir}/rc`)?.value ?? "");
+}
+
+/** Whether stdout ends in a recap with no failed or rescued task, which makes listing the events needless. */
+export function hasCleanRecap(host: Host, runDir: string): boolean {
+  const tail = attempt(() => host.withFile(`${runDir}/stdout`, (file) => readTail(file, RECAP_BYTES))) ?? "";
+  const [, ...recaps] = tail.split(/^PLAY RECAP /m);
+  const recap = recaps.at(-1) ?? "";
+  return /rescued=0/.test(recap) && !/(failed|rescued)=[1-9]/.test(recap);
+}
+
+function readValue(host: Host, path: string): { value: string; writtenMs: number } | undefined {
+  return attempt(() =>
+    host.withFile(path, (file) => ({ value: file.read(0, 32).toString().trim(), writtenMs: file.mtimeMs })),
+  );
+}
+
+/** With less room than this, the runner cannot write a task's events. */
+const FULL = { bytes: 64 * 1024, inodes: 4 };
+/** A volume is nearly full with less than a tenth of its room left, unless that is still more than this. */
+const PLENTY = { bytes: 2 ** 30, inodes: 50_000 };
+const NEARLY_FULL_SHARE = 0.1;
+/** The state of a volume says nothing about a run that ended longer ago than this. */
+const RECENT_MS = 60_000;
+/** A kill can cut off one write by the runner and one by the playbook. */
+const MAX_CUT_OFF_WRITES = 2;
+
+/** Whether a run that has no status could not write its artifacts for lack of room. */
+export async function ranOutOfSpace(reader: TimeSlices, runDir: string): Promise<boolean> {
+  const { host } = reader;
+  // On a full volume a file can still be created, but stays empty.
+  if (attempt(() => host.withFile(`${runDir}/command`, ({ size }) => size)) === 0) return true;
+  // An event is written under a temporary name, which it keeps if the write fails.
+  let failedWrites = 0;
+  await visitNames(reader, eventsPath(runDir), (name) => name.endsWith(".tmp") && ++failedWrites > MAX_CUT_OFF_WRITES);
+  return failedWrites > MAX_CUT_OFF_WRITES || isFullNow(host, runDir);
+}
+
+function isFullNow(host: Host, runDir: string): boolean {
+  if (host.wallMs() - (readMtimeMs(host, eventsPath(runDir)) ?? host.wallMs()) > RECENT_MS) return false;
+  // The runner may have been unable to make the run's directory.
+  const existing = [runDir, dirname(runDir), dirname(dirname(runDir))].find((path) => host.exists(path));
+  const space = existing && attempt(() => host.space(existing));
+  return space ? findShortage(space, (unit) => FULL[unit]) !== undefined : false;
+}
+
+/** What a volume has little left of, if anything. */
+export function findNearShortage(space: Space): keyof Space | undefined {
+  return findShortage(space, (unit) => Math.min(PLENTY[unit], NEARLY_FULL_SHARE * space[unit].total));
+}
+
+function findShortage(space: Space, minimumOf: (unit: keyof Space) => number): keyof Space | undefined {
+  return (["bytes", "inodes"] as const).find((unit) => space[unit].total > 0 && space[unit].free < minimumOf(unit));
 }

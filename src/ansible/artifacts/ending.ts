@@ -1,21 +1,14 @@
-import { attempt } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
 import { printable } from "../../linux/printable.ts";
 import { startTimeSlices, type TimeSlices } from "../../linux/time-slices.ts";
-import { ranOutOfSpace } from "./disk-space.ts";
-import { type Event, isFailure, isInTask, isResult } from "./event.ts";
-import { eventsPath, listEvents, visitEvents, visitFiles } from "./event-files.ts";
-import { type Failure, findFailure } from "./failed-task.ts";
-import { readMtimeMs } from "./files.ts";
-import { currentTask, SHOWN_HOSTS } from "./play-position.ts";
-import { wasRequeued } from "./requeue.ts";
-import { hasCleanRecap, playbookDiedOfSignal, readStatus, readStatusWord } from "./status-files.ts";
-import { readPosition } from "./task-state.ts";
+import { hasCleanRecap, playbookDiedOfSignal, ranOutOfSpace, readStatus, readStatusWord } from "./directory.ts";
+import { type Event, hostOf, isFailure, isInTask, isResult, member, readEvent, taskIdOf, taskOf } from "./event.ts";
+import { listEvents, visitEvents, visitFiles } from "./event-files.ts";
+import { currentTask, readPosition, SHOWN_HOSTS } from "./task-state.ts";
 import type { Ending } from "./types.ts";
 
 /** Only warnings and tracebacks follow the recap or a fatal error. */
 const LAST_EVENTS = 200;
-const FILE_TIME_SLACK_MS = 10;
 
 /** How a run ended, once its runner has gone. `byOperator` judges the run as the operator would. */
 export async function readEnding(host: Host, runDir: string, byOperator: boolean): Promise<Ending> {
@@ -30,7 +23,6 @@ export async function readEnding(host: Host, runDir: string, byOperator: boolean
   const ending: Ending = hasStatus
     ? { ...status, ...(await findCause(reader, runDir, status, byOperator)) }
     : { outcome: "interrupted", cause, ...(await findInterruptedTask(reader, runDir)) };
-  if (!hasStatus && byOperator && (await hasUnrecordedEvent(reader, runDir))) ending.hasUnrecordedEvent = true;
   const isRequeued = byOperator && ending.outcome !== "successful" && (await wasRequeued(reader, runDir));
   return isRequeued ? { outcome: "successful", endedMs: ending.endedMs } : ending;
 }
@@ -98,23 +90,82 @@ async function hadNoTask(reader: TimeSlices, runDir: string): Promise<boolean> {
   return (await visitEvents(reader, runDir, { from: "oldest" }, isOfTask)).readAll === true;
 }
 
-/** The runner's last act for each event is to rename its file, so any later change to the directory is of another event. */
-async function hasUnrecordedEvent(reader: TimeSlices, runDir: string): Promise<boolean> {
-  const { files, hasPartials } = await listEvents(reader, runDir, { from: "newest", limit: 1 });
-  const directory = eventsPath(runDir);
-  // Before any event, the runner's last act was to write `command`.
-  const lastPath = files[0] ? `${directory}/${files[0].name}` : `${runDir}/command`;
-  const recordedMs = attempt(() => reader.host.stat(lastPath)?.ctimeMs) ?? Number.POSITIVE_INFINITY;
-  return hasPartials || (readMtimeMs(reader.host, directory) ?? 0) > recordedMs + FILE_TIME_SLACK_MS;
-}
-
 async function findInterruptedTask(reader: TimeSlices, runDir: string, endedMs?: number): Promise<Failure> {
-  const read = await readPosition(reader, runDir);
-  const current = read && currentTask(read.position);
+  const position = await readPosition(reader, runDir);
+  const current = position && currentTask(position);
   if (!current || endedMs === undefined) return { task: current?.task };
   return {
     task: current.task,
     taskQuietMs: Math.max(0, endedMs - current.lastActiveMs),
     taskTotalMs: Math.max(0, endedMs - current.startedMs),
   };
+}
+
+/** The exit code or the message of a failure is worth parsing one large event for. */
+const PARSE_BYTES = 1024 * 1024;
+/** How many events before a failure are searched for the start of its task. */
+const TASK_EVENTS = 200;
+
+type Failure = Omit<Ending, "outcome" | "endedMs">;
+
+/** The newest event that `matches`, with its task. Events of `rescue` and `always` blocks may follow a failure. */
+async function findFailure(
+  reader: TimeSlices,
+  runDir: string,
+  matches: (event: Event) => boolean,
+  after?: number,
+): Promise<Failure | undefined> {
+  const { found } = await visitEvents(reader, runDir, { from: "newest", after }, matches);
+  if (!found) return undefined;
+  const killed = diedOfSigkill(readResult(reader.host, found));
+  return { cause: killed ? "process_killed" : undefined, ...(await readTaskTiming(reader, runDir, found)) };
+}
+
+/** A task's result, which can hold secrets. Undefined if it is too large to parse. */
+export function readResult(host: Host, event: Event): unknown {
+  return event.data.res ?? readEvent(host, event.path, event.counter, PARSE_BYTES)?.data.res;
+}
+
+export function failedItemsOf(result: unknown): unknown[] {
+  const items = member(result, "results");
+  return Array.isArray(items) ? items.filter((item) => member(item, "failed") === true) : [];
+}
+
+/** A shell reports 137 for a child that SIGKILL ended, and Python -9. */
+function diedOfSigkill(result: unknown): boolean {
+  return [result, ...failedItemsOf(result)].map((item) => member(item, "rc")).some((rc) => rc === -9 || rc === 137);
+}
+
+async function readTaskTiming(reader: TimeSlices, runDir: string, failure: Event): Promise<Failure> {
+  const id = taskIdOf(failure);
+  const msUntilFailure = (event: Event): number => Math.max(0, failure.writtenMs - event.writtenMs);
+  const found: Failure = { task: taskOf(failure) };
+  const visit = (event: Event): boolean => {
+    if (!isInTask(event) || (id !== undefined && taskIdOf(event) !== id)) return false;
+    // Retries on another host say nothing about the host that failed.
+    if (event.kind !== "task" && id !== undefined && hostOf(event) !== hostOf(failure)) return false;
+    found.task ??= taskOf(event);
+    found.taskQuietMs ??= msUntilFailure(event);
+    if (event.kind === "task") found.taskTotalMs = msUntilFailure(event);
+    return event.kind === "task";
+  };
+  const range = { before: failure.counter, from: "newest", limit: TASK_EVENTS } as const;
+  for (const startsOnly of [false, true]) {
+    const { files } = await listEvents(reader, runDir, { ...range, startsOnly });
+    if (await visitFiles(reader, runDir, files, visit)) break;
+  }
+  return found;
+}
+
+const REQUEUE_ACTIONS: unknown[] = ["requeue_after", "operator_sdk.util.requeue_after"];
+
+/** At the result of `requeue_after` the operator stops listening, and reports no error whatever came before. */
+async function wasRequeued(reader: TimeSlices, runDir: string): Promise<boolean> {
+  const isRequeueTask = (event: Event): boolean => REQUEUE_ACTIONS.includes(event.data.task_action);
+  const { found: start } = await visitEvents(reader, runDir, { from: "oldest", startsOnly: true }, isRequeueTask);
+  if (!start) return false;
+  // The first such task may have been skipped, and another may follow.
+  const isRequeueResult = (event: Event): boolean => event.kind === "ok" && isRequeueTask(event);
+  const { found } = await visitEvents(reader, runDir, { from: "oldest", after: start.counter }, isRequeueResult);
+  return found !== undefined;
 }

@@ -1,6 +1,6 @@
 import type { TimeSlices } from "../../linux/time-slices.ts";
+import { eventsPath, readMtimeMs, visitNames } from "./directory.ts";
 import { type Event, readEvent } from "./event.ts";
-import { readMtimeMs, visitNames } from "./files.ts";
 
 // An event's file is COUNTER-UUID.json. Most UUIDs are random, but the start of a play or a task carries Ansible's own
 // id, which ends in a small number. So names alone give the order, and show where the tasks start.
@@ -31,19 +31,13 @@ interface Listing {
   lastStart: number | undefined;
   /** A task has started twice, as under the `free` strategy, where each host goes at its own pace. */
   hostsDiverge: boolean;
-  /** Ansible has written events that the runner has not numbered. */
-  hasPartials: boolean;
-}
-
-export function eventsPath(runDir: string): string {
-  return `${runDir}/job_events`;
 }
 
 /** Lists event files by their names alone, and opens none. */
 export async function listEvents(reader: TimeSlices, runDir: string, range: Range): Promise<Listing> {
   const { after = -1, before = Number.POSITIVE_INFINITY, limit, startsOnly } = range;
   const sign = range.from === "oldest" ? 1 : -1;
-  const listing: Listing = { files: [], count: 0, lastStart: undefined, hostsDiverge: false, hasPartials: false };
+  const listing: Listing = { files: [], count: 0, lastStart: undefined, hostsDiverge: false };
   const { files } = listing;
   let cutoff = Number.POSITIVE_INFINITY;
   const trim = (): void => {
@@ -51,10 +45,8 @@ export async function listEvents(reader: TimeSlices, runDir: string, range: Rang
     cutoff = sign * (files[limit - 1]?.counter ?? sign * cutoff);
   };
   await visitNames(reader, eventsPath(runDir), (name) => {
-    if (name.endsWith("-partial.json")) {
-      listing.hasPartials = true;
-      return;
-    }
+    // Ansible writes an event as UUID-partial.json, and the runner then numbers it.
+    if (name.endsWith("-partial.json")) return;
     const counter = Number.parseInt(name, 10);
     if (!(counter > after && counter < before && name.endsWith(".json"))) return;
     const start = START_FILE.exec(name);
@@ -69,18 +61,13 @@ export async function listEvents(reader: TimeSlices, runDir: string, range: Rang
   return listing;
 }
 
-/** `listEvents` for a directory that is being written, where one pass can miss a file and yet see the next. */
-export async function listLiveEvents(
-  reader: TimeSlices,
-  runDir: string,
-  after: number,
-  limit: number,
-): Promise<Listing> {
+/** The newest events of a directory that is being written, where one pass can miss a file and yet see the next. */
+export async function listLiveEvents(reader: TimeSlices, runDir: string, limit: number): Promise<Listing> {
   const mtimeMs = readMtimeMs(reader.host, eventsPath(runDir));
-  const listing = await listEvents(reader, runDir, { after, from: "newest", limit });
-  const newest = listing.files[0]?.counter ?? after;
-  if (listing.count >= newest - after || readMtimeMs(reader.host, eventsPath(runDir)) === mtimeMs) return listing;
-  return listEvents(reader, runDir, { after, before: newest + 1, from: "newest", limit });
+  const listing = await listEvents(reader, runDir, { from: "newest", limit });
+  const newest = listing.files[0]?.counter ?? 0;
+  if (listing.count >= newest || readMtimeMs(reader.host, eventsPath(runDir)) === mtimeMs) return listing;
+  return listEvents(reader, runDir, { before: newest + 1, from: "newest", limit });
 }
 
 /** Reads the files in turn until `visit` returns true, and returns the event at which it did. */

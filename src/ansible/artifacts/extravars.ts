@@ -1,7 +1,7 @@
 import { attempt } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
 import type { Resource } from "../resource.ts";
-import { asText, member } from "./json.ts";
+import { asText, member } from "./event.ts";
 import type { ResourceMetadata } from "./types.ts";
 
 /** The file holds the spec three times. Parsing more than this would cost too much memory. */

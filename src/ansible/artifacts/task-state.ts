@@ -1,55 +1,90 @@
 import type { Host } from "../../linux/host.ts";
+import { printable } from "../../linux/printable.ts";
 import { startTimeSlices, type TimeSlices } from "../../linux/time-slices.ts";
-import { type EventFile, listEvents, listLiveEvents, visitFiles } from "./event-files.ts";
-import { advanceByPartials } from "./partial-events.ts";
-import { advance, attemptOf, copyPosition, currentTask, toTaskState } from "./play-position.ts";
-import type { PlayPosition, TaskState } from "./types.ts";
+import { type Event, hostOf, isFailure, isInTask, isResult, member, taskIdOf, taskOf } from "./event.ts";
+import { type EventFile, listEvents, listLiveEvents, visitEvents, visitFiles } from "./event-files.ts";
+import type { Task, TaskState } from "./types.ts";
 
-// A read opens the newest task's unseen events. If there are too many, it opens only the first and the last ones.
+// Folds a run's events into its position in the play.
+
+// A read opens the newest task's events. If there are too many, it opens only the first and the last ones.
 const FIRST_EVENTS = 200;
 const LAST_EVENTS = 1000;
+/** For a loop on one host, this many events at each end tell all. */
+const EDGE_EVENTS = 5;
+/** Ansible's `forks` setting keeps the number of busy hosts far below this. */
+const MAX_HOSTS = 500;
+export const SHOWN_HOSTS = 5;
+const PAUSE_ACTION = /^(ansible\.(builtin|legacy)\.)?pause$/;
 
-/**
- * Undefined if the run keeps no events. With `previous`, which is not changed, only new events are opened.
- * Unless `skipsTasks` is false, only the newest task's are, so a failure of an earlier task may go unseen.
- */
-export async function readTaskState(
-  host: Host,
-  runDir: string,
-  previous?: TaskState,
-  skipsTasks = true,
-): Promise<TaskState | undefined> {
-  const read = await readPosition(startTimeSlices(host), runDir, previous?.cursor, skipsTasks);
-  return read && { ...toTaskState(read.position), cursor: read.cursor };
+/** Task ids and host names are raw text. */
+interface PlayPosition {
+  /** Hosts may be in different tasks, as under the `free` strategy. */
+  hostsDiverge: boolean;
+  progress?: TaskState["progress"];
+  /** The tasks that some host is still in, followed by the newest task. */
+  tasks: TaskPosition[];
 }
 
-export async function readPosition(
+interface TaskPosition {
+  id: string;
+  task: Task;
+  startedMs: number;
+  /** The time of the task's last event that was not a result. */
+  lastActiveMs: number;
+  waiting: { name: string; attempts: number }[];
+  answered: number;
+  /** What a `pause` task has said that it waits for. */
+  pause?: "timer" | "prompt";
+}
+
+/** Undefined if the run keeps no events. */
+export async function readTaskState(host: Host, runDir: string): Promise<TaskState | undefined> {
+  const position = await readPosition(startTimeSlices(host), runDir);
+  return position && toTaskState(position);
+}
+
+/** Whether a task has failed after the event with this counter, and its errors are not ignored. */
+export async function hasFailedSince(host: Host, runDir: string, counter: number): Promise<boolean> {
+  const { found } = await visitEvents(startTimeSlices(host), runDir, { from: "oldest", after: counter }, isFailure);
+  return found !== undefined;
+}
+
+export async function readPosition(reader: TimeSlices, runDir: string): Promise<PlayPosition | undefined> {
+  const { files, count, hostsDiverge, lastStart } = await listLiveEvents(reader, runDir, LAST_EVENTS);
+  // A runner that streams its events numbers none.
+  if (count === 0) return undefined;
+
+  // Unless hosts go at their own pace, nothing before the newest task matters.
+  const after = hostsDiverge || lastStart === undefined ? 0 : lastStart - 1;
+  const last = files.filter((file) => file.counter > after).reverse();
+  const before = last[0]?.counter ?? 0;
+  const first =
+    count > LAST_EVENTS && before > after + 1
+      ? await listEvents(reader, runDir, { after, before, from: "oldest", limit: FIRST_EVENTS })
+      : { files: [], count: 0 };
+  const ofLoop = hostsDiverge ? undefined : await readLoopOnOneHost(reader, runDir, [...first.files, ...last]);
+  if (ofLoop) return ofLoop;
+
+  const position: PlayPosition = { hostsDiverge, tasks: [] };
+  await visitFiles(reader, runDir, first.files, (event) => advance(position, event));
+  await advanceOverGap(reader, runDir, position, last, first.count - first.files.length);
+  return position;
+}
+
+/** Undefined unless the ends of a task's events show one host, and recent progress. */
+async function readLoopOnOneHost(
   reader: TimeSlices,
   runDir: string,
-  previous?: PlayPosition,
-  skipsTasks = true,
-): Promise<{ position: PlayPosition; cursor: PlayPosition } | undefined> {
-  const cursor = copyPosition(previous);
-  const listing = await listLiveEvents(reader, runDir, cursor.counter, LAST_EVENTS);
-  // A runner that streams its events numbers none, and its short-lived partial events are an incomplete record.
-  if (cursor.counter === 0 && listing.count === 0) return undefined;
-
-  cursor.hostsDiverge ||= listing.hostsDiverge;
-  // Unless hosts go at their own pace, nothing before the newest task matters.
-  const skipTo = cursor.hostsDiverge || !skipsTasks ? undefined : listing.lastStart;
-  const after = skipTo === undefined ? cursor.counter : skipTo - 1;
-  if (skipTo !== undefined) cursor.tasks = [];
-  const last = listing.files.filter((file) => file.counter > after).reverse();
-  const before = last[0]?.counter ?? 0;
-  if (listing.count > LAST_EVENTS && before > after + 1) {
-    const first = await listEvents(reader, runDir, { after, before, from: "oldest", limit: FIRST_EVENTS });
-    await visitFiles(reader, runDir, first.files, (event) => advance(cursor, event));
-    await advanceOverGap(reader, runDir, cursor, last, first.count - first.files.length);
-  } else {
-    await visitFiles(reader, runDir, last, (event) => advance(cursor, event));
-  }
-  cursor.counter = last.at(-1)?.counter ?? cursor.counter;
-  return { cursor, position: listing.hasPartials ? await advanceByPartials(reader, runDir, cursor) : cursor };
+  files: readonly EventFile[],
+): Promise<PlayPosition | undefined> {
+  if (files.length <= 4 * EDGE_EVENTS) return undefined;
+  const position: PlayPosition = { hostsDiverge: false, tasks: [] };
+  const newest = files.slice(-EDGE_EVENTS);
+  await visitFiles(reader, runDir, [...files.slice(0, EDGE_EVENTS), ...newest], (event) => advance(position, event));
+  const task = currentTask(position);
+  const hasOneHost = task !== undefined && task.waiting.length + task.answered === 1;
+  return hasOneHost && newest.some(({ counter }) => counter === position.progress?.counter) ? position : undefined;
 }
 
 /** Advances over the `last` events, which follow `unread` events that were skipped. */
@@ -82,4 +117,80 @@ async function advanceOverGap(
   if ((firstAttempt ?? 0) < unread * attemptsPerEvent) position.progress = oldest ?? progress;
   const retrying = currentTask(position)?.waiting.find((host) => host.attempts > 0);
   if (retrying && lastAttempt > 0) retrying.attempts = lastAttempt;
+}
+
+function advance(position: PlayPosition, event: Event): void {
+  const { kind, counter, writtenMs } = event;
+  if (kind === "other" || kind === "item") followPause(position.tasks.at(-1), event);
+  if (kind === "other") return;
+  if (kind !== "retry") {
+    position.progress = { counter, writtenMs };
+    for (const task of position.tasks) for (const host of task.waiting) host.attempts = 0;
+  }
+  if (kind === "play") position.tasks = [];
+  const task = kind === "play" || kind === "stats" ? undefined : enterTask(position, event);
+  if (!task) return;
+  if (isInTask(event)) task.lastActiveMs = writtenMs;
+  if (kind === "task") return;
+
+  const name = hostOf(event) ?? "";
+  const known = task.waiting.find((host) => host.name === name);
+  if (!known || isResult(event)) {
+    for (const other of position.tasks) other.waiting = other.waiting.filter((host) => host.name !== name);
+  }
+  if (isResult(event)) task.answered++;
+  else if (known) known.attempts += kind === "retry" ? 1 : 0;
+  else if (position.tasks.reduce((sum, other) => sum + other.waiting.length, 0) < MAX_HOSTS) {
+    task.waiting.push({ name, attempts: kind === "retry" ? 1 : 0 });
+  }
+}
+
+/** A `pause` prints its time limit if it has one, and then any prompt under its task's name in brackets. */
+function followPause(task: TaskPosition | undefined, { kind, stdout }: Event): void {
+  if (!task || !PAUSE_ACTION.test(task.task.action ?? "")) return;
+  if (kind === "item") task.pause = undefined;
+  else if (/^Pausing for \d+ seconds/m.test(stdout)) task.pause = "timer";
+  else if (/^\[(?![A-Z ]*WARNING\]).*\]\r?$/m.test(stdout)) task.pause ??= "prompt";
+}
+
+/** Every event of a task names the task, so the position moves on even if the start event was unreadable. */
+function enterTask(position: PlayPosition, event: Event): TaskPosition | undefined {
+  const id = taskIdOf(event);
+  const known = position.tasks.findLast((task) => task.id === id);
+  // A handler starts again under its old id. Under `free`, a task starts once for each host.
+  if (known && (event.kind !== "task" || known.waiting.length > 0)) return known;
+  const task = taskOf(event);
+  if (id === undefined || !task) {
+    if (event.kind === "task") position.tasks = [];
+    return undefined;
+  }
+  const entered = { id, task, startedMs: event.writtenMs, lastActiveMs: event.writtenMs, waiting: [], answered: 0 };
+  const unfinished = position.hostsDiverge ? position.tasks.filter((other) => other.waiting.length > 0) : [];
+  position.tasks = [...unfinished, entered];
+  return entered;
+}
+
+/** The newest task that a host has not answered, or else the newest. */
+export function currentTask({ tasks }: PlayPosition): TaskPosition | undefined {
+  return tasks.findLast((task) => task.waiting.length > 0) ?? tasks.at(-1);
+}
+
+/** Ansible's own count of a retrying task's attempts, which `no_log` hides. */
+function attemptOf(event: Event): number | undefined {
+  const attempts = member(event.data.res, "attempts");
+  return event.kind === "retry" && Number.isSafeInteger(attempts) ? Number(attempts) : undefined;
+}
+
+function toTaskState(position: PlayPosition): TaskState {
+  const current = currentTask(position);
+  const waiting = current?.waiting ?? [];
+  return {
+    task: current?.task,
+    taskStartedMs: current?.startedMs,
+    progress: position.progress,
+    attempts: Math.max(0, ...waiting.map((host) => host.attempts)),
+    hosts: waiting.slice(0, SHOWN_HOSTS).flatMap(({ name }) => (name ? [printable(name)] : [])),
+    answered: current?.answered ?? 0,
+    awaitsPrompt: (waiting.length > 0 && current?.pause === "prompt") || undefined,
+  };
 }

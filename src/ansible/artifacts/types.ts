@@ -21,37 +21,8 @@ export interface TaskState {
   hosts: string[];
   /** How many hosts have answered. */
   answered: number;
-  /** A task that was read has failed, and its errors are not ignored. */
-  hasFailed: boolean;
   /** The task is a `pause` that has shown its prompt, and has no time limit. */
   awaitsPrompt?: true;
-  /** Where the next read resumes. Unsafe to print. */
-  cursor?: PlayPosition;
-}
-
-/** A run's position after the events up to `counter`. Task ids and host names are raw text. */
-export interface PlayPosition {
-  counter: number;
-  /** Ansible's time stamp on the last event. */
-  created: string;
-  /** Hosts may be in different tasks, as under the `free` strategy. */
-  hostsDiverge: boolean;
-  hasFailed?: true;
-  progress?: TaskState["progress"];
-  /** The tasks that some host is still in, followed by the newest task. */
-  tasks: TaskPosition[];
-}
-
-export interface TaskPosition {
-  id: string;
-  task: Task;
-  startedMs: number;
-  /** The time of the task's last event that was not a result. */
-  lastActiveMs: number;
-  waiting: { name: string; attempts: number }[];
-  answered: number;
-  /** What a `pause` task has said that it waits for. */
-  pause?: "timer" | "prompt";
 }
 
 export type Outcome = "successful" | "failed" | "aborted" | "interrupted" | "unknown";
@@ -61,7 +32,6 @@ export type Cause =
   | "no_task"
   | "unreachable"
   | "disk_full"
-  | "runner_crashed"
   | "worker_killed"
   | "process_killed"
   | "playbook_killed"
@@ -78,8 +48,10 @@ export interface Ending {
   taskTotalMs?: number;
   /** A few of the hosts that the run could not reach. */
   unreachableHosts?: string[];
-  /** The run was interrupted, and its runner left an event unrecorded. */
-  hasUnrecordedEvent?: true;
+  /** How many attempts the failed task made before its `until` ran out. */
+  attempts?: number;
+  /** The position of the loop's first failed item, counted from 1. */
+  item?: number;
 }
 
 /** All that is kept of the custom resource itself. */

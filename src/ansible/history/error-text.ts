@@ -2,10 +2,9 @@ import { stripVTControlCharacters } from "node:util";
 import type { Host } from "../../linux/host.ts";
 import { printable } from "../../linux/printable.ts";
 import { startTimeSlices, type TimeSlices } from "../../linux/time-slices.ts";
-import { type Event, isFailure, taskOf } from "../artifacts/event.ts";
+import { failedItemsOf, readResult } from "../artifacts/ending.ts";
+import { type Event, isFailure, member, taskOf } from "../artifacts/event.ts";
 import { visitEvents } from "../artifacts/event-files.ts";
-import { failedItemsOf, readResult } from "../artifacts/failed-task.ts";
-import { member } from "../artifacts/json.ts";
 import type { PastRun } from "./past-runs.ts";
 
 // The text of an error can hold a secret, so only `history --errors` may use this file.

@@ -3,7 +3,7 @@ import type { Host } from "../../linux/host.ts";
 import { resolveInRoot, rootOf } from "../../linux/proc/paths.ts";
 import { readVariables } from "../../linux/proc/process.ts";
 import { startTimeSlices } from "../../linux/time-slices.ts";
-import { visitNames } from "../artifacts/files.ts";
+import { visitNames } from "../artifacts/directory.ts";
 import { parseResource, type Resource } from "../resource.ts";
 
 const RUNNER_ROOT = "/ansible-operator/runner";

@@ -1,9 +1,8 @@
 import { attempt } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
 import { startTimeSlices } from "../../linux/time-slices.ts";
+import { eventsPath, readMtimeMs, visitNames } from "../artifacts/directory.ts";
 import { readEnding } from "../artifacts/ending.ts";
-import { eventsPath } from "../artifacts/event-files.ts";
-import { readMtimeMs, visitNames } from "../artifacts/files.ts";
 import type { Ending } from "../artifacts/types.ts";
 import { toJobId } from "../processes/runner-args.ts";
 import type { FoundResource } from "./find-resources.ts";

@@ -1,7 +1,6 @@
 import type { Host } from "../../linux/host.ts";
 import { startTimeSlices } from "../../linux/time-slices.ts";
-import { firstTasks, keepChanged } from "../artifacts/changed-tasks.ts";
-import { readTaskTotals, type TaskTotals } from "../artifacts/task-totals.ts";
+import { firstTasks, keepChanged, readTaskTotals, type TaskTotals } from "../artifacts/task-totals.ts";
 import type { Task } from "../artifacts/types.ts";
 import type { PastRun } from "./past-runs.ts";
 

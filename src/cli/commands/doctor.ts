@@ -1,4 +1,4 @@
-import { findNearShortage } from "../../ansible/artifacts/disk-space.ts";
+import { findNearShortage } from "../../ansible/artifacts/directory.ts";
 import { findRunnerRoots } from "../../ansible/history/find-resources.ts";
 import { attempt } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
@@ -6,15 +6,15 @@ import { trialSubjects } from "../../linux/node/trial-subjects.ts";
 import { procMatchesPidNamespace } from "../../linux/proc/access.ts";
 import type { AccessProblem } from "../../model/events.ts";
 import {
+  describeAccess,
   describeLoss,
   type LOST_WITHOUT,
+  LOST_WITHOUT_METRICS,
   NO_LOCK_WAITS,
   NO_STACKS,
   NO_TRAFFIC,
 } from "../../report/messages/abilities.ts";
-import { describeAccess } from "../../report/messages/access.ts";
 import { type Advice, formatBytes } from "../../report/messages/format.ts";
-import { LOST_WITHOUT_METRICS } from "../../report/messages/operator.ts";
 import { snapshotOf } from "../../report/snapshot/snapshot.ts";
 import type { OperatorView, Snapshot } from "../../report/snapshot/views.ts";
 import { findArtifactLocations } from "../../scanner/artifact-locations.ts";
@@ -24,7 +24,7 @@ import type { CommandResult } from "../result.ts";
 import { scanInDetail } from "../scans.ts";
 import type { Settings } from "../settings.ts";
 import { fetchSidecarStatus } from "../sidecar.ts";
-import { renderOperator } from "../text/operator.ts";
+import { renderOperator } from "../text/operator-text.ts";
 
 /** A failed check makes the later ones meaningless, except that reading and signalling are independent. */
 const CHECKS: [name: string, fails: (access: AccessProblem) => boolean][] = [

@@ -8,8 +8,15 @@ import { findArtifactLocations, listSeenRuns } from "../../scanner/artifact-loca
 import type { Invocation } from "../arguments.ts";
 import { type CommandResult, unknownResource } from "../result.ts";
 import { scanOnce } from "../scans.ts";
-import { NO_HISTORY, renderAll, renderSelected } from "../text/history.ts";
-import { type ResourceHistory, type RunHistory, viewProfile, viewRun } from "../text/history-json.ts";
+import {
+  NO_HISTORY,
+  type ResourceHistory,
+  type RunHistory,
+  renderAll,
+  renderSelected,
+  viewProfile,
+  viewRun,
+} from "../text/history-text.ts";
 
 export function history(host: Host, { settings, resource, json, errors }: Invocation): Promise<CommandResult> {
   const { sampler, state } = scanOnce(host, { ...settings, stacks: false, operatorMetrics: "off" });

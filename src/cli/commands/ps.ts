@@ -7,8 +7,8 @@ import type { Invocation } from "../arguments.ts";
 import { type CommandResult, unknownResource } from "../result.ts";
 import { scanInDetail } from "../scans.ts";
 import { fetchSidecarStatus } from "../sidecar.ts";
-import { renderFullSlots, renderOperator } from "../text/operator.ts";
-import { renderSnapshot } from "../text/ps.ts";
+import { renderFullSlots, renderOperator } from "../text/operator-text.ts";
+import { renderSnapshot } from "../text/ps-text.ts";
 
 export async function ps(host: Host, invocation: Invocation): Promise<CommandResult> {
   const { settings, resource: selector, json } = invocation;

@@ -1,6 +1,6 @@
 import type { AffectedRun, RunResult } from "../../model/events.ts";
 import { type Effects, NEVER, type Scan } from "../../model/scan.ts";
-import { causeOf, type EndedRun, wasKilled } from "../runs/ended-runs.ts";
+import { type EndedRun, wasKilled } from "../runs/ended-runs.ts";
 import { identify, type Run } from "../runs/run.ts";
 import type { Operator } from "./operator.ts";
 
@@ -126,7 +126,7 @@ function closeInOrder(
   const open = firstOpen < 0 ? [] : ended.slice(firstOpen).filter((end) => !victims.has(end));
   const closed = ended
     .filter((end) => !open.includes(end))
-    .map((end) => victims.get(end) ?? { ...end, cause: causeOf(end), diedWithOperator: false });
+    .map((end) => victims.get(end) ?? { ...end, cause: end.answer?.ending.cause, diedWithOperator: false });
   return { ended: open, closed };
 }
 

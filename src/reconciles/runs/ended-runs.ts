@@ -1,4 +1,4 @@
-import type { Cause, Ending, ResourceMetadata } from "../../ansible/artifacts/types.ts";
+import type { Ending, ResourceMetadata } from "../../ansible/artifacts/types.ts";
 import type { Effects, Scan } from "../../model/scan.ts";
 import type { Aborts } from "../aborts/pending-aborts.ts";
 import { identify, type Run } from "./run.ts";
@@ -12,8 +12,6 @@ export interface EndedRun {
   /** When the runner was last seen. */
   lastSeenWallMs: number;
   playbookAlive: boolean;
-  /** The playbook was still there when the runner was first missed. */
-  wasOutlived: boolean;
   /** The sidecar or the `abort` command ended the run. */
   wasAborted: boolean;
   /** What the artifacts say, once they have been read. */
@@ -44,7 +42,6 @@ export function findEnded(
         wallMs,
         lastSeenWallMs,
         playbookAlive,
-        wasOutlived: playbookAlive,
         wasAborted,
         answer: undefined,
       });
@@ -70,15 +67,6 @@ export function stepEnded(ended: readonly EndedRun[], aborts: Aborts, scan: Scan
 function withKnownOutcome(answer: EndedRun["answer"], playbookAlive: boolean): EndedRun["answer"] {
   if (!playbookAlive || answer?.ending.outcome !== "unknown") return answer;
   return { ...answer, ending: { ...answer.ending, outcome: "interrupted", cause: "runner_killed" } };
-}
-
-/**
- * The cause of a run's end, where neither an OOM kill nor the operator's death explains it. Only the operator learns the
- * runner's exit status. A crash is inferred if an event was left unsaved and the playbook ended with the runner.
- */
-export function causeOf({ answer, wasOutlived }: EndedRun): Cause | undefined {
-  const { cause, hasUnrecordedEvent } = answer?.ending ?? {};
-  return cause === "runner_killed" && hasUnrecordedEvent && !wasOutlived ? "runner_crashed" : cause;
 }
 
 /** Whether the run failed because one of its processes was killed, other than by an abort. */

@@ -105,9 +105,8 @@ function needsTaskState(
 function requestTaskState(run: Run, { scan, effects, curing }: RunContext): void {
   const { sample, progress, facts, loggedReasons, waiting } = run;
   const routine = waiting === undefined && !curing.has(sample.id) && loggedReasons.length === 0;
-  // The end of a stall is read event by event, to tell whether its task failed.
-  const options = { withFacts: facts === undefined, skipsTasks: loggedReasons.length === 0, routine };
-  effects.requests.push({ kind: "taskState", id: sample.id, previous: progress.taskState, ...options });
+  const failedSince = loggedReasons.length > 0 ? progress.taskState?.progress?.counter : undefined;
+  effects.requests.push({ kind: "taskState", id: sample.id, withFacts: facts === undefined, failedSince, routine });
   progress.pendingRead ??= { at: scan.now, eventMs: sample.eventMs };
 }
 
@@ -140,7 +139,7 @@ function emitStallOver(run: Run, { scan, effects }: RunContext): void {
   effects.events.push({
     event: "stall_over",
     ...identify(run),
-    taskFailed: progress.taskState?.hasFailed || undefined,
+    taskFailed: scan.answers.taskStates.get(run.sample.id)?.hasFailed || undefined,
   });
   run.loggedReasons = [];
 }

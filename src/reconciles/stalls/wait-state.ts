@@ -1,4 +1,4 @@
-import { SHOWN_HOSTS } from "../../ansible/artifacts/play-position.ts";
+import { SHOWN_HOSTS } from "../../ansible/artifacts/task-state.ts";
 import type { TaskState } from "../../ansible/artifacts/types.ts";
 import type { Stack } from "../../ansible/python/stack.ts";
 import { type Effects, NEVER, type Scan } from "../../model/scan.ts";

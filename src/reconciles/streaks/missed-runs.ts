@@ -1,5 +1,5 @@
+import { readMtimeMs } from "../../ansible/artifacts/directory.ts";
 import { readResourceMetadata } from "../../ansible/artifacts/extravars.ts";
-import { readMtimeMs } from "../../ansible/artifacts/files.ts";
 import type { MissedRun } from "../../ansible/artifacts/types.ts";
 import { type FoundResource, findResources, type Locations } from "../../ansible/history/find-resources.ts";
 import {

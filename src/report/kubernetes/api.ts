@@ -1,6 +1,7 @@
 import { errorCode } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
-import { readAccountFile, readToken } from "../../linux/service-account.ts";
+import { ACCOUNT_DIR, readAccountFile, readToken } from "../../linux/service-account.ts";
+import type { KubeEvent } from "./kube-events.ts";
 
 // Posting Events takes two kinds of request. A client library would add tens of megabytes of memory for them.
 
@@ -14,10 +15,10 @@ interface NoResponse {
   error?: string;
 }
 
-export type ApiResult = { status: number; body: string } | NoResponse;
+type ApiResult = { status: number; body: string } | NoResponse;
 
 /** Never rejects. */
-export async function callApi(
+async function callApi(
   host: ApiHost,
   env: NodeJS.ProcessEnv,
   { method, path, body }: { method: "POST" | "PATCH"; path: string; body: object },
@@ -51,4 +52,126 @@ export async function callApi(
     const error = errorCode(thrown);
     return { problem: /CERT|UNABLE_TO_/.test(error) ? "certificate" : "unreachable", error };
   }
+}
+
+const COMPONENT = "ansible-watchdog";
+const MAX_MESSAGE_BYTES = 1024;
+const MAX_NAME_PREFIX = 200;
+
+/** An Event object on the API server, which stands for an Event and all its repeats. */
+export interface EventSeries {
+  latest: KubeEvent;
+  count: number;
+  firstWallMs: number;
+  lastWallMs: number;
+  notBeforeMs: number;
+  /** The object's name, once the API server has created it. */
+  name?: string;
+}
+
+/** Events are namespaced, so a cluster-scoped resource's Events go to `default`. */
+export function namespaceOf({ latest }: EventSeries): string {
+  return latest.resource.namespace || "default";
+}
+
+export function isSuccess(result: ApiResult): boolean {
+  return "status" in result && result.status >= 200 && result.status < 300;
+}
+
+/** Creates the series' Event object, or updates it if it exists. */
+export async function postEvent(host: ApiHost, env: NodeJS.ProcessEnv, series: EventSeries): Promise<ApiResult> {
+  const { resource, uid, type, reason, message } = series.latest;
+  const namespace = namespaceOf(series);
+  const path = `/api/v1/namespaces/${encodeURIComponent(namespace)}/events`;
+  const update = { message: shorten(message), count: series.count, lastTimestamp: timestamp(series.lastWallMs) };
+  if (series.name) {
+    const result = await callApi(host, env, { method: "PATCH", path: `${path}/${series.name}`, body: update });
+    // Create a new Event if the old one has expired (404), or if the service account may not patch it (403).
+    if (!("status" in result) || ![403, 404].includes(result.status)) return result;
+  }
+  const name = nameFor(resource.name);
+  const body = {
+    apiVersion: "v1",
+    kind: "Event",
+    metadata: { name, namespace },
+    involvedObject: {
+      apiVersion: resource.group ? `${resource.group}/${resource.version}` : resource.version,
+      kind: resource.kind,
+      namespace: resource.namespace || undefined,
+      name: resource.name,
+      uid,
+    },
+    type,
+    reason,
+    ...update,
+    firstTimestamp: timestamp(series.firstWallMs),
+    source: { component: COMPONENT },
+    reportingComponent: COMPONENT,
+    reportingInstance: env.HOSTNAME,
+  };
+  const result = await callApi(host, env, { method: "POST", path, body });
+  series.name = isSuccess(result) ? name : undefined;
+  return result;
+}
+
+/** An Event's name must be a DNS subdomain, which a resource's name need not be. */
+function nameFor(resourceName: string): string {
+  const prefix = resourceName.toLowerCase().slice(0, MAX_NAME_PREFIX);
+  const parts = prefix.match(/[a-z0-9]+/g) ?? [COMPONENT];
+  return `${parts.join("-")}.${Math.floor(Math.random() * 2 ** 52).toString(16)}`;
+}
+
+function shorten(message: string): string {
+  const { read } = new TextEncoder().encodeInto(message, new Uint8Array(MAX_MESSAGE_BYTES - "...".length));
+  return read < message.length ? `${message.slice(0, read)}...` : message;
+}
+
+function timestamp(wallMs: number): string {
+  return new Date(wallMs).toISOString().replace(/\.\d+Z$/, "Z");
+}
+
+export interface Problem {
+  cause: keyof typeof FIXES | "forbidden";
+  /** An errno, or the HTTP status. */
+  error?: string;
+  /** Set if the problem may be limited to this namespace. */
+  namespace?: string;
+  fix: string;
+}
+
+const MOUNT = `Mount the pod's service account at ${ACCOUNT_DIR} in the sidecar, and leave automountServiceAccountToken on.`;
+
+const FIXES = {
+  no_server:
+    "KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT are unset or invalid. Run in a pod, or turn --kube-events off.",
+  no_token: `The service account's token is missing or unreadable. ${MOUNT}`,
+  no_ca: `The service account's ca.crt is missing or unreadable. ${MOUNT}`,
+  certificate:
+    "The API server's certificate does not verify against the service account's ca.crt. Check the node's clock, and look for a proxy that intercepts TLS.",
+  unreachable: "Check that the API server is up, and that no NetworkPolicy blocks the pod's access to it.",
+  unauthorized: "The API server does not accept the token. If the service account was recreated, restart the pod.",
+  unavailable:
+    "The API server is failing or overloaded. The sidecar needs no fix, and tries again with the next Event.",
+  rejected:
+    "The API server refused the Event. Look for an admission policy, a webhook or a ResourceQuota that applies to Events.",
+};
+
+/** Reports only the HTTP status, because the response body may quote anything, even the token. */
+export function explainFailure(result: ApiResult, namespace: string): Problem {
+  if ("problem" in result) return { cause: result.problem, error: result.error, fix: FIXES[result.problem] };
+  const { status, body } = result;
+  const error = `HTTP ${status}`;
+  if (status === 401) return { cause: "unauthorized", error, fix: FIXES.unauthorized };
+  if (status === 429 || status >= 500) return { cause: "unavailable", error, fix: FIXES.unavailable };
+  // Admission control and quotas answer 403 too, and no RBAC permission fixes those.
+  if (status !== 403 || /admission ?(webhook|policy)|exceeded quota/i.test(body)) {
+    return { cause: "rejected", error, namespace, fix: FIXES.rejected };
+  }
+  const fix = `Give the pod's service account "create" and "patch" on "events" in namespace ${namespace}. The chart's eventsRole does that: see docs/guides/install.md#kubernetes-events.`;
+  return { cause: "forbidden", error, namespace, fix };
+}
+
+/** A namespace that is being deleted accepts no Events, which is not a failure. */
+export function isNamespaceGone(result: ApiResult): boolean {
+  return "status" in result && (result.status === 404 || result.body.includes("NamespaceTerminating"));
 }

@@ -1,10 +1,17 @@
 import type { Clocks } from "../../linux/host.ts";
 import type { Sink } from "../../model/events.ts";
-import type { ApiHost } from "./api.ts";
-import { toKubeEvents } from "./events.ts";
-import { Outbox } from "./outbox.ts";
-import { isSuccess, namespaceOf, postEvent } from "./post.ts";
-import { explainFailure, isNamespaceGone, ReportedProblems } from "./problems.ts";
+import { NEVER } from "../../model/scan.ts";
+import {
+  type ApiHost,
+  type EventSeries,
+  explainFailure,
+  isNamespaceGone,
+  isSuccess,
+  namespaceOf,
+  type Problem,
+  postEvent,
+} from "./api.ts";
+import { type KubeEvent, toKubeEvents } from "./kube-events.ts";
 
 /**
  * Posts Kubernetes Events on the custom resource. The sink only queues them: requests go out later, one at a time.
@@ -40,4 +47,73 @@ export function createKubeEventsSink(host: ApiHost & Clocks, env: NodeJS.Process
       else if (!sending) timer.set(0);
     }
   };
+}
+
+export const MAX_WAITING = 100;
+export const MAX_REMEMBERED = 500;
+export const BURST = 25;
+export const REFILL_MS = 2000;
+export const REPEAT_GAP_MS = 30_000;
+
+/** Merges repeated Events and releases them at a limited rate. Times are monotonic unless named `wall`. */
+class Outbox {
+  /** Least recently repeated first. */
+  private readonly remembered = new Map<string, EventSeries>();
+  private readonly waiting = new Set<EventSeries>();
+  /** When the token bucket, which holds BURST requests, is full again. */
+  private refilledAtMs = NEVER;
+
+  /** Returns false if the queue is full. */
+  add(latest: KubeEvent, wallMs: number): boolean {
+    const { resource, uid, reason, topic } = latest;
+    const key = JSON.stringify([resource.group, resource.kind, resource.namespace, resource.name, uid, reason, topic]);
+    const series = this.remembered.get(key) ?? {
+      latest,
+      count: 0,
+      firstWallMs: wallMs,
+      lastWallMs: wallMs,
+      notBeforeMs: NEVER,
+    };
+    if (!this.waiting.has(series) && this.waiting.size >= MAX_WAITING) return false;
+    this.waiting.add(Object.assign(series, { latest, count: series.count + 1, lastWallMs: wallMs }));
+    this.remembered.delete(key);
+    this.remembered.set(key, series);
+    const [oldest] = this.remembered.keys();
+    if (oldest !== undefined && this.remembered.size > MAX_REMEMBERED) this.remembered.delete(oldest);
+    return true;
+  }
+
+  /** Returns the series to send now, or else the milliseconds to wait. Undefined if the queue is empty. */
+  take(nowMs: number): EventSeries | number | undefined {
+    if (this.waiting.size === 0) return undefined;
+    const waiting = [...this.waiting];
+    const allowedAtMs = this.refilledAtMs - (BURST - 1) * REFILL_MS;
+    const next = allowedAtMs <= nowMs ? waiting.find(({ notBeforeMs }) => notBeforeMs <= nowMs) : undefined;
+    if (!next) return Math.max(allowedAtMs, Math.min(...waiting.map(({ notBeforeMs }) => notBeforeMs))) - nowMs;
+    this.waiting.delete(next);
+    this.refilledAtMs = Math.max(this.refilledAtMs, nowMs) + REFILL_MS;
+    next.notBeforeMs = nowMs + REPEAT_GAP_MS;
+    return next;
+  }
+}
+
+const MAX_PROBLEMS = 100;
+
+/** The problems that were logged and still last, so that each is logged once. */
+class ReportedProblems {
+  private problems: Problem[] = [];
+
+  /** Returns true if the problem should be logged now. */
+  add(problem: Problem): boolean {
+    const { cause, namespace } = problem;
+    if (this.problems.some((known) => known.cause === cause && known.namespace === namespace)) return false;
+    if (namespace !== undefined && this.problems.length >= MAX_PROBLEMS) return false;
+    this.problems.push(problem);
+    return true;
+  }
+
+  /** After a success, forgets this namespace's problems and the cluster-wide ones. */
+  clear(namespace: string): void {
+    this.problems = this.problems.filter((problem) => (problem.namespace ?? namespace) !== namespace);
+  }
 }

@@ -1,10 +1,11 @@
-import type { WatchProblem } from "../../model/events.ts";
+import type { AccessProblem, WatchProblem } from "../../model/events.ts";
+import type { MetricsProblem } from "../../model/operator.ts";
+import type { Program } from "../../model/wait.ts";
 import type { NoStacksReason } from "../../scanner/tools.ts";
 import type { NoTrafficReason } from "../../scanner/trials.ts";
-import { STACKED_LABELS } from "./access.ts";
-import type { Advice } from "./format.ts";
+import { type Advice, nameProgram } from "./format.ts";
 
-// The abilities that the watchdog can do without: why one is missing, and what that costs.
+// What the watchdog cannot do in a pod: why, what that costs, and the fix.
 
 /** By the name of the ability's gauge. A test holds the table in docs/guides/platforms.md to these words. */
 export const LOST_WITHOUT = {
@@ -15,6 +16,9 @@ export const LOST_WITHOUT = {
     "A hung module is ended only after the restless grace period, no deadlock is named, and --abort-after ends nothing",
   can_measure_traffic: "A hung module that has a connection and a thread that wakes up is never ended",
 };
+
+const STACKED_LABELS =
+  "AppArmor can deny this even when both containers have the same profile: see docs/guides/platforms.md#apparmor.";
 
 export const NO_STACKS: Record<NoStacksReason, Advice> = {
   off: { summary: "--stacks is off", nextStep: "" },
@@ -70,4 +74,102 @@ export function describeWatchProblem(watch: WatchProblem): Advice {
 
 export function describeLoss({ summary, nextStep }: Advice, ability: keyof typeof LOST_WITHOUT): string {
   return `${summary}. ${LOST_WITHOUT[ability]}. ${nextStep}`.trimEnd();
+}
+
+const OPERATOR_ABSENT = {
+  summary: "the operator is down: the pod shares its process namespace, but no other container has a process",
+  nextStep: 'Check with "kubectl describe pod" why the operator\'s container does not run.',
+};
+
+export function describeAccess(access: AccessProblem): Advice {
+  switch (access.problem) {
+    case "foreign_proc":
+      return {
+        summary: "/proc is missing, or belongs to another PID namespace",
+        nextStep: "Run on Linux, with this PID namespace's own /proc mounted.",
+      };
+    case "no_wchan":
+      return {
+        summary:
+          "this kernel has no /proc/PID/wchan or /proc/PID/io, so the watchdog cannot tell whether a process is idle",
+        nextStep: "Use a node with Linux 5.16 or later, and no gVisor runtimeClassName.",
+      };
+    case "no_signal":
+      return {
+        summary: `SIGKILL did not end a child that the watchdog started as a trial (${access.error})`,
+        nextStep: `Allow kill(2) in the sidecar's seccomp, SELinux or AppArmor profile. ${STACKED_LABELS}`,
+      };
+    case "alone":
+      if (access.shared) return OPERATOR_ABSENT;
+      return {
+        summary: "the watchdog cannot see the operator: no process of another container is visible",
+        nextStep: "Set shareProcessNamespace: true in the pod's spec, and check that the operator's container runs.",
+      };
+    case "denied":
+      if (access.subject) return { summary: describeDenied(access, access.subject), nextStep: adviseOnDenied(access) };
+      return {
+        summary: "the watchdog sees no operator, and cannot read any of the pod's other processes",
+        nextStep: `${OPERATOR_ABSENT.nextStep} If it does run, give the sidecar that container's uid and gid.`,
+      };
+  }
+}
+
+type Denied = Extract<AccessProblem, { problem: "denied" }>;
+
+function describeDenied({ owner, self, canRead, canSignal }: Denied, subject: Program): string {
+  const denied = [!canRead && "read", !canSignal && "signal"].filter(Boolean).join(" or ");
+  const owners = owner ? `: it runs as ${owner.uid}:${owner.gid}, and the watchdog as ${self.uid}:${self.gid}` : "";
+  return `the watchdog cannot ${denied} ${nameProgram(subject)}${owners}`;
+}
+
+function adviseOnDenied({ owner, self, canRead }: Denied): string {
+  const fields = [
+    owner && owner.uid !== self.uid && `runAsUser: ${owner.uid}`,
+    owner && owner.gid !== self.gid && `runAsGroup: ${owner.gid}`,
+  ].filter(Boolean);
+  const isRoot = owner?.uid === 0;
+  const ptrace = "the capability SYS_PTRACE to the sidecar, as examples/patch/root.yaml does";
+  if (fields.length > 0)
+    return `Set ${fields.join(" and ")} in the sidecar's securityContext${isRoot ? `, and add ${ptrace}` : ""}.`;
+  if (isRoot && !canRead) return `Add ${ptrace}.`;
+  return `Give both containers the same runAsUser, runAsGroup, capabilities and SELinux label. ${STACKED_LABELS}`;
+}
+
+export const LOST_WITHOUT_METRICS =
+  "Without them the watchdog cannot tell the leader from a standby, or see resources that wait or were deleted, or errors outside a playbook";
+
+export const SEE_OPERATOR_LOG = `Search the operator's log for "Reconciler error".`;
+
+const GRANT =
+  "allow the pod's service account to get the URL /metrics, as the chart's metricsRole does: see docs/guides/install.md#the-operators-metrics";
+
+export function describeMetricsProblem(metrics: MetricsProblem): Advice {
+  switch (metrics.problem) {
+    case "off":
+      return { summary: "--operator-metrics is off", nextStep: "To read them, set --operator-metrics to auto." };
+    case "disabled":
+    case "not_listening":
+      return {
+        summary: `the operator ${metrics.problem === "disabled" ? "has its metrics switched off" : "does not listen on the port for its metrics"}`,
+        nextStep:
+          "Start the operator with --metrics-bind-address=127.0.0.1:8080, which only its own pod can reach. If --operator-metrics is a URL, check its port.",
+      };
+    case "needs_token":
+      return {
+        summary: "the operator asks for a token",
+        nextStep: `Set --operator-metrics to https://127.0.0.1:${metrics.port}/metrics, and ${GRANT}.`,
+      };
+    case "no_token":
+      return {
+        summary: "the service account's token is missing or unreadable",
+        nextStep: "Leave automountServiceAccountToken on, so that the sidecar has the pod's token.",
+      };
+    case "forbidden":
+      return { summary: "the operator refuses the pod's token", nextStep: `To fix that, ${GRANT}.` };
+    case "failed":
+      return {
+        summary: `the last request failed (${metrics.error})`,
+        nextStep: "The sidecar tries again within 15s. If the failure lasts, check the operator's CPU use and its log.",
+      };
+  }
 }

@@ -4,7 +4,7 @@ import { mainOperator } from "../../reconciles/operator/operator.ts";
 import { ERRORS_OVER_AFTER_MS } from "../../reconciles/operator/unexplained-errors.ts";
 import { currentList, isFull } from "../../reconciles/operator/workload.ts";
 import type { State } from "../../scanner/state.ts";
-import { describeMetricsProblem } from "../messages/operator.ts";
+import { describeMetricsProblem } from "../messages/abilities.ts";
 import type { OperatorView, RunView, Snapshot, WaitingView } from "./views.ts";
 
 const MAX_WAITING = 100;

@@ -3,10 +3,10 @@ import { randomUUID } from "node:crypto";
 import * as fs from "node:fs";
 import { tmpdir } from "node:os";
 import { describe, expect, it, onTestFinished } from "vitest";
-import { readAlwaysChangedTasks } from "../../../src/ansible/artifacts/changed-tasks.ts";
 import { readEnding } from "../../../src/ansible/artifacts/ending.ts";
 import { readResourceMetadata } from "../../../src/ansible/artifacts/extravars.ts";
-import { readTaskState } from "../../../src/ansible/artifacts/task-state.ts";
+import { hasFailedSince, readTaskState } from "../../../src/ansible/artifacts/task-state.ts";
+import { readAlwaysChangedTasks } from "../../../src/ansible/artifacts/task-totals.ts";
 import { matchesSelector, resourceKey, resourceSelector } from "../../../src/ansible/resource.ts";
 import { readHistory } from "../../../src/cli/commands/history.ts";
 import { linuxHost as host } from "../../../src/linux/node/host.ts";
@@ -172,16 +172,29 @@ describe("the taskState", () => {
     });
   });
 
-  it("opens only new events, and leaves the previous taskState as it was", async () => {
-    const run = new Run().task("Wait").retries(5);
-    const first = await readTaskState(host, run.dir);
-    const copy = structuredClone(first);
+  it("opens only the ends of a long loop on one host", async () => {
+    const run = new Run().task("Loop");
+    for (let item = 0; item < 300; item++) run.event("runner_item_on_ok", { host: "localhost" });
     const { meter, used } = metered();
-    const second = await readTaskState(meter, run.retries(2).dir, first);
-    expect([second.attempts, used.opens, used.listings]).toEqual([7, 2, 1]);
-    expect(second.progress).toEqual(first.progress);
-    expect(first).toEqual(copy);
-    expect(await readTaskState(host, run.ok().task("Next").dir, second)).toEqual(await readTaskState(host, run.dir));
+    const expected = { task: { name: "Loop" }, progress: { counter: 302 }, attempts: 2, hosts: ["localhost"] };
+    expect(await readTaskState(meter, run.retries(2).dir)).toMatchObject(expected);
+    expect(used).toMatchObject({ opens: 10, listings: 1 });
+  });
+
+  it("sees a host's answer in the middle of another host's long loop", async () => {
+    const run = new Run().task("Loop", { hosts: ["a", "b"] });
+    for (let item = 0; item < 60; item++)
+      run.event(item === 30 ? "runner_on_ok" : "runner_item_on_ok", { host: item === 30 ? "a" : "b" });
+    expect(await readTaskState(host, run.dir)).toMatchObject({ hosts: ["b"], answered: 1 });
+  });
+
+  it("tells whether a task has failed since an event, unless its errors are ignored", async () => {
+    const run = new Run().task("Rescued").failed().task("Stalled");
+    const { progress } = await readTaskState(host, run.dir);
+    run.failed({}, { ignore_errors: true });
+    expect(await hasFailedSince(host, run.dir, progress.counter)).toBe(false);
+    run.task("Bad").failed().task("Always");
+    expect(await hasFailedSince(host, run.dir, progress.counter)).toBe(true);
   });
 
   it("opens nothing before the newest task", async () => {
@@ -201,10 +214,8 @@ describe("the taskState", () => {
   it("gives the task of the host that is left behind under the free strategy", async () => {
     const run = new Run().task("Stuck", { hosts: ["a"] }).task("Stuck", { hosts: ["b"] });
     run.ok({}, "b").task("Later", { hosts: ["b"] });
-    const before = await readTaskState(host, run.dir);
     const expected = { task: { name: "Stuck" }, hosts: ["a"], answered: 1, taskStartedMs: T0 + 1000 };
-    expect(await readTaskState(host, run.ok({}, "b").dir, before)).toMatchObject(expected);
-    expect(await readTaskState(host, run.dir)).toMatchObject(expected);
+    expect(await readTaskState(host, run.ok({}, "b").dir)).toMatchObject(expected);
   });
 
   it("clips a long name and escapes control characters, whether the event is parsed or skimmed", async () => {
@@ -219,20 +230,18 @@ describe("the taskState", () => {
 
   it("does not fall back to the previous task when a start cannot be read", async () => {
     const run = new Run().task("Previous").ok();
-    const before = await readTaskState(host, run.dir);
     fs.writeFileSync(run.task("Next", { hosts: [] }).last, '{"uuid": "');
-    const after = await readTaskState(host, run.dir, before);
-    expect(after.task).toBeUndefined();
+    expect((await readTaskState(host, run.dir)).task).toBeUndefined();
     run.event("runner_on_start", { host: "localhost" });
-    expect((await readTaskState(host, run.dir, after)).task.name).toBe("Next");
+    expect((await readTaskState(host, run.dir)).task.name).toBe("Next");
   });
 
-  it("finds the task under 3,000 other events with 1,200 opens, and claims no silence that it has not seen", async () => {
+  it("finds the task under 3,000 other events with 1,210 opens, and claims no silence that it has not seen", async () => {
     const run = await new Run().task("Buried").noise(3000);
     const { meter, used } = metered();
     const taskState = await readTaskState(meter, run.dir);
     expect([taskState.task.name, taskState.progress.counter]).toEqual(["Buried", 2003]);
-    expect(used).toMatchObject({ opens: 1200, listings: 2 });
+    expect(used).toMatchObject({ opens: 1210, listings: 2 });
   });
 
   it("knows the age and the attempts of a long until loop that it sees for the first time", async () => {
@@ -267,19 +276,6 @@ describe("the taskState", () => {
     expect((await readTaskState({ ...host, entries }, run.dir)).hosts).toEqual(["b"]);
   });
 
-  it("follows a playbook whose runner has gone, and counts no event twice", async () => {
-    const run = new Run();
-    run.runnerLives = false;
-    run.task("Left by a dead worker");
-    run.runnerLives = true;
-    const before = await readTaskState(host, run.task("Numbered").dir);
-    expect(before.task.name).toBe("Numbered");
-    run.runnerLives = false;
-    const after = await readTaskState(host, run.ok().task("Partial").retries(2).dir, before);
-    expect(after).toMatchObject({ task: { name: "Partial" }, attempts: 2, progress: { writtenMs: T0 + 7000 } });
-    expect(await readTaskState(host, run.dir, after)).toEqual(after);
-  });
-
   it("passes over a FIFO, a directory, a link and JSON of any shape", async () => {
     const run = new Run().task("Real");
     execFileSync("mkfifo", [`${run.events}/10-fifo.json`]);
@@ -300,7 +296,7 @@ describe("the taskState", () => {
       return host.withFile(path, use);
     };
     await readTaskState(slow, run.dir);
-    expect(now).toBe(302);
+    expect(now).toBe(312);
     expect(Math.max(...[...rests.slice(1), now].map((at, index) => at - rests[index]))).toBe(6);
   });
 });

@@ -1,7 +1,13 @@
 import { afterEach, beforeEach, describe, expect, it, vi } from "vitest";
 import { ACCOUNT_DIR } from "../../../src/linux/service-account.ts";
-import { BURST, MAX_REMEMBERED, MAX_WAITING, REFILL_MS, REPEAT_GAP_MS } from "../../../src/report/kubernetes/outbox.ts";
-import { createKubeEventsSink } from "../../../src/report/kubernetes/sink.ts";
+import {
+  BURST,
+  createKubeEventsSink,
+  MAX_REMEMBERED,
+  MAX_WAITING,
+  REFILL_MS,
+  REPEAT_GAP_MS,
+} from "../../../src/report/kubernetes/sink.ts";
 
 const resource = { group: "awx.ansible.com", version: "v1beta1", kind: "AWX", namespace: "prod", name: "demo" };
 const task = { name: "Log in with hunter2", action: "k8s", path: "/opt/roles/main.yml:12" };

@@ -1,5 +1,5 @@
 import { describe, expect, it } from "vitest";
-import { describeEvent } from "../../../src/report/messages/events.ts";
+import { describeEvent } from "../../../src/report/messages/records.ts";
 import { describeWait } from "../../../src/report/messages/stalls.ts";
 
 const resource = { group: "awx.ansible.com", version: "v1beta1", kind: "AWX", namespace: "prod", name: "demo" };

@@ -1,8 +1,69 @@
-import type { Task } from "../../ansible/artifacts/types.ts";
-import { resourceSelector } from "../../ansible/resource.ts";
-import { CAUSES, describeCause } from "../../report/messages/events.ts";
+import type { Cause, Ending, Task } from "../../ansible/artifacts/types.ts";
+import type { PastRun } from "../../ansible/history/past-runs.ts";
+import type { Profile } from "../../ansible/history/task-profile.ts";
+import { type Resource, resourceSelector } from "../../ansible/resource.ts";
 import { formatDuration, formatResource } from "../../report/messages/format.ts";
-import type { ResourceHistory, RunHistory } from "./history-json.ts";
+import { describeCause } from "../../report/messages/records.ts";
+
+// The data that `history --json` prints. The text output is rendered from the same data.
+
+export interface RunHistory {
+  job: string;
+  startedAt: string;
+  runSeconds: number;
+  outcome: Ending["outcome"] | "running";
+  cause: Cause | undefined;
+  /** The task that failed or was cut off. */
+  task: Task | undefined;
+  unreachableHosts: string[] | undefined;
+  /** Only with --errors: why the run failed, in Ansible's words. */
+  error?: string | undefined;
+}
+
+interface SlowTask {
+  task: Task;
+  /** The times are per run, over the `runs` that reached the task. */
+  meanSeconds: number;
+  maxSeconds: number;
+  runs: number;
+  /** How often the task started in those runs, and whether under other names than that of `task` too. */
+  executions: number;
+  hasOtherNames: boolean;
+}
+
+export interface ResourceHistory {
+  resource: Resource;
+  runs: RunHistory[];
+  slowestTasks?: SlowTask[];
+  /** The tasks that reported "changed" in every one of `comparedJobs`. */
+  changedTasks?: Task[];
+  comparedJobs?: string[];
+}
+
+export function viewRun({ job, startedMs, endedMs, ending, isRunning }: PastRun): RunHistory {
+  const { cause, task, unreachableHosts } = ending;
+  const outcome = isRunning ? "running" : ending.outcome;
+  // A file's time can be beyond what a Date holds.
+  const startedAt = new Date(startedMs).toJSON() ?? "";
+  return { job, startedAt, runSeconds: roundedSeconds(endedMs - startedMs), outcome, cause, task, unreachableHosts };
+}
+
+export function viewProfile({ slowest, changed, compared }: Profile): Omit<ResourceHistory, "resource" | "runs"> {
+  return {
+    slowestTasks: slowest.map(({ task, totalMs, maxMs, ...counts }) => ({
+      task,
+      meanSeconds: roundedSeconds(totalMs / counts.runs),
+      maxSeconds: roundedSeconds(maxMs),
+      ...counts,
+    })),
+    changedTasks: changed,
+    comparedJobs: compared.map(({ job }) => job),
+  };
+}
+
+function roundedSeconds(ms: number): number {
+  return Math.round(ms / 10) / 100;
+}
 
 const RUNS_IN_OVERVIEW = 5;
 const BAR_WIDTH = 20;
@@ -53,8 +114,7 @@ function renderRuns({ resource, runs }: ResourceHistory, limit: number): string[
 }
 
 function describeEnding({ task, cause, unreachableHosts }: RunHistory): string {
-  // The artifacts alone do not tell a kill from a crash.
-  const why = cause === "runner_killed" ? `${CAUSES[cause]}, or crashed` : cause && describeCause(cause, true);
+  const why = cause && describeCause(cause, true);
   const ending = [task && `at ${describeTask(task)}`, why].filter(Boolean).join(": ");
   return [ending, unreachableHosts && `unreachable: ${unreachableHosts.join(", ")}`].filter(Boolean).join("; ");
 }

@@ -1,7 +1,7 @@
 import { kindKey, type Resource } from "../../ansible/resource.ts";
 import { isFull } from "../../reconciles/operator/workload.ts";
+import { SEE_OPERATOR_LOG } from "../../report/messages/abilities.ts";
 import { type Advice, count, formatDuration, formatResource } from "../../report/messages/format.ts";
-import { SEE_OPERATOR_LOG } from "../../report/messages/operator.ts";
 import type { AtRestView, SlotsView, Snapshot, WaitingView } from "../../report/snapshot/views.ts";
 
 // The text about the operator, and about resources that have no run.

@@ -1,8 +1,6 @@
 import type { AffectedRun, HangOutcome, RunResult, WatchdogEvent } from "../../model/events.ts";
-import { describeLoss, describeWatchProblem, NO_LOCK_WAITS } from "./abilities.ts";
-import { describeAccess } from "./access.ts";
+import { describeAccess, describeLoss, describeWatchProblem, NO_LOCK_WAITS, SEE_OPERATOR_LOG } from "./abilities.ts";
 import { count, formatBytes, formatDuration, formatResource } from "./format.ts";
-import { SEE_OPERATOR_LOG } from "./operator.ts";
 import { describeWait } from "./stalls.ts";
 
 const HANG_OUTCOMES: Record<HangOutcome, string> = {
@@ -15,19 +13,17 @@ const HANG_OUTCOMES: Record<HangOutcome, string> = {
 
 export const BEING_DELETED = "the resource is being deleted, and stays until this run, its finalizer, succeeds";
 
-export const CAUSES: Record<NonNullable<RunResult["cause"]>, string> = {
+const CAUSES: Record<NonNullable<RunResult["cause"]>, string> = {
   rescued: "the playbook rescued the task, but the operator ignores rescue and retries",
   no_task: "no task ran, because the playbook could not be loaded or Ansible could not start",
   unreachable: "every host was unreachable, so the remaining tasks did not run",
   disk_full: "the volume with ansible-runner's artifacts is full",
-  runner_crashed:
-    "its ansible-runner seems to have crashed: it ended while it was saving Ansible's output, and took the playbook with it",
   oom_kill: "the kernel killed one of its processes because the container ran out of memory",
   operator_died: "the operator died",
   worker_killed: "an Ansible worker process was killed",
   process_killed: "the task's process was killed",
   playbook_killed: "the playbook was killed",
-  runner_killed: "its ansible-runner was killed",
+  runner_killed: "its ansible-runner was killed or crashed",
 };
 
 export function describeCause(cause: keyof typeof CAUSES, byOperator: boolean): string {

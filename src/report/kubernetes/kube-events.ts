@@ -1,10 +1,10 @@
 import type { Resource } from "../../ansible/resource.ts";
 import type { RunIdentity, RunResult, WatchdogEvent } from "../../model/events.ts";
-import { describeEvent } from "../messages/events.ts";
+import { describeEvent } from "../messages/records.ts";
 
 /** The same threshold as the Prometheus alert's. The operator reports a single failure itself. */
 const FAILURE_STREAK = 3;
-const RUNNER_LOST: RunResult["cause"][] = ["runner_killed", "runner_crashed", "disk_full"];
+const RUNNER_LOST: RunResult["cause"][] = ["runner_killed", "disk_full"];
 
 /** The content of a Kubernetes Event on a custom resource. */
 export interface KubeEvent {
