@@ -1,6 +1,6 @@
 import { isIPv6 } from "node:net";
-import { attempt } from "../linux/errors.ts";
-import type { Host } from "../linux/host.ts";
+import { attempt, errorCode } from "../linux/errors.ts";
+import type { Host, HttpReply } from "../linux/host.ts";
 import { printable } from "../linux/printable.ts";
 import type { Address } from "../report/http-server.ts";
 import type { Snapshot } from "../report/snapshot/views.ts";
@@ -11,20 +11,51 @@ import type { Announcement } from "../scanner/announcements.ts";
 const LIMITS = { timeoutMs: 5000, maxBytes: 8 * 1024 * 1024 };
 const MAX_TEXT_LENGTH = 10_000;
 
-/** Fetches /status, for one RESOURCE if that is given. Undefined if no sidecar answers. */
+/** Has neither field if there is no sidecar. */
+export interface SidecarAnswer {
+  sidecar?: Snapshot;
+  /** In words: a sidecar may be there, and has not given its status. */
+  silence?: string;
+}
+
+/** Fetches /status, for one RESOURCE if that is given. */
+export async function askSidecar(host: Host, listen: Address, selector?: string): Promise<SidecarAnswer> {
+  if (listen.port === 0) return {};
+  const query = selector === undefined ? "" : `?${new URLSearchParams({ resource: selector })}`;
+  const silent = (why: string): SidecarAnswer => ({
+    silence: `the sidecar at ${urlOf(listen)} did not give its status (${why})`,
+  });
+  let reply: HttpReply;
+  try {
+    reply = await host.get(`${urlOf(listen)}/status${query}`, LIMITS);
+  } catch (error) {
+    const code = errorCode(error);
+    // The codes of Node's HTTP parser mean that the port is another protocol's.
+    if (code === "ECONNREFUSED" || code.startsWith("HPE_")) return {};
+    return silent(code === "ETIMEDOUT" ? `no answer within ${LIMITS.timeoutMs / 1000} s` : code);
+  }
+  if (reply.isCut) return silent("the answer is too long");
+  // These are the only errors with which a sidecar answers.
+  if ([403, 408].includes(reply.status) || reply.status >= 500) return silent(`HTTP ${reply.status}`);
+  const sidecar = reply.status === 200 ? parseStatus(reply.body) : undefined;
+  return sidecar ? { sidecar } : {};
+}
+
+/** For commands that only look. Undefined if no sidecar answers. */
 export async function fetchSidecarStatus(
   host: Host,
   listen: Address,
   selector?: string,
 ): Promise<Snapshot | undefined> {
-  if (listen.port === 0) return undefined;
-  const query = selector === undefined ? "" : `?${new URLSearchParams({ resource: selector })}`;
-  const reply = await host.get(`${urlOf(listen)}/status${query}`, LIMITS).catch(() => undefined);
+  return (await askSidecar(host, listen, selector)).sidecar;
+}
+
+function parseStatus(body: string): Snapshot | undefined {
   // Any program may have the port, so its text is escaped like any other process's.
   const toPrintable = (_: string, value: unknown): unknown =>
     typeof value === "string" ? printable(value, MAX_TEXT_LENGTH) : value;
-  const status = attempt((): Partial<Snapshot> | null => reply?.status === 200 && JSON.parse(reply.body, toPrintable));
-  return status && status.source === "sidecar" && Array.isArray(status.runs) ? (status as Snapshot) : undefined;
+  const status = attempt((): Partial<Snapshot> | null => JSON.parse(body, toPrintable));
+  return status?.source === "sidecar" && Array.isArray(status.runs) ? (status as Snapshot) : undefined;
 }
 
 /** Returns whether the sidecar has recorded the announcement. */

@@ -1,4 +1,5 @@
 import { matchesSelector } from "../ansible/resource.ts";
+import { attempt } from "../linux/errors.ts";
 import type { Host } from "../linux/host.ts";
 import { CONFIRM_WITHIN_MS, confirmDelayMs } from "../model/scan.ts";
 import { identify, type Run } from "../reconciles/runs/run.ts";
@@ -9,7 +10,7 @@ import type { Announcement } from "../scanner/announcements.ts";
 import type { Scanner } from "../scanner/scanner.ts";
 import type { State } from "../scanner/state.ts";
 import { type CommandResult, unknownResource } from "./result.ts";
-import { announce } from "./sidecar.ts";
+import { announce, type SidecarAnswer } from "./sidecar.ts";
 
 // What `abort` and `cure` share: finding the run that the user means, and confirming that its processes are gone.
 
@@ -45,22 +46,33 @@ export function nameRunAndTask(run: Run): string {
   return task ? `${nameRun(run)} in the task "${task.name}"` : nameRun(run);
 }
 
+/** Why dry run forbids a signal, or may forbid it. Undefined if dry run is known to be off. */
+export function findDryRun(scanner: Scanner, { sidecar, silence }: SidecarAnswer): string | undefined {
+  if (scanner.readDryRun().on || sidecar?.dryRun) return "dry run is on";
+  return silence && `${silence}, so it is not known whether dry run is on`;
+}
+
 /** Lets the sidecar, if there is one, record what is about to be ended. Returns a line to print if it has not. */
 export async function tellSidecar(
   host: Host,
-  sidecar: Address | undefined,
+  listen: Address,
+  { sidecar, silence }: SidecarAnswer,
   announcement: Announcement,
 ): Promise<string[]> {
-  if (!sidecar || (await announce(host, sidecar, announcement))) return [];
+  if (!sidecar && !silence) return [];
+  if (sidecar && (await announce(host, listen, announcement))) return [];
   return ["The sidecar could not be told, so its log will not name this command."];
 }
 
-/** Repeats `signal`, which returns the processes that it still found, until none is left or the time is up. */
+/**
+ * Repeats `signal`, which returns the processes that it still found, until none is left or the time is up.
+ * `signal` throws when a failed read leaves it unsure of what to end. That is tried again too.
+ */
 export async function signalUntilGone<T>(host: Host, { sampler }: Scanner, run: Run, signal: () => T[]): Promise<T[]> {
   const startedAt = host.monotonicMs();
   for (let sinceMs = 0; ; sinceMs = host.monotonicMs() - startedAt) {
-    const survivors = signal();
-    if (survivors.length === 0 || sinceMs >= CONFIRM_WITHIN_MS) return survivors;
+    if (sinceMs >= CONFIRM_WITHIN_MS) return signal();
+    if (attempt(signal)?.length === 0) return [];
     await host.sleep(confirmDelayMs(sinceMs));
     sampler.follow(run.sample.id);
   }

@@ -3,7 +3,7 @@ import type { Hang, HangIdentity, HangOutcome, Phase, Proof, RunIdentity } from 
 import { CONFIRM_WITHIN_MS, confirmDelayMs, type Effects, NEVER, type Scan, seconds } from "../model/scan.ts";
 import { trafficMeasuredAt } from "./idle.ts";
 import { labelOf, type Module, type Modules, phaseOf } from "./module.ts";
-import type { Decision } from "./rule.ts";
+import { type Decision, stackProvesExit } from "./rule.ts";
 
 // Takes each hung module from its record, through the signal, to its confirmed end.
 
@@ -106,7 +106,7 @@ function cureHung(cure: Cure, module: Module, hung: Hung, context: Context): Cur
   if (!hasFreshAnswers(cure, module, dueAt, run?.pending === true, context)) return { ...cure, dueAt };
 
   const summary = summarize(cure, module, { by: "sidecar" }, context);
-  const proof = module.evidence.stack === "exit" ? "stack" : "directory";
+  const proof = stackProvesExit(module.evidence) ? "stack" : "directory";
   const record = toRecord(summary.identity, cure, module, { ...hung, proof });
   if (hung.plan !== "kill") {
     effects.events.push(record);

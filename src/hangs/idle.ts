@@ -110,6 +110,8 @@ function stepTraffic(before: Idle, connections: readonly Socket[], scan: Scan): 
   if (tcp.length === 0) return undefined;
   // Without ss the last measurement would never expire, so drop it. Wake-ups then decide.
   if (!answer) return scan.canMeasureTraffic ? last : undefined;
+  // ss was started before the module had these connections.
+  if (!tcp.every(({ inode }) => answer.has(inode))) return last;
   const counters = tcp.flatMap(({ inode }) => answer.get(inode) ?? []);
   if (counters.length < tcp.length) return { at: scan.now, inodes, bytes: undefined, moving: false, answered: [] };
   const bytes = counters.reduce((sum, counter) => sum + counter.bytes, 0);

@@ -22,7 +22,7 @@ export interface Evidence {
   /** The process runs an AnsiballZ wrapper, the script in which Ansible packs a Python module. */
   isWrapper: boolean | undefined;
 
-  /** "nothing" if no stack could be read, or if it shows neither work nor the interpreter's exit. */
+  /** "nothing" if no stack could be read, or if it says nothing of whether the module's code has ended. */
   stack: Stack["shows"];
   /** "empty": watched from the start, with no write. "unknown": watched too late to tell. "unwatched": not watched. */
   stdout: Stdout;
@@ -91,15 +91,21 @@ export function findOutOfScope(evidence: Evidence): OutOfScope | undefined {
 
 export type MissingProof = "stack_shows_work" | "no_result" | "payload" | "unwatched" | "write_not_seen";
 
-export function findMissingProof({ stack, stdout, payload, isFinalizing }: Evidence): MissingProof | undefined {
+export function findMissingProof(evidence: Evidence): MissingProof | undefined {
+  const { stack, stdout, payload, isFinalizing } = evidence;
   if (stack === "work") return "stack_shows_work";
   if (stdout === "empty") return "no_result";
-  if (stack === "exit") return undefined;
+  if (stackProvesExit(evidence)) return undefined;
   // With no stack, proof takes two signs: the payload directory is gone, and stdout was written or Python finalizes.
   if (payload !== "gone") return "payload";
   if (stdout === "unwatched") return "unwatched";
   if (stdout === "unknown" && !isFinalizing) return "write_not_seen";
   return undefined;
+}
+
+/** py-spy can leave frames out, so a stack that merely lacks the wrapper needs a second sign. */
+export function stackProvesExit({ stack, payload, isFinalizing }: Evidence): boolean {
+  return stack === "shutdown" || (stack === "no_wrapper" && (payload === "gone" || isFinalizing));
 }
 
 // 3. Idleness: is the finished module doing nothing?
@@ -122,7 +128,7 @@ function findPending(evidence: Evidence): Pending | undefined {
   if (evidence.hasTimer) return "timer";
   if (evidence.hasForks) return "forks";
   // A fork that leaves through sys.exit removes the payload directory of a module that still works.
-  if (evidence.hadChild && evidence.stack !== "exit" && !evidence.isFinalizing) return "had_child";
+  if (evidence.hadChild && evidence.stack !== "shutdown" && !evidence.isFinalizing) return "had_child";
   return undefined;
 }
 

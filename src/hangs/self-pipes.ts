@@ -16,9 +16,12 @@ export function stepSocketPeers(
 ): SocketPeers {
   const local = connections.filter(isUnixSocket);
   if (!answers.socketPeers || local.length === 0) return before;
+  const { socketPeers } = answers;
+  // ss was started before the module had these sockets.
+  if (!local.every(({ inode }) => socketPeers.has(inode))) return before;
   const byInode = new Map<string, string>();
   for (const { inode } of local) {
-    const peerInode = answers.socketPeers.get(inode) ?? before.byInode.get(inode);
+    const peerInode = socketPeers.get(inode) ?? before.byInode.get(inode);
     if (peerInode !== undefined) byInode.set(inode, peerInode);
   }
   return { answeredAt: now, byInode };

@@ -1,6 +1,7 @@
 import type { Effects, Scan } from "../model/scan.ts";
 import { trafficMeasuredAt } from "./idle.ts";
 import type { Module } from "./module.ts";
+import { stackProvesExit } from "./rule.ts";
 import { lacksSocketPeers } from "./self-pipes.ts";
 
 // When to run py-spy and ss. A call costs as much as ten scans, so it is made only where it can change a decision.
@@ -29,7 +30,7 @@ function needsStack(module: Module, scan: Scan): boolean {
   // Only a stack can show that a bare Python is a wrapper. A stack changes nothing else about scope.
   const mayBeWrapper = decision.gate === "scope" && decision.why === "no_wrapper" && evidence.isWrapper === undefined;
   if (!mayBeWrapper && (decision.gate === "scope" || evidence.stdout === "empty")) return false;
-  if (evidence.stack === "exit" || !sample.counters) return false;
+  if (stackProvesExit(evidence) || !sample.counters) return false;
 
   const isLongQuiet = scan.now - mainThread.quietSince >= graces.stillMs / 2;
   const lacksOnlyWrite =

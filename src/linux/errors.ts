@@ -28,6 +28,16 @@ export function unlessGone<T>(read: () => T): T | undefined {
   }
 }
 
+/** Like `unlessGone`, and also undefined for a process that the watchdog may not read, such as another user's. */
+export function unlessGoneOrDenied<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch (error) {
+    if (isGone(error) || isDenied(error)) return undefined;
+    throw error;
+  }
+}
+
 /** Returns undefined on any error, for facts that the caller can do without. */
 export function attempt<T>(read: () => T): T | undefined {
   try {

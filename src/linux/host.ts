@@ -3,13 +3,17 @@
 // A call that fails throws an error with an errno `code`.
 
 export interface Host extends Files, Clocks {
-  readonly self: { pid: number; uid: number; gid: number };
+  /** `script` is the path of the file that holds the watchdog's code. */
+  readonly self: { pid: number; uid: number; gid: number; script: string };
   /** kill(2). Signal 0 asks for permission and sends nothing. */
   signal(pid: number, signal: "SIGKILL" | 0): void;
   /** Whether a tool is on PATH. */
   hasTool(name: string): boolean;
-  /** Runs a tool from PATH. Never rejects. */
-  run(name: string, args: readonly string[], limits: Limits): Promise<ToolResult>;
+  /**
+   * Runs a tool from PATH. Never rejects.
+   * With `onLine`, the output is handed over line by line and not kept, and `maxBytes` limits only a line's length.
+   */
+  run(name: string, args: readonly string[], limits: Limits, onLine?: (line: string) => void): Promise<ToolResult>;
   /** A process's average CPU use since it started, and its resident memory. Undefined if they cannot be read. */
   usage(pid: number): Promise<Usage | undefined>;
   /** Sends an HTTPS request, trusting only `ca` and following no redirect. */
@@ -39,6 +43,8 @@ export interface Files {
   readShort(path: string): string;
   /** Reads a file of /proc of any length, stopping once it has `maxBytes`. */
   readLong(path: string, maxBytes: number): string;
+  /** Streams the lines of a file of /proc, which may have a million. */
+  lines(path: string): Iterable<string>;
   /** Opens a file that someone else controls. Never blocks on a FIFO, and refuses all but regular files. */
   withFile<T>(path: string, use: (file: OpenFile) => T, options?: { followLink?: boolean }): T;
   readLink(path: string): string;

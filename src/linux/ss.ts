@@ -1,3 +1,8 @@
+import type { Host, ToolResult } from "./host.ts";
+
+/** `maxBytes` is the length of one line. */
+const LIMITS = { timeoutMs: 5000, maxBytes: 64 * 1024 };
+
 /** What has moved on one TCP connection. */
 export interface Traffic {
   bytes: number;
@@ -8,34 +13,60 @@ export interface Traffic {
   endsWithReply: boolean;
 }
 
-export const TRAFFIC_ARGUMENTS = ["-tieHn"];
-
-/** Parses the TCP connections that `ss` prints, by socket inode. A connection that is left out was not measured. */
-export function parseTraffic(output: string): Map<string, Traffic> {
-  const traffic = new Map<string, Traffic>();
-  // A connection's counters are on a second, indented line, which leaves out those that are zero.
-  for (const [, inode, counters] of output.matchAll(/^\S+ .* ino:(\d+) .*\n\s+(.*\bmss:\d.*)$/gm)) {
-    const counter = (name: string): number => Number(new RegExp(`\\b${name}:(\\d+)`).exec(counters ?? "")?.[1] ?? 0);
-    const [sent, received] = [counter("data_segs_out"), counter("data_segs_in")];
-    traffic.set(String(Number(inode)), {
-      bytes: counter("bytes_sent") + counter("bytes_acked") + counter("bytes_received"),
-      silentMs: Math.min(counter("lastsnd"), counter("lastrcv")),
-      isAnswered: sent === 0 || (sent === 1 && received > 0 && counter("lastrcv") < counter("lastsnd")),
-      endsWithReply: received > 0 && counter("lastrcv") <= counter("lastsnd"),
-    });
-  }
-  return traffic;
+/** `byInode` has every inode that was asked for, with undefined where ss failed or did not show the socket. */
+export interface SsAnswer<T> {
+  byInode: Map<string, T | undefined>;
+  failure?: Extract<ToolResult, { failure: string }>["failure"];
 }
 
-/** Local sockets get a separate `ss` call, as `ss` would pad each of their lines to the length of a TCP line. */
-export const SOCKET_PEER_ARGUMENTS = ["-xHn"];
+/** What has moved on the TCP connections with these inodes. */
+export function measureTraffic(host: Host, inodes: Iterable<string>): Promise<SsAnswer<Traffic>> {
+  let inodeAbove: string | undefined;
+  // A connection's counters are on a second, indented line.
+  return askSs(host, "-tieHn", inodes, (line) => {
+    const inode = inodeAbove;
+    inodeAbove = /^\S.* ino:(\d+) /.exec(line)?.[1];
+    return inode !== undefined && /^\s.*\bmss:\d/.test(line) ? [inode, () => parseCounters(line)] : undefined;
+  });
+}
 
-/** Maps the inode of each local socket to that of its peer, which /proc does not give. Unknown peers are left out. */
-export function parseSocketPeers(output: string): Map<string, string> {
-  const socketPeers = new Map<string, string>();
-  for (const [, inode, peer] of output.matchAll(/^u_\w+ +ESTAB .* (-?\d+) +\* (-?[1-9]\d*) *$/gm)) {
-    // `ss` prints inodes as signed 32-bit numbers.
-    socketPeers.set(String(Number(inode) >>> 0), String(Number(peer) >>> 0));
-  }
-  return socketPeers;
+/**
+ * The inode of the peer of each of these local sockets, which /proc does not give.
+ * Local sockets get a separate `ss` call, as `ss` would pad each of their lines to the length of a TCP line.
+ */
+export function readSocketPeers(host: Host, inodes: Iterable<string>): Promise<SsAnswer<string>> {
+  // `ss` prints inodes as signed 32-bit numbers.
+  const unsigned = (text: string): string => String(Number(text) >>> 0);
+  return askSs(host, "-xHn", inodes, (line) => {
+    const [, inode, peer] = /^u_\w+ +ESTAB .* (-?\d+) +\* (-?[1-9]\d*) *$/.exec(line) ?? [];
+    return inode && peer ? [unsigned(inode), () => unsigned(peer)] : undefined;
+  });
+}
+
+/** Keeps only what concerns these inodes: on the host's network, `ss` prints tens of megabytes. */
+async function askSs<T>(
+  host: Host,
+  options: string,
+  inodes: Iterable<string>,
+  recognize: (line: string) => [inode: string, parse: () => T] | undefined,
+): Promise<SsAnswer<T>> {
+  const unanswered = new Map<string, T | undefined>([...inodes].map((inode) => [inode, undefined]));
+  const byInode = new Map(unanswered);
+  const result = await host.run("ss", [options], LIMITS, (line) => {
+    const [inode = "", parse] = recognize(line) ?? [];
+    if (byInode.has(inode)) byInode.set(inode, parse?.());
+  });
+  return "failure" in result ? { byInode: unanswered, failure: result.failure } : { byInode };
+}
+
+/** `ss` leaves out the counters that are zero. */
+function parseCounters(line: string): Traffic {
+  const counter = (name: string): number => Number(new RegExp(`\\b${name}:(\\d+)`).exec(line)?.[1] ?? 0);
+  const [sent, received] = [counter("data_segs_out"), counter("data_segs_in")];
+  return {
+    bytes: counter("bytes_sent") + counter("bytes_acked") + counter("bytes_received"),
+    silentMs: Math.min(counter("lastsnd"), counter("lastrcv")),
+    isAnswered: sent === 0 || (sent === 1 && received > 0 && counter("lastrcv") < counter("lastsnd")),
+    endsWithReply: received > 0 && counter("lastrcv") <= counter("lastsnd"),
+  };
 }

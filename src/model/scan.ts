@@ -53,8 +53,9 @@ export type KillResult = SignalResult | { result: "withheld" };
 export class Answers {
   stacks = new Map<string, Stack | undefined>();
   usage = new Map<string, Usage | undefined>();
-  traffic: Map<string, Traffic> | undefined = undefined;
-  socketPeers: Map<string, string> | undefined = undefined;
+  /** By the inodes that `ss` was asked for. */
+  traffic: Map<string, Traffic | undefined> | undefined = undefined;
+  socketPeers: Map<string, string | undefined> | undefined = undefined;
   taskStates = new Map<
     string,
     { taskState: TaskState | undefined; hasFailed?: boolean; facts: ResourceMetadata | undefined }

@@ -48,7 +48,7 @@ export function createServer(routes: Routes): FastifyInstance {
       : reply.code(503).send("the watchdog has stopped scanning; look for scan_error in its log"),
   );
   app.get<{ Querystring: { resource?: unknown } }>("/status", async (request, reply) => {
-    if (!isLoopback(request.socket.remoteAddress)) {
+    if (!isLocal(request.socket)) {
       return reply
         .code(403)
         .send("/status shows task names, so it is served on localhost only; use kubectl port-forward\n");
@@ -57,7 +57,7 @@ export function createServer(routes: Routes): FastifyInstance {
     return reply.type("application/json").send(await (typeof resource === "string" ? statusOf(resource) : status()));
   });
   app.post("/announcements", { bodyLimit: MAX_ANNOUNCEMENT_BYTES }, (request, reply) =>
-    isLoopback(request.socket.remoteAddress) && routes.announce(request.body)
+    isLocal(request.socket) && routes.announce(request.body)
       ? reply.code(204).send()
       : reply.code(403).send("only the cure and abort commands may announce what they end\n"),
   );
@@ -79,6 +79,11 @@ export async function listen(app: FastifyInstance, { host, port }: Address): Pro
   }
   const bound = app.server.address() as AddressInfo;
   return bound.family === "IPv6" ? `[${bound.address}]:${bound.port}` : `${bound.address}:${bound.port}`;
+}
+
+/** Istio's proxy connects from 127.0.0.6 for every client in the mesh, but it connects to the pod's own address. */
+function isLocal({ remoteAddress, localAddress }: Socket): boolean {
+  return isLoopback(remoteAddress) && isLoopback(localAddress);
 }
 
 function isLoopback(address: string | undefined): boolean {

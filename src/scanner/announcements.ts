@@ -1,3 +1,4 @@
+import { looksLikeWatchdog } from "../ansible/processes/command-line.ts";
 import { attempt } from "../linux/errors.ts";
 import type { Host } from "../linux/host.ts";
 import { readArgv } from "../linux/proc/process.ts";
@@ -20,13 +21,13 @@ export type Announcement = { pid: number } & (
  */
 export function acceptAnnouncement(host: Host, scanner: Scanner, body: unknown): boolean {
   const announcement = body as Announcement;
-  const { processIndex } = scanner.sampler;
   const { answers } = scanner.backgroundReads;
   const acceptOrThrow = (): boolean => {
     const pid = Number(announcement.pid);
     if (pid === host.self.pid || !["abort", "cure"].includes(announcement.command)) return false;
     const argv = readArgv(host, pid);
-    if (processIndex.describe(argv, pid)?.kind !== "watchdog" || !argv.includes(announcement.command)) return false;
+    // The command may run from a copy of the watchdog, in another container or at another path.
+    if (!looksLikeWatchdog(argv) || !argv.includes(announcement.command)) return false;
     if (announcement.command === "abort") {
       const runs = [...scanner.state.runs].filter(([, { sample }]) => sample.pid === announcement.runPid);
       return answers.announcedAborts.push(...runs.map(([id]) => id)) > 0;

@@ -85,9 +85,12 @@ export class BackgroundReads {
     const orUndefined = async <T>(read: Promise<T> | undefined | false | ""): Promise<T | undefined> =>
       (read || undefined)?.catch((error: unknown) => void this.listener.onError(error));
     if (request.kind === "traffic" || request.kind === "socketPeers") {
-      const read = request.kind === "traffic" ? tools.measureTraffic() : tools.readSocketPeers();
+      const inodes = listSocketInodes(state);
+      const read = request.kind === "traffic" ? tools.measureTraffic(inodes) : tools.readSocketPeers(inodes);
       const found = await orUndefined<unknown>(read);
-      return Object.assign(this.answers, { [request.kind]: found ?? new Map() });
+      return Object.assign(this.answers, {
+        [request.kind]: found ?? new Map(inodes.map((inode) => [inode, undefined])),
+      });
     }
     if (request.kind === "missedRuns") {
       const locations = findArtifactLocations(sampler.processIndex, state);
@@ -137,6 +140,15 @@ export class BackgroundReads {
       }
     }
   }
+}
+
+/** The sockets of the finished modules, and of the processes that a quiet run waits for. */
+function listSocketInodes({ modules, runs }: Scanner["state"]): string[] {
+  const families = [...modules.values()].flatMap(({ sample }) => sample.family ?? []);
+  const waiters = [...runs.values()].flatMap(({ waiting }) =>
+    waiting ? [...waiting.sample.modules, ...waiting.sample.workers, waiting.sample.mainProcess ?? []].flat() : [],
+  );
+  return [...families, ...waiters].flatMap(({ connections }) => connections.map(({ inode }) => inode));
 }
 
 function keyOf(request: Request): string {

@@ -142,7 +142,8 @@ export class Scanner {
 
   /** Reads a module again with no cache, and puts it to the kill rule again. No time counts as having passed. */
   recheckModule(module: Module, stacks: Answers["stacks"] = new Map()): Module | undefined {
-    const sample = this.sampler.modules.readAgain(module.sample);
+    const ownPayload = stacks.get(module.sample.id)?.payload ?? module.reading?.payload;
+    const sample = this.sampler.modules.readAgain(module.sample, ownPayload);
     if (!sample) return undefined;
     const answers = { ...new Answers(), stacks };
     const scan = { ...this.state.scan, sinceLastMs: 0, dryRun: this.readDryRun().on, answers };
@@ -160,8 +161,13 @@ export class Scanner {
     if (this.readOnly) {
       signals.set(action.id, { result: "withheld" });
     } else if (action.kind === "abort") {
-      const pids = this.aborter.end(action.id, this.state).survivors.map(({ pid }) => pid);
-      survivors.set(action.id, pids);
+      try {
+        const pids = this.aborter.end(action.id, this.state).survivors.map(({ pid }) => pid);
+        survivors.set(action.id, pids);
+      } catch (error) {
+        // The next scan tries the abort again, and this scan's other actions go ahead.
+        this.reportError(error);
+      }
     } else {
       const module = this.state.modules.get(action.id);
       const fresh = module && this.recheckModule(module);

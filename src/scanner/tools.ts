@@ -2,8 +2,9 @@ import { parseStack, type Stack } from "../ansible/python/stack.ts";
 import { attempt } from "../linux/errors.ts";
 import type { Host } from "../linux/host.ts";
 import { yamaAllowsReading } from "../linux/proc/access.ts";
+import { mayHaveRun, readThreadStatus, type ThreadStatus } from "../linux/proc/process.ts";
 import { readStat } from "../linux/proc/stat.ts";
-import { parseSocketPeers, parseTraffic, SOCKET_PEER_ARGUMENTS, TRAFFIC_ARGUMENTS, type Traffic } from "../linux/ss.ts";
+import { measureTraffic, readSocketPeers, type SsAnswer, type Traffic } from "../linux/ss.ts";
 import { NEVER } from "../model/scan.ts";
 
 const LIMITS = { timeoutMs: 5000, maxBytes: 1024 * 1024 };
@@ -60,12 +61,15 @@ export class Tools {
     const startOf = (): number | undefined => attempt(() => readStat(host, pid).startMs);
     const startMs = startOf();
     if (startMs === undefined || !yamaAllowsReading(host)) return undefined;
+    const readMainThread = (): ThreadStatus | undefined => attempt(() => readThreadStatus(host, pid, pid));
+    const mainThread = readMainThread();
     // Never use the text output or --locals, which hold the module's secrets. --nonblocking does not stop the module.
-    const { output, stderr } = await this.run("py-spy", ["dump", "--nonblocking", "--json", "--pid", String(pid)]);
+    const { output, stderr } = await this.runPySpy(["dump", "--nonblocking", "--json", "--pid", String(pid)]);
+    const mainThreadRan = mayHaveRun(mainThread, readMainThread());
     const maps = attempt(() => host.readLong(`/proc/${pid}/maps`, MAX_MAPS_BYTES));
     if (startOf() !== startMs) return undefined;
     const usesGreenlets = !maps || maps.length >= MAX_MAPS_BYTES || maps.includes("greenlet");
-    const stack = output === undefined ? undefined : parseStack(output, pid, usesGreenlets);
+    const stack = output === undefined ? undefined : parseStack(output, pid, { usesGreenlets, mainThreadRan });
     this.hasReadStack ||= stack !== undefined;
     if (stack) this.failedPids = [];
     else if (!this.hasReadStack || !this.failedPids.includes(pid)) {
@@ -85,12 +89,12 @@ export class Tools {
     return true;
   }
 
-  async measureTraffic(): Promise<Map<string, Traffic>> {
-    return parseTraffic((await this.run("ss", TRAFFIC_ARGUMENTS)).output ?? "");
+  async measureTraffic(inodes: readonly string[]): Promise<Map<string, Traffic | undefined>> {
+    return this.noteFailureOfSs(await measureTraffic(this.host, inodes));
   }
 
-  async readSocketPeers(): Promise<Map<string, string>> {
-    return parseSocketPeers((await this.run("ss", SOCKET_PEER_ARGUMENTS)).output ?? "");
+  async readSocketPeers(inodes: readonly string[]): Promise<Map<string, string | undefined>> {
+    return this.noteFailureOfSs(await readSocketPeers(this.host, inodes));
   }
 
   private whyNoPySpy(): NoStacksReason | undefined {
@@ -99,11 +103,16 @@ export class Tools {
     return this.host.hasTool("py-spy") ? undefined : "missing";
   }
 
-  private async run(tool: Tool, args: readonly string[]): Promise<{ output?: string; stderr?: string }> {
-    const result = await this.host.run(tool, args, LIMITS);
+  private noteFailureOfSs<T>({ byInode, failure }: SsAnswer<T>): Map<string, T | undefined> {
+    if (failure === "timeout") this.ssTimedOutAt = this.host.monotonicMs();
+    if (failure === "missing") this.availability.delete("ss");
+    return byInode;
+  }
+
+  private async runPySpy(args: readonly string[]): Promise<{ output?: string; stderr?: string }> {
+    const result = await this.host.run("py-spy", args, LIMITS);
     if ("output" in result) return result;
-    if (result.failure === "timeout" && tool === "ss") this.ssTimedOutAt = this.host.monotonicMs();
-    if (result.failure === "missing") this.availability.delete(tool);
+    if (result.failure === "missing") this.availability.delete("py-spy");
     return { stderr: result.stderr };
   }
 }

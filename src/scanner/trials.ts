@@ -107,9 +107,9 @@ export class Trials {
     const { host } = this;
     const connection = host.hasTool("ss") ? await subjects.connect() : undefined;
     if (!connection) return;
-    const own = attempt(() => readDescriptors(host, host.self.pid, "socket"));
-    const traffic = await this.scanner.tools.measureTraffic().finally(connection.close);
-    if (own) this.ssCounts = own.some(({ inode }) => traffic.get(inode)?.bytes);
+    const own = attempt(() => readDescriptors(host, host.self.pid, "socket"))?.map(({ inode }) => inode);
+    const traffic = await this.scanner.tools.measureTraffic(own ?? []).finally(connection.close);
+    if (own) this.ssCounts = own.some((inode) => traffic.get(inode)?.bytes);
   }
 
   private async tryStack(subjects: TrialSubjects): Promise<void> {

@@ -1,5 +1,5 @@
 // One random life of a few twins beside a watchdog, and whether any signal cut off a result or work.
-import { Module, sleepIn } from "../sim/ansible.ts";
+import { LIBRARY, Module, sleepIn } from "../sim/ansible.ts";
 import { SECOND, SimPod, settingsOf } from "../sim/pod.ts";
 import { seeded } from "../soak/mix.ts";
 
@@ -13,6 +13,16 @@ const EVENTFUL_MS = 7 * SECOND;
 const LATE_WORK_MS = 6 * SECOND;
 /** The quickest module needs this long from unpacking to its result. */
 const IMPORTS_MS = 60;
+
+/** The places whose frames py-spy may leave out. With all three left out there is no stack, as when py-spy fails. */
+const HIDDEN = [
+  ["wrapper"],
+  ["payload"],
+  ["python"],
+  ["wrapper", "payload"],
+  ["wrapper", "python"],
+  ["payload", "python"],
+];
 
 /** The two limits in docs/design/kill-rule.md. */
 const NO_SIGN = "work after the result that shows no sign";
@@ -74,6 +84,10 @@ class Case {
     const module = new Module(machine, worker, options);
     this.modules.push(module);
     this.note(`starts as ${JSON.stringify(options)}`, module);
+    if (this.odd(0.3)) {
+      const places = this.pick(HIDDEN);
+      this.note(`has no frames of: ${places}`, module.hideFrames(...places));
+    }
     const steps = [...this.planWork(module), ...(this.chance(0.3) ? [] : this.planEnd(module))];
     const next = () => {
       const [what, act, waitMs = this.delay()] = steps.shift() ?? [];
@@ -98,6 +112,7 @@ class Case {
       this.odd(0.15) && ["writes .pyc files, and blocks", writePlenty(() => module.write(20_000))],
       ["makes its directory", () => module.makeDirectory(), 1],
       ["unpacks", writePlenty(() => module.unpack()), IMPORTS_MS + this.delay()],
+      this.chance(0.2) && ["runs a generator", () => this.runGenerator(module)],
       this.odd(0.1) && ["prints to stdout", () => Object.assign(module.print(100), { printed: true })],
       this.odd(0.1) && ["warns on stderr", () => module.write(100)],
       this.odd(0.05) && ["resets SIGINT", () => Object.assign(module.wait().process, { sigint: "default" })],
@@ -107,15 +122,26 @@ class Case {
     ].filter(Boolean);
   }
 
+  /** Many dumps are cut short, but not two in a row: a module with no whole dump is one with no stack. */
+  runGenerator(module) {
+    let wasCutShort = false;
+    module.runGenerator(this.pick([module.file, LIBRARY]), () => {
+      wasCutShort = !wasCutShort && this.chance(0.8);
+      if (wasCutShort) this.note("has its dump cut short", module);
+      return wasCutShort;
+    });
+  }
+
   planEnd(module) {
+    const file = this.pick([module.file, LIBRARY]);
     const into = this.pick(["thread", "thread", "__del__"]);
     if (this.odd(0.1)) {
-      const keep = () => Object.assign(module.removeDirectory().leaveWrapper(into), { buffered: true });
+      const keep = () => Object.assign(module.removeDirectory().leaveWrapper(into, file), { buffered: true });
       return [["leaves its result in a buffer", keep]];
     }
     const work = into === "thread" && this.chance(0.3) && this.pick(["fork", "program", "answer", "timer", "sleep"]);
     const flush = () => {
-      Object.assign(module.flush().leaveWrapper(into), { flushedAt: this.pod.clock.now, work });
+      Object.assign(module.flush().leaveWrapper(into, file), { flushedAt: this.pod.clock.now, work });
       module.endWork = work && this.startLateWork(module, work);
     };
     const endWork = () => [module.endWork(), Object.assign(module.wait(), { work: false })];

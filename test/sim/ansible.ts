@@ -2,7 +2,9 @@
 
 const ZIP_BYTES = 120_000;
 const RESULT_BYTES = 20;
-const THREADING = "/usr/lib/python3.11/threading.py";
+const PYTHON = "/usr/lib/python3.11";
+const THREADING = `${PYTHON}/threading.py`;
+export const LIBRARY = `${PYTHON}/site-packages/kubernetes/client/api_client.py`;
 
 export function sleepIn(process, wchan, thread = process.threads[0]) {
   Object.assign(thread, { state: "S", wchan, sleeps: thread.sleeps + 1 });
@@ -162,6 +164,8 @@ export class Module {
     this.process.stack = [
       [
         ["main", this.file],
+        ["<module>", this.file],
+        ["run_module", `${PYTHON}/runpy.py`],
         ["_ansiballz_main", this.script],
         ["<module>", this.script],
       ],
@@ -188,17 +192,37 @@ export class Module {
     return this.wait();
   }
 
-  /** The wrapper returns. Python goes on to join a thread, or into a finalizer. */
-  leaveWrapper(into = "__del__") {
+  /** The wrapper returns. Python goes on to join a thread, or into a finalizer, whose code is in `file`. */
+  leaveWrapper(into = "__del__", file = this.file) {
     const leftover = [
       ["wait", THREADING],
       ["watch", this.file],
       ["run", THREADING, 975],
       ["_bootstrap_inner", THREADING, 1038],
     ];
-    this.process.stack = into === "thread" ? [[["_shutdown", THREADING]], leftover] : [[[into, this.file]]];
+    this.process.stack = into === "thread" ? [[["_shutdown", THREADING]], leftover] : [[[into, file]]];
+    this.process.duringDump = undefined;
     if (into === "__del__") this.process.sigint = "default";
     return this.wait();
+  }
+
+  /** py-spy leaves out the frames from these places, any of "wrapper", "payload" and "python". */
+  hideFrames(...places) {
+    const prefixes = { wrapper: this.script, payload: this.directory, python: PYTHON };
+    this.process.undecodable = places.map((place) => prefixes[place]);
+    return this;
+  }
+
+  /**
+   * Its main thread runs during each dump, until the module leaves the wrapper. Whenever `isCutShort` says so, py-spy
+   * gets only the frame of a generator in `file`.
+   */
+  runGenerator(file, isCutShort = () => true) {
+    this.process.duringDump = () => {
+      this.wait();
+      return isCutShort() ? [["walk", file]] : undefined;
+    };
+    return this;
   }
 
   /** Adds the thread of a threading.Timer to its stack. */

@@ -34,7 +34,7 @@ export class SimHost {
     this.process = machine.spawn(undefined, ["node", "/app/dist/cli.js"], { pipes: { 1: machine.makePipe() } });
     // Some of Node's threads always wait on a lock.
     machine.addThread(this.process);
-    this.self = { pid: this.process.pid, uid: 1001, gid: 0 };
+    this.self = { pid: this.process.pid, uid: 1001, gid: 0, script: "/app/dist/cli.js" };
   }
 
   monotonicMs = () => this.clock.now;
@@ -91,7 +91,7 @@ export class SimHost {
   hasTool = (name) => this.programs[name] !== "missing";
   usage = async () => ({ cpuCores: 0.01, memoryBytes: 2 ** 25 });
 
-  async run(name, args, { timeoutMs }) {
+  async run(name, args, { timeoutMs }, onLine) {
     const does = this.programs[name];
     if (does === "missing") return { failure: "missing" };
     this.helperRuns.push({ name, at: this.clock.now });
@@ -103,7 +103,10 @@ export class SimHost {
     const target = this.machine.processes.get(Number(args.at(-1)));
     const output = name === "ss" ? ss(this.machine, args[0]) : target && pySpy(target);
     await this.sleep(HELPER_MS / 2);
-    return output === undefined ? { failure: "failed" } : { output };
+    if (output === undefined) return { failure: "failed" };
+    if (!onLine) return { output };
+    for (const line of output.split("\n")) onLine(line);
+    return { output: "" };
   }
 
   readShort(path) {
@@ -114,6 +117,7 @@ export class SimHost {
   }
 
   readLong = (path) => this.readShort(path);
+  lines = (path) => this.readShort(path).split("\n");
 
   withFile(path, use) {
     const { content, mtimeMs } = this.#existing(path);

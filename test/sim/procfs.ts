@@ -68,15 +68,20 @@ export function processFile(machine, process, file) {
   return [...machine.processes.values()].flatMap(({ pid, ppid }) => (ppid === process.pid ? pid : [])).join(" ");
 }
 
-/** `process.stack` holds its threads, the main one first, each as [function, file, line], innermost first. */
-export function pySpy({ pid, stack }) {
+/**
+ * `process.stack` holds its threads, the main one first, each as [function, file, line], innermost first.
+ * py-spy leaves out the frames whose file starts with one of `process.undecodable`.
+ * `process.duringDump` runs meanwhile, and may return the frames that py-spy gets of the main thread instead.
+ */
+export function pySpy({ pid, stack, undecodable = [], duringDump }) {
+  const isShown = ([, file]) => !undecodable.some((prefix) => file.startsWith(prefix));
   const thread = (frames, index) => ({
     pid,
     os_thread_id: pid + index,
     thread_name: null,
-    frames: frames.map(([name, filename, line = 7]) => ({ name, filename, line })),
+    frames: frames.filter(isShown).map(([name, filename, line = 7]) => ({ name, filename, line })),
   });
-  return stack && JSON.stringify(stack.map(thread).reverse());
+  return stack && JSON.stringify([duringDump?.() ?? stack[0], ...stack.slice(1)].map(thread).reverse());
 }
 
 export function ss(machine, options) {

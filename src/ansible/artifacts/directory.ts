@@ -1,5 +1,5 @@
 import { dirname, resolve } from "node:path";
-import { attempt } from "../../linux/errors.ts";
+import { attempt, unlessGoneOrDenied } from "../../linux/errors.ts";
 import type { Files, HeldDirectory, Host, OpenFile, Space } from "../../linux/host.ts";
 import { readCwd, resolveInRoot, rootOf } from "../../linux/proc/paths.ts";
 import { readVariables } from "../../linux/proc/process.ts";
@@ -8,7 +8,11 @@ import type { RunnerArgs } from "../processes/runner-args.ts";
 
 /** The artifacts directory of a process's run. The runner exports this variable, and its descendants inherit it. */
 export function readArtifactsVariable(host: Files, pid: number): string | undefined {
-  return attempt(() => readVariables(host, pid, ["AWX_ISOLATED_DATA_DIR"])[0]);
+  return attempt(() => readArtifactsVariableOrThrow(host, pid));
+}
+
+export function readArtifactsVariableOrThrow(host: Files, pid: number): string | undefined {
+  return unlessGoneOrDenied(() => readVariables(host, pid, ["AWX_ISOLATED_DATA_DIR"])[0]);
 }
 
 /** The artifacts directory according to the runner's argv. Without `-i` the runner makes up a name. */

@@ -17,6 +17,8 @@ export type Command =
   | { kind: "bare_python" }
   /** A helper is idle by design, and may be shared between runs. */
   | { kind: "helper"; type: "turbo_server" | "ssh_master" | "resource_tracker" }
+  /** The server from which Python's multiprocessing forks a pool's processes, or one of those. */
+  | { kind: "forkserver" }
   | { kind: "operator" }
   | { kind: "watchdog" };
 
@@ -26,12 +28,20 @@ export const TASK_KINDS: ReadonlySet<string> = new Set(["async_wrapper", "module
 /** With one of these arguments, ansible-operator only prints something. */
 const NOT_A_MANAGER = /^(version|completion|help|--help|-h)$/;
 const RESOURCE_TRACKER = /^from multiprocessing\.\w+_tracker /;
+const FORKSERVER = /^(import sys; )?from multiprocessing\.forkserver import main; /;
+const NODE_OPTION_WITH_VALUE = /^(--import|--require|-r)$/;
 
 export type Proc = Process<Command>;
 export type Table = ProcessTable<Command>;
 
-/** `isPythonProgram` reads the executable, so it is called only for an unknown program with a module's arguments. */
-export function describeCommand(argv: readonly string[], isPythonProgram = (): boolean => false): Command | undefined {
+/** What argv does not show. Each function reads a file, so it is called only where argv leaves a doubt. */
+export interface ProgramFacts {
+  isPython(): boolean;
+  /** Whether a script of Node's is the very file that this watchdog runs. */
+  isOwnScript(script: string): boolean;
+}
+
+export function describeCommand(argv: readonly string[], facts?: ProgramFacts): Command | undefined {
   const [path = "", ...args] = argv;
   const program = basename(path);
   if (isPython(path)) return describePython(pythonTarget(args));
@@ -40,19 +50,31 @@ export function describeCommand(argv: readonly string[], isPythonProgram = (): b
   if (/^ssh: .*\[mux\]/.test(path)) return { kind: "helper", type: "ssh_master" };
   if (program === "ansible-operator")
     return args.some((arg) => NOT_A_MANAGER.test(arg)) ? undefined : { kind: "operator" };
-  if (/^node(js)?$/.test(program) && args.some((arg) => /(^|\/)(dist\/cli\.js|ansible-watchdog)$/.test(arg))) {
-    return { kind: "watchdog" };
+  if (looksLikeWatchdog(argv)) {
+    const file = nodeScript(argv) ?? "";
+    return basename(file) === "ansible-watchdog" || facts?.isOwnScript(file) ? { kind: "watchdog" } : undefined;
   }
   const asPython = path === "" ? undefined : describePython(pythonTarget(args));
-  if (asPython && TASK_KINDS.has(asPython.kind) && isPythonProgram()) return asPython;
+  if (asPython && TASK_KINDS.has(asPython.kind) && facts?.isPython()) return asPython;
   // A binary module, or a script in another language, followed by its arguments file.
   const name = moduleName(path) ?? (basename(args[1] ?? "") === "args" ? moduleName(args[0] ?? "") : undefined);
   return name === undefined ? undefined : { kind: "module_file", name, script: undefined };
 }
 
+/** Whether argv is that of a watchdog's command. Another program's dist/cli.js looks the same. */
+export function looksLikeWatchdog(argv: readonly string[]): boolean {
+  return /(^|\/)(cli\.js|ansible-watchdog)$/.test(nodeScript(argv) ?? "");
+}
+
+function nodeScript([path = "", ...args]: readonly string[]): string | undefined {
+  if (!/^node(js)?$/.test(basename(path))) return undefined;
+  return args.find((arg, index) => !arg.startsWith("-") && !NODE_OPTION_WITH_VALUE.test(args[index - 1] ?? ""));
+}
+
 function describePython(target: readonly string[]): Command | undefined {
   const [first, second = ""] = target;
   if (first === undefined) return { kind: "bare_python" };
+  if (first === "-c" && FORKSERVER.test(second)) return { kind: "forkserver" };
   if (first === "-c") return RESOURCE_TRACKER.test(second) ? { kind: "helper", type: "resource_tracker" } : undefined;
   const [script = "", ...args] = first === "-m" ? target.slice(1) : target;
   const program = basename(script);

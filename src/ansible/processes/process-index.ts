@@ -1,5 +1,5 @@
 import { isAlive, ProcessTable, type RefreshPlan } from "../../linux/caches/process-table.ts";
-import { attempt } from "../../linux/errors.ts";
+import { attempt, unlessGoneOrDenied } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
 import { printable } from "../../linux/printable.ts";
 import { readTargets } from "../../linux/proc/descriptors.ts";
@@ -41,7 +41,11 @@ export class ProcessIndex {
   }
 
   describe(argv: readonly string[], pid: number): Proc["command"] {
-    return describeCommand(argv, () => this.interpreters.isPython(pid));
+    if (pid === this.host.self.pid) return { kind: "watchdog" };
+    return describeCommand(argv, {
+      isPython: () => this.interpreters.isPython(pid),
+      isOwnScript: (script) => this.isOwnScript(pid, script),
+    });
   }
 
   /** Reads new processes, and rereads those in the plan. */
@@ -84,7 +88,14 @@ export class ProcessIndex {
   }
 
   isPython({ pid }: Proc): boolean {
-    return this.interpreters.isPython(pid);
+    return attempt(() => this.interpreters.isPython(pid)) === true;
+  }
+
+  private isOwnScript(pid: number, script: string): boolean {
+    const idOf = (path: string): string | undefined =>
+      unlessGoneOrDenied(() => this.host.stat(path, { followLink: true }))?.id;
+    const id = idOf(`/proc/${pid}/${script.startsWith("/") ? "root" : "cwd/"}${script}`);
+    return id !== undefined && id === idOf(this.host.self.script);
   }
 
   /** A job's worker waits on stdin until the job arrives, and then starts the job's program on a terminal of its own. */

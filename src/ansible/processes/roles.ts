@@ -25,6 +25,15 @@ export function isWorker(table: Table, process: Proc): boolean {
   return !parent || !hasKind(parent, "playbook") || isPlaybook(parent);
 }
 
+/**
+ * Python's multiprocessing starts a resource tracker and a forkserver, which do no work and exit after their parent.
+ * A fork of the forkserver is one of a pool's processes, and does work.
+ */
+export function isPoolHelper({ command, stat }: Proc): boolean {
+  if (command?.kind === "forkserver") return !stat.forked;
+  return command?.kind === "helper" && command.type === "resource_tracker";
+}
+
 /** Whether a process may run a module's code, whoever started it and whether or not the watchdog may end it. */
 export function mayRunModule(table: Table, process: Proc): boolean {
   if (process.stat.forked) return false;

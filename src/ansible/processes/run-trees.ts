@@ -1,6 +1,12 @@
 import { isAlive } from "../../linux/caches/process-table.ts";
+import { attempt } from "../../linux/errors.ts";
 import type { HeldDirectory, Host } from "../../linux/host.ts";
-import { artifactsPath, holdArtifacts, readArtifactsVariable } from "../artifacts/directory.ts";
+import {
+  artifactsPath,
+  holdArtifacts,
+  readArtifactsVariable,
+  readArtifactsVariableOrThrow,
+} from "../artifacts/directory.ts";
 import { parseResource, type Resource } from "../resource.ts";
 import type { Proc } from "./command-line.ts";
 import type { ProcessIndex } from "./process-index.ts";
@@ -82,9 +88,10 @@ export class RunTrees {
 
   /**
    * The live processes of a run, parents first. Daemons that detached before any scan saw them are found by
-   * reading the environment of every younger process, and are members from then on.
+   * reading the environment of every younger process, and are members from then on. Throws if a read fails.
    */
   remains(tree: RunTree): Proc[] {
+    this.processIndex.table.assertAllRead();
     const strays = [...this.processIndex.table.all()].filter(
       (process) =>
         tree.artifactsDir !== undefined &&
@@ -100,7 +107,7 @@ export class RunTrees {
   private createTree(root: Proc): RunTree {
     const runner = root.command?.kind === "runner" ? root.command : undefined;
     // A playbook whose runner was killed before the first scan still has the artifacts path in its environment.
-    const path = isRunner(root) ? undefined : this.artifactsPathOf(root);
+    const path = isRunner(root) ? undefined : attempt(() => this.artifactsPathOf(root));
     const { directory, ident } = runner ?? parseArtifactsPath(path ?? "") ?? {};
     const resource = directory === undefined ? undefined : parseResource(directory);
     const hasRunner = isRunner(root) || (resource !== undefined && !this.isStartedByTask(root, path));
@@ -153,7 +160,9 @@ export class RunTrees {
     for (const process of this.processIndex.tasks) {
       if (process.command?.kind !== "async_wrapper" || this.membership.has(process)) continue;
       const { workerPid = 0 } = process.command;
-      const path = this.artifactsPathOf(process);
+      const path = attempt(() => this.artifactsPathOf(process));
+      // The read failed, and is made again at the next update. A pid alone could match the wrong run.
+      if (!this.pathCache.has(process)) continue;
       const tree =
         this.all().findLast((run) => path !== undefined && run.artifactsDir === path) ??
         this.all().findLast((run) => run.workerPids.includes(workerPid));
@@ -174,7 +183,7 @@ export class RunTrees {
   }
 
   private artifactsPathOf(process: Proc): string | undefined {
-    if (!this.pathCache.has(process)) this.pathCache.set(process, readArtifactsVariable(this.host, process.pid));
+    if (!this.pathCache.has(process)) this.pathCache.set(process, readArtifactsVariableOrThrow(this.host, process.pid));
     return this.pathCache.get(process);
   }
 }

@@ -1,4 +1,4 @@
-import { attempt } from "../../linux/errors.ts";
+import { unlessGoneOrDenied } from "../../linux/errors.ts";
 import type { Files } from "../../linux/host.ts";
 import { isWriteEnd, readDescriptors, readPipe } from "../../linux/proc/descriptors.ts";
 import type { Proc } from "./command-line.ts";
@@ -7,6 +7,7 @@ import type { ProcessIndex } from "./process-index.ts";
 /**
  * Leaves out the processes through which an ssh master reaches its host, as with ProxyJump or ProxyCommand.
  * The run that first needed the master started them, but every run that shares the master depends on them.
+ * Throws if a read fails, since any of the processes may then be such a transport.
  */
 export function withoutSshTransports(
   host: Files,
@@ -16,7 +17,7 @@ export function withoutSshTransports(
   const masters = [...helpers].map(({ pid }) => readPipeEnds(host, pid));
   // A transport has the master on its stdin and answers through another pipe, unlike an ssh client or its worker.
   const isTransport = ({ pid }: Proc): boolean => {
-    const stdin = attempt(() => readPipe(host, pid, 0));
+    const stdin = unlessGoneOrDenied(() => readPipe(host, pid, 0));
     const master = masters.find(({ writes }) => stdin !== undefined && writes.includes(stdin));
     return master !== undefined && readPipeEnds(host, pid).writes.some((pipe) => master.reads.includes(pipe));
   };
@@ -28,8 +29,8 @@ export function withoutSshTransports(
 /** The inodes of a process's pipes, by the end that it holds. */
 function readPipeEnds(host: Files, pid: number): { reads: string[]; writes: string[] } {
   const ends = { reads: [] as string[], writes: [] as string[] };
-  for (const pipe of attempt(() => readDescriptors(host, pid, "pipe")) ?? []) {
-    ends[attempt(() => isWriteEnd(host, pid, pipe)) ? "writes" : "reads"].push(pipe.inode);
+  for (const pipe of unlessGoneOrDenied(() => readDescriptors(host, pid, "pipe")) ?? []) {
+    ends[unlessGoneOrDenied(() => isWriteEnd(host, pid, pipe)) ? "writes" : "reads"].push(pipe.inode);
   }
   return ends;
 }

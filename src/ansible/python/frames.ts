@@ -18,12 +18,12 @@ const PREFIXES = [
 ];
 
 export function isInPayload(frame: Frame): boolean {
-  return payloadOf(frame) !== undefined;
+  return /\/ansible_[^/]*_payload_[^/]+\//.test(frame.file);
 }
 
-/** The name of the payload directory that holds the frame's file. */
+/** The name of the payload directory that holds the frame's file: in its zip, or beside it before Ansible 2.9. */
 export function payloadOf(frame: Frame): string | undefined {
-  return /\/(ansible_[^/]*_payload_[^/]+)\//.exec(frame.file)?.[1];
+  return /\/((ansible_[^/]*_payload)_[^/]+)\/(\2\.zip\/|__main__\.py$)/.exec(frame.file)?.[1];
 }
 
 export function shorten(frame: Frame): Frame {

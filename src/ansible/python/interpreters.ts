@@ -1,4 +1,4 @@
-import { attempt } from "../../linux/errors.ts";
+import { unlessGoneOrDenied } from "../../linux/errors.ts";
 import type { Files } from "../../linux/host.ts";
 
 /** A program's table of dynamic symbols lies within this many bytes of its start. */
@@ -13,12 +13,13 @@ export class Interpreters {
 
   constructor(private readonly host: Files) {}
 
+  /** Throws if a read fails, so that a module is not taken for some other program for the rest of its life. */
   isPython(pid: number): boolean {
     const path = `/proc/${pid}/exe`;
-    const file = attempt(() => this.host.stat(path, { followLink: true }));
+    const file = unlessGoneOrDenied(() => this.host.stat(path, { followLink: true }));
     if (!file) return false;
     const key = `${file.id} ${file.mtimeMs}`;
-    const isPython = this.byFile.get(key) ?? attempt(() => this.hasEntryPoint(path));
+    const isPython = this.byFile.get(key) ?? unlessGoneOrDenied(() => this.hasEntryPoint(path));
     if (this.byFile.size >= MAX_REMEMBERED) this.byFile.clear();
     if (isPython !== undefined) this.byFile.set(key, isPython);
     return isPython === true;

@@ -15,9 +15,14 @@ export interface Thread {
 }
 
 export interface Stack {
-  /** What the stack proves: that the module's code has not ended, that the interpreter is exiting, or neither. */
-  shows: "work" | "exit" | "nothing";
-  /** A thread waits in `threading.Timer` or in `sched`, and so has work ahead of it. */
+  /**
+   * "work": the module's code has not ended. "shutdown": Python is exiting, and joins its threads.
+   * "no_wrapper": the main thread is in a finalizer or an atexit handler, or else py-spy has left frames out.
+   */
+  shows: "work" | "shutdown" | "no_wrapper" | "nothing";
+  /** The stack has no wrapper, but the main thread ran while py-spy read it, so the read may have stopped short. */
+  mayBeCutShort: boolean;
+  /** A thread waits, or may wait, in `threading.Timer` or in `sched`, and so has work ahead of it. */
   hasTimer: boolean;
   /** Some frame is of an AnsiballZ wrapper or its payload. */
   hasModuleFrame: boolean;
@@ -28,17 +33,30 @@ export interface Stack {
   threads: Thread[];
 }
 
+/** The two reasons for which a thread's frames may not reach down to the wrapper. */
+export interface DumpConditions {
+  /** A greenlet hides the frames of its parent. */
+  usesGreenlets: boolean;
+  /** py-spy does not stop the process, and may get only the frames of a generator that has just yielded. */
+  mainThreadRan: boolean;
+}
+
 /** Undefined for anything but a dump of that process. */
-export function parseStack(output: string, pid: number, usesGreenlets: boolean): Stack | undefined {
+export function parseStack(output: string, pid: number, conditions: DumpConditions): Stack | undefined {
   const threads = attempt(() => parseThreads(JSON.parse(output), pid));
   const main = threads?.find((thread) => thread.main);
   if (!threads || !main) return undefined;
   const frames = threads.flatMap((thread) => thread.frames);
   const inWrapper = frames.some(isWrapperFrame);
   const { thread, where } = findWhere(main, threads);
+  const shows = inWrapper || frames.some(isLoaderFrame) ? "work" : judgeMainThread(main.frames.at(-1));
+  const mayHideWrapper = shows === "no_wrapper" && (conditions.usesGreenlets || conditions.mainThreadRan);
+  // Where py-spy leaves out threading.py, both a timer and the main thread that joins it have no frames.
+  const mayHideTimer = main.frames.length === 0 && threads.some((one) => one !== main && one.frames.length === 0);
   return {
-    shows: inWrapper ? "work" : judgeMainThread(main.frames.at(-1), usesGreenlets),
-    hasTimer: threads.some(isTimer),
+    shows: mayHideWrapper ? "nothing" : shows,
+    mayBeCutShort: shows === "no_wrapper" && conditions.mainThreadRan,
+    hasTimer: mayHideTimer || threads.some(isTimer),
     hasModuleFrame: inWrapper || frames.some(isInPayload),
     payload: frames.map(payloadOf).findLast(Boolean),
     where,
@@ -50,6 +68,14 @@ function isWrapperFrame(frame: Frame): boolean {
   return frame.function === "_ansiballz_main" || /(^|\/)AnsiballZ_[^/]*$/.test(frame.file);
 }
 
+/**
+ * The wrapper runs the module through runpy, or through imp before Ansible 2.9. These frames remain when py-spy leaves
+ * out the wrapper's, as it does with every file whose name Python could not decode.
+ */
+function isLoaderFrame(frame: Frame): boolean {
+  return /^<frozen runpy>$|\/python\d[\d.]*t?\/(runpy|imp)\.py$/.test(frame.file);
+}
+
 function isTimer({ frames }: Thread): boolean {
   const lineOf = (name: string, file: string): number =>
     frames.find((frame) => frame.function === name && frame.file.endsWith(file))?.line ?? Number.NaN;
@@ -58,13 +84,11 @@ function isTimer({ frames }: Thread): boolean {
 }
 
 /** With no wrapper frame, the outermost frame is whatever the interpreter itself has called. */
-function judgeMainThread(outermost: Frame | undefined, usesGreenlets: boolean): Stack["shows"] {
+function judgeMainThread(outermost: Frame | undefined): Stack["shows"] {
   if (!outermost) return "nothing";
   // The interpreter is running a script, or its start-up imports such as sitecustomize.
   if (outermost.function === "<module>" || /^<frozen |\/importlib\/|\/site\.py$/.test(outermost.file)) return "work";
-  if (outermost.function === "_shutdown" && outermost.file.endsWith("/threading.py")) return "exit";
-  // The frame is a finalizer or an atexit handler, unless a greenlet is hiding its parent's stack.
-  return usesGreenlets ? "nothing" : "exit";
+  return outermost.function === "_shutdown" && outermost.file.endsWith("/threading.py") ? "shutdown" : "no_wrapper";
 }
 
 interface DumpedThread {

@@ -8,8 +8,9 @@ import type { Scanner } from "../../scanner/scanner.ts";
 import type { Invocation } from "../arguments.ts";
 import type { CommandResult } from "../result.ts";
 import { scanInDetail } from "../scans.ts";
-import { fetchSidecarStatus } from "../sidecar.ts";
+import { askSidecar } from "../sidecar.ts";
 import {
+  findDryRun,
   findTarget,
   nameRun,
   nameRunAndTask,
@@ -23,10 +24,11 @@ export async function abort(
   host: Host,
   { settings, resource: selector = "", force }: Invocation,
 ): Promise<CommandResult> {
-  const sidecar = await fetchSidecarStatus(host, settings.listen);
+  const answer = await askSidecar(host, settings.listen);
+  const { sidecar } = answer;
   // The run's stack shows which payload directory is its own, when other runs use the same module.
   const scanner = await scanInDetail(host, settings, { trySignal: true, selector, sidecar });
-  const { health, scan } = scanner.state;
+  const { scan } = scanner.state;
   // The sidecar has watched the run for longer, and its --stall-after is the one that raised the alert.
   const viewOf = ({ sample }: Run) => sidecar?.runs.find(({ pid }) => pid === sample.pid);
   const isStalled = (run: Run): boolean => (viewOf(run) ?? run).stalled;
@@ -38,10 +40,10 @@ export async function abort(
       `${nameRun(run)} is not stalled. Its last progress was ${quiet} ago, which is within --stall-after. --force ends it anyway.`,
     );
   }
-  if ((health.dryRun.on || sidecar?.dryRun) && !force)
-    return refuse(`dry run is on. --force ends ${nameRun(run)} anyway.`);
+  const dryRun = findDryRun(scanner, answer);
+  if (dryRun && !force) return refuse(`${dryRun}. --force ends ${nameRun(run)} anyway.`);
   const announcement = { command: "abort", pid: host.self.pid, runPid: run.sample.pid } as const;
-  return endRun(host, scanner, run, () => tellSidecar(host, sidecar && settings.listen, announcement));
+  return endRun(host, scanner, run, () => tellSidecar(host, settings.listen, answer, announcement));
 }
 
 async function endRun(

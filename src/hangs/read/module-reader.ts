@@ -2,7 +2,14 @@ import { chooseTempDir } from "../../ansible/modules/temp-dirs.ts";
 import { isWrapperScript, shimPassesPipes, wasPipelined } from "../../ansible/modules/wrapper.ts";
 import type { Proc } from "../../ansible/processes/command-line.ts";
 import type { ProcessIndex } from "../../ansible/processes/process-index.ts";
-import { findLaunch, hasAnsibleShell, type LaunchChain, mayRunModule } from "../../ansible/processes/roles.ts";
+import {
+  findLaunch,
+  hasAnsibleShell,
+  hasKind,
+  type Launch,
+  type LaunchChain,
+  mayRunModule,
+} from "../../ansible/processes/roles.ts";
 import type { RunTrees } from "../../ansible/processes/run-trees.ts";
 import type { Connections } from "../../linux/caches/connections.ts";
 import { isAlive } from "../../linux/caches/process-table.ts";
@@ -22,6 +29,8 @@ interface CachedModule {
   id: string;
   command: Proc["command"];
   isWrapper?: boolean;
+  /** A task's `timeout` ends the worker, after which nothing shows that Ansible started the module. */
+  launched?: LaunchChain;
   payloads: PayloadCandidates;
 }
 
@@ -38,6 +47,13 @@ interface ModuleReading {
   sample: ModuleSample;
   /** Undefined if the payload directory is not to be read at this scan. */
   writtenBytes?: number;
+}
+
+/** A launch outlasts the module's reader. It ends if the reader lives on as another program, which may mind a kill. */
+function rememberedLaunch(launched: LaunchChain | undefined): Launch | undefined {
+  if (!launched) return undefined;
+  const { launch, reader } = launched;
+  return !isAlive(reader) || hasKind(reader, launch === "async" ? "async_wrapper" : "playbook") ? launch : undefined;
 }
 
 /** Reads the evidence on every module. */
@@ -77,7 +93,7 @@ export class ModuleReader {
     this.sources.results.update(listings.tempDirs, hasStacks);
     for (const reading of readings) {
       const { sample } = reading;
-      this.readResult(reading, listings);
+      this.readResult(reading, listings, before.get(sample.id)?.reading?.payload);
       const mayHaveFinished = sample.stdout !== "empty" && sample.payload.state === "gone";
       if (mayHaveFinished || before.get(sample.id)?.finishedAt !== undefined) this.readFamily(reading);
     }
@@ -85,7 +101,7 @@ export class ModuleReader {
   }
 
   /** Reads a module, its ancestors and its descendants with no cache. Undefined if the module has exited or exec'd. */
-  readAgain({ id, pid }: ModuleSample): ModuleSample | undefined {
+  readAgain({ id, pid }: ModuleSample, ownPayload: string | undefined): ModuleSample | undefined {
     const { processIndex, host } = this;
     const process = processIndex.table.get(pid);
     if (!process) return undefined;
@@ -96,7 +112,7 @@ export class ModuleReader {
     if (!isAlive(process) || this.cacheOf(process).id !== id) return undefined;
     const reading = this.readProcess(process, undefined, NO_DEFERRAL);
     reading.cached.payloads.forgetRuledOut();
-    this.readResult(reading, new Listings(host, readBootWallMs(host)));
+    this.readResult(reading, new Listings(host, readBootWallMs(host)), ownPayload);
     this.sources.connections.forget(processIndex.table.subtree(process));
     this.readFamily(reading);
     return reading.sample;
@@ -126,6 +142,7 @@ export class ModuleReader {
       name: file?.name,
       inScope: processIndex.inScope(process),
       runId: this.sources.trees.of(process)?.root.id,
+      launch: rememberedLaunch(cached.launched),
       readerPid: launched?.reader.pid,
       isWrapper: cached.isWrapper,
       looksLikeModule: file !== undefined || hasAnsibleShell(processIndex.table, process),
@@ -143,6 +160,7 @@ export class ModuleReader {
       if (launched && shimPassesPipes(host, pid, launched)) {
         sample.launch = launched.launch;
         stdout.attachAndConfirm(process, launched.reader.pid);
+        cached.launched = launched;
       }
       if (last?.sample.counters && this.keepsLastReading(process, last, deferral)) {
         Object.assign(sample, { counters: last.sample.counters, payload: last.sample.payload });
@@ -180,12 +198,16 @@ export class ModuleReader {
     return tempDir ? "nothing" : "files";
   }
 
-  /** Reads the two signs of a result: the payload directory and stdout. */
-  private readResult({ process, launched, cached, sample, writtenBytes }: ModuleReading, listings: Listings): void {
+  /** Reads the two signs of a result: the payload directory and stdout. `ownPayload` is a name that a stack showed. */
+  private readResult(reading: ModuleReading, listings: Listings, ownPayload: string | undefined): void {
+    const { process, launched, cached, sample, writtenBytes } = reading;
     const { results } = this.sources;
     const error = this.tryRead(() => {
       if (writtenBytes === undefined || cached.isWrapper === false) return;
-      sample.payload = cached.payloads.read(writtenBytes, listings);
+      sample.payload =
+        ownPayload === undefined
+          ? cached.payloads.read(writtenBytes, listings)
+          : cached.payloads.readOwn(ownPayload, writtenBytes, listings);
       if (cached.isWrapper || sample.name !== undefined || !launched || sample.payload.state === "unpacking") return;
       const viaShell = (launched.shim ?? process).stat.ppid !== launched.reader.pid;
       if (sample.launch && wasPipelined(this.host, process.pid, launched.reader.pid, viaShell)) cached.isWrapper = true;
@@ -199,8 +221,9 @@ export class ModuleReader {
 
   private readFamily({ process, sample }: ModuleReading): void {
     sample.unreadable ??= this.tryRead(() => {
-      const members = this.processIndex.table.subtree(process);
-      sample.family = readFamily(this.host, members, this.sources.connections.of(members));
+      const { table } = this.processIndex;
+      const members = table.subtree(process);
+      sample.family = readFamily(this.host, members, this.sources.connections.of(members), table.unread);
     });
   }
 

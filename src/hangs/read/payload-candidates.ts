@@ -62,6 +62,7 @@ export class PayloadCandidates {
   /** How many candidates, counted from the first, are gone or belong to another module. */
   private ruledOut = 0;
   private listedAtBytes = 0;
+  private hasListedOwn = false;
   private notBeforeMs = Number.POSITIVE_INFINITY;
   /** While the module has written fewer bytes than this, any result is still in its buffer. */
   private bufferedUpTo: { of: Candidate; bytes: number } | undefined;
@@ -82,6 +83,18 @@ export class PayloadCandidates {
     }
     if (!candidate) return { state: this.mayHaveUnpacked ? "gone" : "unpacking" };
     return { state: "present", directory: candidate.entry.name, wroteOnlyZip: this.isOnlyZip(writtenBytes, candidate) };
+  }
+
+  /** Like `read`, once a stack has named the module's own directory. No other directory matters then. */
+  readOwn(nameOnStack: string, writtenBytes: number, listings: Listings): Payload {
+    const name = Buffer.from(nameOnStack).toString("latin1");
+    // `remaining` needs the directory among the candidates, and an earlier listing may have come before it.
+    if (!this.hasListedOwn && !this.candidates.some(({ entry }) => entry.name === name)) this.list(listings);
+    this.hasListedOwn = true;
+    const parent = this.tempDirs.find((dir) => payloadExists(this.host, dir, name));
+    if (!parent) return { state: "gone" };
+    const own = this.candidates.find(({ entry }) => entry.name === name);
+    return { state: "present", directory: name, wroteOnlyZip: own !== undefined && this.isOnlyZip(writtenBytes, own) };
   }
 
   /** Makes the next `read` check every candidate again. */

@@ -1,7 +1,7 @@
 import { isGone } from "../errors.ts";
 import type { Host } from "../host.ts";
 import { readDescriptors } from "../proc/descriptors.ts";
-import { type Socket, SocketTables } from "../proc/sockets.ts";
+import { readSockets, type Socket } from "../proc/sockets.ts";
 import { isAlive, type Process } from "./process-table.ts";
 
 /** A socket can change its state and keep its inode. */
@@ -12,7 +12,6 @@ const MAX_LISTENERS_AGE_MS = 60_000;
 /** Finds what processes are connected to. The kernel's socket tables are expensive to read, so results are cached. */
 export class Connections {
   private readonly byProcess = new WeakMap<Process, { at: number; inodes: string; sockets: Socket[] }>();
-  private readonly tables = new Map<string, { at: number; tables: SocketTables }>();
   private readonly listeners = new WeakMap<Process, { at: number; sockets: Socket[] }>();
   private scanAt = 0;
 
@@ -20,13 +19,11 @@ export class Connections {
 
   startScan(): void {
     this.scanAt = this.host.monotonicMs();
-    for (const [namespace, { at }] of this.tables) if (this.scanAt - at >= MAX_AGE_MS) this.tables.delete(namespace);
   }
 
   /** Makes the next lookup for these processes read the kernel's socket tables again. */
   forget(processes: readonly Process[]): void {
     for (const process of processes) this.byProcess.delete(process);
-    this.tables.clear();
   }
 
   /** The sockets of these processes, without listeners or duplicates. */
@@ -51,23 +48,13 @@ export class Connections {
       const cached = this.byProcess.get(process);
       const hasSameInodes = cached?.inodes === inodes.join();
       if (hasSameInodes && this.scanAt - cached.at < MAX_AGE_MS) return cached.sockets;
-      const { at, tables } = this.tablesOf(process, hasSameInodes);
-      const sockets = inodes.flatMap((inode) => tables.find(process.pid, inode) ?? []);
-      this.byProcess.set(process, { at, inodes: inodes.join(), sockets });
+      const found = readSockets(this.host, process.pid, inodes);
+      const sockets = inodes.flatMap((inode) => found.get(inode) ?? []);
+      this.byProcess.set(process, { at: this.scanAt, inodes: inodes.join(), sockets });
       return sockets;
     } catch (error) {
       if (isGone(error) && !this.host.exists(`/proc/${process.pid}/fd/0`)) return [];
       throw error;
     }
-  }
-
-  /** Tables from an earlier scan may lack a new socket, so they serve only where the inodes have not changed. */
-  private tablesOf({ pid }: Process, hasSameInodes: boolean): { at: number; tables: SocketTables } {
-    const namespace = this.host.readLink(`/proc/${pid}/ns/net`);
-    const cached = this.tables.get(namespace);
-    if (cached && (hasSameInodes || cached.at === this.scanAt)) return cached;
-    const fresh = { at: this.scanAt, tables: new SocketTables(this.host) };
-    this.tables.set(namespace, fresh);
-    return fresh;
   }
 }

@@ -1,4 +1,4 @@
-import { attempt, isGone } from "../errors.ts";
+import { attempt, errnoError, isDenied, isGone } from "../errors.ts";
 import type { Files } from "../host.ts";
 import { readArgv, readChildren } from "../proc/process.ts";
 import { isZombie, readStat, type Stat } from "../proc/stat.ts";
@@ -43,6 +43,8 @@ export interface RefreshPlan<P> {
 export class ProcessTable<Command> {
   /** Counts the refreshes. */
   round = 0;
+  /** The pids whose last read failed, though the watchdog may read them. A new process among them has no entry. */
+  readonly unread = new Set<number>();
   private readonly entries = new Map<number, Process<Command>>();
   private readonly byParent = new Map<number, Set<Process<Command>>>();
   private readonly newPids: NewPids;
@@ -91,6 +93,11 @@ export class ProcessTable<Command> {
     return [...found];
   }
 
+  /** Call before ending a tree of processes. One that was not read may be a shared helper, or use a directory. */
+  assertAllRead(): void {
+    if (this.unread.size > 0) throw errnoError("ESTALE", "a process could not be read");
+  }
+
   /** Whether a refresh with an empty plan would have nothing to read. The check reads one file. */
   isCurrent(elapsedMs: number): boolean {
     return !this.sweep.isDue(elapsedMs) && this.pidsToRetry.size === 0 && this.newPids.isUnchanged();
@@ -100,6 +107,7 @@ export class ProcessTable<Command> {
     this.round++;
     const { fresh, young, gone } = this.newPids.next(this.entries, elapsedMs);
     for (const pid of gone) this.pidsToRetry.delete(pid);
+    this.unread.clear();
     const pids = [...this.pidsToRetry, ...fresh];
     this.pidsToRetry.clear();
     this.remove(gone.map((pid) => this.entries.get(pid)));
@@ -136,6 +144,7 @@ export class ProcessTable<Command> {
       }
       if (entry) Object.assign(entry, { stale: true, readAt: this.round });
       this.pidsToRetry.add(pid);
+      if (!isDenied(error)) this.unread.add(pid);
       this.options.onError(error);
       return false;
     }

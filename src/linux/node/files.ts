@@ -20,6 +20,22 @@ export const linuxFiles: Files = {
     });
   },
 
+  *lines(path) {
+    const fd = fs.openSync(nativePath(path), fs.constants.O_RDONLY);
+    try {
+      let rest = "";
+      const readMore = (): number => fs.readSync(fd, scratch, 0, scratch.length, null);
+      for (let length = readMore(); length > 0; length = readMore()) {
+        const lines = (rest + scratch.toString("latin1", 0, length)).split("\n");
+        rest = lines.pop() ?? "";
+        yield* lines;
+      }
+      if (rest !== "") yield rest;
+    } finally {
+      fs.closeSync(fd);
+    }
+  },
+
   withFile(path, use, { followLink = false } = {}) {
     const flags = fs.constants.O_RDONLY | fs.constants.O_NONBLOCK | fs.constants.O_NOCTTY;
     return withDescriptor(path, followLink ? flags : flags | fs.constants.O_NOFOLLOW, (fd) => {

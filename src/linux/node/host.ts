@@ -1,4 +1,5 @@
 import { setImmediate, setTimeout as sleep } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
 import type { Host, Timer } from "../host.ts";
 import { linuxFiles } from "./files.ts";
 import { httpsRequest, localGet, localPost } from "./http.ts";
@@ -7,7 +8,12 @@ import { measureUsage } from "./usage.ts";
 
 export const linuxHost: Host = {
   ...linuxFiles,
-  self: { pid: process.pid, uid: process.getuid?.() ?? -1, gid: process.getgid?.() ?? -1 },
+  self: {
+    pid: process.pid,
+    uid: process.getuid?.() ?? -1,
+    gid: process.getgid?.() ?? -1,
+    script: Buffer.from(fileURLToPath(import.meta.url)).toString("latin1"),
+  },
   monotonicMs: () => performance.now(),
   wallMs: () => Date.now(),
   timer,

@@ -14,7 +14,12 @@ export function findProgram(name: string): string | undefined {
     .find((path) => hasAccess(path, constants.X_OK) && attempt(() => statSync(path).isFile()));
 }
 
-export async function runProgram(name: string, args: readonly string[], limits: Limits): Promise<ToolResult> {
+export async function runProgram(
+  name: string,
+  args: readonly string[],
+  limits: Limits,
+  onLine?: (line: string) => void,
+): Promise<ToolResult> {
   const path = findProgram(name);
   if (path === undefined) return { failure: "missing" };
   const { spawn } = await import("node:child_process");
@@ -24,8 +29,7 @@ export async function runProgram(name: string, args: readonly string[], limits: 
   const pid = child?.pid;
   if (!child || pid === undefined) return { failure: "failed" };
   return new Promise((resolve) => {
-    const chunks: Buffer[] = [];
-    let bytes = 0;
+    let output = "";
     let stderr = "";
     const killGroup = (): void => {
       // Once the tool is reaped, its pid may be reused.
@@ -45,13 +49,15 @@ export async function runProgram(name: string, args: readonly string[], limits: 
     child.stderr.on("data", (chunk: Buffer) => {
       stderr += chunk.toString("latin1", 0, MAX_STDERR_BYTES - stderr.length);
     });
-    child.stdout.on("data", (chunk: Buffer) => {
-      bytes += chunk.length;
-      if (bytes > limits.maxBytes) finish({ failure: "too_long" });
-      else chunks.push(chunk);
+    child.stdout.setEncoding("utf8").on("data", (chunk: string) => {
+      output += chunk;
+      if (onLine) {
+        const lines = output.split("\n");
+        output = lines.pop() ?? "";
+        for (const line of lines) onLine(line);
+      }
+      if (output.length > limits.maxBytes) finish({ failure: "too_long" });
     });
-    child.on("close", (status) =>
-      finish(status === 0 ? { output: Buffer.concat(chunks).toString() } : { failure: "failed", stderr }),
-    );
+    child.on("close", (status) => finish(status === 0 ? { output } : { failure: "failed", stderr }));
   });
 }

@@ -1,4 +1,4 @@
-import { attempt, unlessGone } from "../errors.ts";
+import { unlessGone } from "../errors.ts";
 import type { Files } from "../host.ts";
 
 // Descriptors are inspected and never opened: reading a module's stdout would steal its result.
@@ -43,7 +43,7 @@ export function holdsPipe(host: Files, pid: number, inode: string | undefined): 
 /** The earliest timestamp on a process's stdin, stdout and stderr pipes, which were made just before it started. */
 export function readPipeBirthMs(host: Files, pid: number): number | undefined {
   const times = [0, 1, 2].flatMap((fd) => {
-    const info = attempt(() => host.stat(`/proc/${pid}/fd/${fd}`, { followLink: true }));
+    const info = unlessGone(() => host.stat(`/proc/${pid}/fd/${fd}`, { followLink: true }));
     return info?.type === "fifo" ? [info.atimeMs, info.ctimeMs] : [];
   });
   return times.length > 0 ? Math.min(...times) : undefined;

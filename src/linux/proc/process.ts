@@ -83,6 +83,12 @@ export function readThreadStatus(host: Files, pid: number, tid: number): ThreadS
   return parseThreadStatus(host.readShort(`/proc/${pid}/task/${tid}/status`));
 }
 
+/** Whether a thread has run between two readings of its status. A reading that failed cannot rule that out. */
+export function mayHaveRun(before: ThreadStatus | undefined, after: ThreadStatus | undefined): boolean {
+  if (!before || !after || after.state === "R") return true;
+  return before.state !== after.state || before.sleeps !== after.sleeps || before.preemptions !== after.preemptions;
+}
+
 /** A process's real uid and gid, which any user may read. */
 export function readOwner(host: Files, pid: number): { uid: number; gid: number } {
   const status = host.readShort(`/proc/${pid}/status`);

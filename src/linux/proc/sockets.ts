@@ -1,12 +1,15 @@
 import { SocketAddress } from "node:net";
 import { endianness } from "node:os";
-import { errnoError, unlessGone } from "../errors.ts";
+import { unlessGone } from "../errors.ts";
 import type { Files } from "../host.ts";
+import { copyString } from "../printable.ts";
 
-const MAX_TABLE_BYTES = 2 * 1024 * 1024;
 /** A port from 32768 on, in hex, as the kernel picks for an unbound sender. */
 const EPHEMERAL_PORT = /:[89A-F]/;
-const INODE_COLUMN = { unix: 6, inet: 9 };
+/** The inode is the seventh column of the table of local sockets, and the tenth of the others. */
+const INODE = { unix: /^ *(?:\S+ +){6}(\d+)/, inet: /^ *(?:\S+ +){9}(\d+)/ };
+/** The cheapest table comes first: for each TCP table the kernel walks a hash table of the whole machine. */
+const TABLES = ["unix", "tcp", "tcp6", "udp", "udp6"];
 const UNCONNECTED_STATE = "07";
 const UNIX_DATAGRAM_TYPE = "0002";
 const UNIX_LISTENING_FLAGS = "00010000";
@@ -51,38 +54,44 @@ export function parseEndpoint(text: string): string | undefined {
   return `[${new SocketAddress({ address: digits.replace(/.{4}(?!$)/g, "$&:"), family: "ipv6" }).address}]:${port}`;
 }
 
-/** The socket tables of one network namespace at one moment. Each table is read when it is first needed. */
-export class SocketTables {
-  private readonly texts = new Map<string, string>();
-
-  constructor(private readonly host: Files) {}
-
-  /** Undefined for a socket that is neither listening nor in use. */
-  find(pid: number, inode: string): Socket | undefined {
-    // The cheapest table comes first: for each TCP table the kernel walks a hash table of the whole machine.
-    const unixRow = findRow(this.read(pid, "unix"), inode, INODE_COLUMN.unix);
-    if (unixRow) return parseUnixRow(unixRow, inode);
-    for (const table of ["tcp", "tcp6", "udp", "udp6"]) {
-      const row = findRow(this.read(pid, table), inode, INODE_COLUMN.inet);
-      if (row) return parseInetRow(row, inode, table.startsWith("tcp") ? "tcp" : "udp");
-    }
-    return undefined;
-  }
-
-  /** The path at which a local socket listens. */
-  findListeningPath(pid: number, inode: string): string | undefined {
-    const [, , , flags, , , , ...path] = findRow(this.read(pid, "unix"), inode, INODE_COLUMN.unix) ?? [];
-    return flags === UNIX_LISTENING_FLAGS && path[0]?.startsWith("/") ? path.join(" ") : undefined;
-  }
-
-  private read(pid: number, table: string): string {
-    const readTable = (): string => this.host.readLong(`/proc/${pid}/net/${table}`, MAX_TABLE_BYTES);
+/**
+ * The sockets with these inodes, in the network namespace of `pid`. One that is neither listening nor in use is left
+ * out. A call reads the kernel's tables, so ask for all the inodes of a namespace at once.
+ */
+export function readSockets(host: Files, pid: number, inodes: Iterable<string>): Map<string, Socket> {
+  const wanted = new Set(inodes);
+  const sockets = new Map<string, Socket>();
+  for (const table of TABLES) {
+    const read = (): Map<string, string[]> => readRows(host, pid, table, wanted);
     // A kernel without IPv6 has no tcp6 or udp6.
-    const text = this.texts.get(table) ?? (table.endsWith("6") ? (unlessGone(readTable) ?? "") : readTable());
-    if (text.length >= MAX_TABLE_BYTES) throw errnoError("E2BIG", "too many sockets");
-    this.texts.set(table, text);
-    return text;
+    for (const [inode, row] of table.endsWith("6") ? (unlessGone(read) ?? []) : read()) {
+      wanted.delete(inode);
+      const protocol = table.startsWith("tcp") ? "tcp" : "udp";
+      const socket = table === "unix" ? parseUnixRow(row, inode) : parseInetRow(row, inode, protocol);
+      if (socket) sockets.set(inode, socket);
+    }
   }
+  return sockets;
+}
+
+/** The paths at which the local sockets among these inodes listen. */
+export function readListeningPaths(host: Files, pid: number, inodes: Iterable<string>): string[] {
+  return [...readRows(host, pid, "unix", new Set(inodes)).values()].flatMap(([, , , flags, , , , ...path]) =>
+    flags === UNIX_LISTENING_FLAGS && path[0]?.startsWith("/") ? path.join(" ") : [],
+  );
+}
+
+/** The columns of the wanted rows, by inode. No other row is kept: on the host's network a table has megabytes. */
+function readRows(host: Files, pid: number, table: string, wanted: ReadonlySet<string>): Map<string, string[]> {
+  const rows = new Map<string, string[]>();
+  if (wanted.size === 0) return rows;
+  const pattern = table === "unix" ? INODE.unix : INODE.inet;
+  for (const line of host.lines(`/proc/${pid}/net/${table}`)) {
+    const inode = pattern.exec(line)?.[1];
+    if (inode !== undefined && wanted.has(inode)) rows.set(inode, copyString(line).trim().split(/ +/));
+    if (rows.size === wanted.size) break;
+  }
+  return rows;
 }
 
 function parseUnixRow([, , , , type, state]: string[], inode: string): Socket | undefined {
@@ -98,13 +107,4 @@ function parseInetRow(row: string[], inode: string, protocol: "tcp" | "udp"): So
   const state = STATES[stateCode];
   const address = parseEndpoint(state === "listening" ? local : remote);
   return state && address ? { inode, protocol, state, address } : undefined;
-}
-
-function findRow(text: string, inode: string, column: number): string[] | undefined {
-  for (let at = text.indexOf(` ${inode}`); at >= 0; at = text.indexOf(` ${inode}`, at + 1)) {
-    const line = text.slice(text.lastIndexOf("\n", at) + 1, text.indexOf("\n", at));
-    const fields = line.trim().split(/ +/);
-    if (fields[column] === inode) return fields;
-  }
-  return undefined;
 }

@@ -13,7 +13,7 @@ import { readBootWallMs } from "../../linux/proc/clock.ts";
 import { readDescriptors } from "../../linux/proc/descriptors.ts";
 import { resolveInRoot, rootOf } from "../../linux/proc/paths.ts";
 import { readVariables } from "../../linux/proc/process.ts";
-import { SocketTables } from "../../linux/proc/sockets.ts";
+import { readListeningPaths } from "../../linux/proc/sockets.ts";
 
 // Finds the temporary directories that an aborted run would have removed itself, if they are surely its own.
 
@@ -79,9 +79,9 @@ function localDirectories(host: Host, playbook: Proc): string[] {
 /** From ansible-core 2.22 on, a playbook listens on a socket in a directory that Python's multiprocessing makes for it. */
 function socketDirectories(host: Host, playbook: Proc): string[] {
   if (!isPlaybook(playbook)) return [];
-  const tables = new SocketTables(host);
-  return readDescriptors(host, playbook.pid, "socket").flatMap(({ inode }) => {
-    const directory = dirname(tables.findListeningPath(playbook.pid, inode) ?? "");
+  const inodes = readDescriptors(host, playbook.pid, "socket").map(({ inode }) => inode);
+  return readListeningPaths(host, playbook.pid, inodes).flatMap((path) => {
+    const directory = dirname(path);
     if (!/\/pymp-\w{8}$/.test(directory)) return [];
     const parent = resolveInRoot(host, rootOf(playbook.pid), dirname(directory));
     return parent === undefined ? [] : `${parent}/${basename(directory)}`;
@@ -128,5 +128,7 @@ function payloadDirectory(
 }
 
 function mayHaveRemovedPayload({ evidence }: Module): boolean {
-  return evidence.stack === "exit" || evidence.isFinalizing || evidence.stdout.startsWith("written");
+  if (evidence.unreadable !== undefined || evidence.payload === "unknown") return true;
+  const hasLeftWrapper = evidence.stack === "shutdown" || evidence.stack === "no_wrapper";
+  return hasLeftWrapper || evidence.isFinalizing || evidence.stdout.startsWith("written");
 }

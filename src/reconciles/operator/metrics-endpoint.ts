@@ -2,7 +2,7 @@ import { optionValue } from "../../ansible/processes/runner-args.ts";
 import type { Host } from "../../linux/host.ts";
 import { readDescriptors } from "../../linux/proc/descriptors.ts";
 import { readArgv } from "../../linux/proc/process.ts";
-import { SocketTables } from "../../linux/proc/sockets.ts";
+import { readSockets } from "../../linux/proc/sockets.ts";
 import type { MetricsProblem } from "../../model/operator.ts";
 
 /** The operator's default port is 8080 up to release 1.35, and 8443 after it. */
@@ -37,11 +37,9 @@ export function findEndpoint(host: Host, pid: number, setting: string): Endpoint
 function listenersOf(host: Host, pid: number): string[] {
   // In another network namespace, the same address is another server's.
   if (host.readLink(`/proc/${pid}/ns/net`) !== host.readLink("/proc/self/ns/net")) return [];
-  const tables = new SocketTables(host);
-  return readDescriptors(host, pid, "socket").flatMap(({ inode }) => {
-    const socket = tables.find(pid, inode);
-    return socket?.state === "listening" ? socket.address : [];
-  });
+  const inodes = readDescriptors(host, pid, "socket").map(({ inode }) => inode);
+  const sockets = [...readSockets(host, pid, inodes).values()];
+  return sockets.filter(({ state }) => state === "listening").map(({ address }) => address);
 }
 
 function portOf(address: string): string {

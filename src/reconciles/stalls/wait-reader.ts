@@ -1,6 +1,6 @@
 import type { Proc, Table } from "../../ansible/processes/command-line.ts";
 import { type ProcessIndex, toProgram } from "../../ansible/processes/process-index.ts";
-import { hasKind, isWorker } from "../../ansible/processes/roles.ts";
+import { hasKind, isPoolHelper, isWorker } from "../../ansible/processes/roles.ts";
 import type { RunTree } from "../../ansible/processes/run-trees.ts";
 import { readSshHost } from "../../ansible/processes/ssh-host.ts";
 import type { Connections } from "../../linux/caches/connections.ts";
@@ -143,7 +143,8 @@ export class WaitReader {
 
   /** A process and its live descendants, except for helpers and ssh-agent, which are idle by design. */
   private familyOf(process: Proc): Proc[] {
-    const isIdleByDesign = (member: Proc): boolean => hasKind(member, "helper") || member.stat.comm === "ssh-agent";
+    const isIdleByDesign = (member: Proc): boolean =>
+      hasKind(member, "helper") || isPoolHelper(member) || member.stat.comm === "ssh-agent";
     return this.table.subtree(process).filter((member) => isAlive(member) && !isIdleByDesign(member));
   }
 }

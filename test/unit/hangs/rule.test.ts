@@ -31,9 +31,11 @@ describe("the kill rule", () => {
     {},
     { stdout: "written_earlier" },
     { stdout: "unknown", isFinalizing: true },
-    { stack: "exit", stdout: "unknown", payload: "present" },
-    { stack: "exit", stdout: "unwatched" },
-    { stack: "exit", hadChild: true },
+    { stack: "shutdown", stdout: "unknown", payload: "present" },
+    { stack: "shutdown", stdout: "unwatched" },
+    { stack: "shutdown", hadChild: true },
+    { stack: "no_wrapper", stdout: "unknown" },
+    { stack: "no_wrapper", payload: "present", isFinalizing: true },
     { isFinalizing: true, hadChild: true },
     { name: undefined },
   ])("ends a still module after its grace period, given %j", (change) => {
@@ -48,8 +50,10 @@ describe("the kill rule", () => {
     [{ isWrapper: undefined }, "scope", "no_wrapper"],
     [{ stack: "work" }, "proof", "stack_shows_work"],
     [{ stdout: "empty" }, "proof", "no_result"],
-    [{ stdout: "empty", stack: "exit", isFinalizing: true }, "proof", "no_result"],
+    [{ stdout: "empty", stack: "shutdown", isFinalizing: true }, "proof", "no_result"],
     [{ payload: "present" }, "proof", "payload"],
+    [{ stack: "no_wrapper", payload: "present" }, "proof", "payload"],
+    [{ stack: "no_wrapper", payload: "unknown" }, "proof", "payload"],
     [{ payload: "unpacking" }, "proof", "payload"],
     [{ payload: "unknown" }, "proof", "payload"],
     [{ stdout: "unwatched", isFinalizing: true }, "proof", "unwatched"],
@@ -71,6 +75,7 @@ describe("the kill rule", () => {
     [{ hasTimer: true }, "timer"],
     [{ hasForks: true }, "forks"],
     [{ hadChild: true }, "had_child"],
+    [{ hadChild: true, stack: "no_wrapper" }, "had_child"],
   ])("waits for the restless grace period given %j", (change, pending) => {
     const after = (idleMs, flags) => decideOn({ idleMs, stillMs: idleMs, ...change }, flags);
     expect(after(5 * MINUTE - 1)).toEqual({ gate: "grace", leftMs: 1, pending });
