@@ -2,6 +2,7 @@ import { Command, CommanderError, Option } from "commander";
 import manifest from "../../package.json" with { type: "json" };
 import type { Files } from "../linux/host.ts";
 import { printable } from "../linux/printable.ts";
+import { parseBoolean } from "../model/boolean.ts";
 import { resolveSettings, SETTINGS, type Setting, type Settings, UsageError, wrongValue } from "./settings.ts";
 
 export const VERSION: string = manifest.version;
@@ -127,19 +128,34 @@ function addSettings(command: Command, listed: readonly string[] | undefined, fl
 /** Flags may stand before the command, and a switch such as --dry-run must not take the command or RESOURCE as its value. */
 function putCommandFirst(args: readonly string[]): string[] {
   const isCommand = (arg: string): boolean => arg === "help" || Object.hasOwn(SUBCOMMANDS, arg);
-  const argumentOf = (arg = ""): string | undefined =>
-    Object.values(SETTINGS).find(({ flag }) => arg === `--${flag}`)?.value;
-  const normalized = args.map((arg, at) => {
-    const next = args[at + 1] ?? "";
-    return argumentOf(arg) === "[boolean]" && (isCommand(next) || next.includes("/")) ? `${arg}=true` : arg;
+  const normalized = closeSwitches(args, (next) => isCommand(next) || next.includes("/"));
+  const [at, resourceAt] = normalized.flatMap((arg, index) =>
+    !arg.startsWith("-") && argumentOf(normalized[index - 1]) === undefined ? index : [],
+  );
+  if (at === undefined) return normalized;
+  const command = normalized[at] ?? "";
+  if (!isCommand(command)) {
+    throw new UsageError(
+      `unknown command "${printable(command)}"; the commands are ${Object.keys(SUBCOMMANDS).join(", ")}`,
+    );
+  }
+  const rest = normalized.toSpliced(at, 1);
+  const { resource } = (SUBCOMMANDS as Record<string, Subcommand>)[command] ?? {};
+  if (!resource || resourceAt !== undefined) return [command, ...rest];
+  // A job id is the only RESOURCE without a slash. Job 1 is also a boolean, so it counts only where it turns dry run on.
+  const withJob = closeSwitches(rest, (next) => parseBoolean(next) === undefined);
+  const lacksJob = resource === "required" && withJob.every((arg, index) => arg === rest[index]);
+  return [command, ...(lacksJob ? closeSwitches(rest, (next, flag) => flag === "--dry-run" && next === "1") : withJob)];
+}
+
+/** Gives a switch the value true if the word after it `standsAlone`. */
+function closeSwitches(args: readonly string[], standsAlone: (next: string, flag: string) => boolean): string[] {
+  return args.map((arg, at) => {
+    const next = args[at + 1] ?? "-";
+    return argumentOf(arg) === "[boolean]" && !next.startsWith("-") && standsAlone(next, arg) ? `${arg}=true` : arg;
   });
-  const at = normalized.findIndex(
-    (arg, index) => !arg.startsWith("-") && argumentOf(normalized[index - 1]) === undefined,
-  );
-  const command = normalized[at];
-  if (command === undefined) return normalized;
-  if (isCommand(command)) return [command, ...normalized.toSpliced(at, 1)];
-  throw new UsageError(
-    `unknown command "${printable(command)}"; the commands are ${Object.keys(SUBCOMMANDS).join(", ")}`,
-  );
+}
+
+function argumentOf(arg: string | undefined): string | undefined {
+  return Object.values(SETTINGS).find(({ flag }) => arg === `--${flag}`)?.value;
 }

@@ -37,10 +37,14 @@ export function parseChoice<T extends string>(text: string, choices: readonly T[
   return choices.find((choice) => choice === word);
 }
 
-export function parseList<T>(text: string, parseItem: (item: string) => T | undefined): T[] | undefined {
+export function parseList<T>(
+  text: string,
+  parseItem: (item: string) => T | undefined,
+  earlier: T[] = [],
+): T[] | undefined {
   const trimmed = text.split(/[,\n]/).map((item) => item.trim());
   const items = trimmed.filter(Boolean).map(parseItem);
-  return items.every((item) => item !== undefined) ? items : undefined;
+  return items.every((item) => item !== undefined) ? [...earlier, ...items] : undefined;
 }
 
 interface PerNameRules {
@@ -54,6 +58,7 @@ interface PerNameRules {
 export function parseDurationByName(
   text: string,
   { defaultMs, parseName, allowsOff }: PerNameRules,
+  earlier?: DurationByName,
 ): DurationByName | undefined {
   if (/=\s*\d+,\d/.test(text)) return undefined;
   const entries = parseList(text, (item): [string, number] | undefined => {
@@ -65,9 +70,9 @@ export function parseDurationByName(
   });
   const names = new Map(entries);
   if (names.size !== entries?.length) return undefined;
-  const forAll = names.get("") ?? defaultMs;
+  const forAll = names.get("") ?? earlier?.defaultMs ?? defaultMs;
   names.delete("");
-  return { defaultMs: forAll, names };
+  return { defaultMs: forAll, names: new Map([...(earlier?.names ?? []), ...names]) };
 }
 
 export function parseKind(text: string): string | undefined {

@@ -1,7 +1,7 @@
 import { printable } from "../linux/printable.ts";
 import { parseBoolean } from "../model/boolean.ts";
 import type { DurationByName } from "../model/policy.ts";
-import { STALL_REASONS } from "../model/wait.ts";
+import { STALL_REASONS, type StallReason } from "../model/wait.ts";
 import {
   parseAddress,
   parseChoice,
@@ -32,9 +32,8 @@ export interface Setting<T> {
   /** Completes "it takes …" in the error for a wrong value. */
   accepts: string;
   default?: string;
-  /** Repeats of the flag add up. With `exceptions`, a later plain duration replaces an earlier one. */
-  list?: true | "exceptions";
-  parse(text: string): T | undefined;
+  /** `earlier` is the value so far of a flag that is repeated. A list adds to it, and any other setting replaces it. */
+  parse(text: string, earlier?: T): T | undefined;
 }
 
 function onOff(flag: string, byDefault: "on" | "off", help: string): Setting<boolean> & { default: string } {
@@ -46,8 +45,7 @@ function perKind(defaultMs: number): Omit<Setting<DurationByName>, "flag" | "hel
   return {
     value: "<durations>",
     accepts: "a duration above 0 (or off), with optional overrides by Kind, such as 5m,AWXBackup=1.5h",
-    list: true,
-    parse: (text) => parseDurationByName(text, { defaultMs, parseName: parseKind, allowsOff: true }),
+    parse: (text, earlier) => parseDurationByName(text, { defaultMs, parseName: parseKind, allowsOff: true }, earlier),
   };
 }
 
@@ -58,19 +56,18 @@ export const SETTINGS = {
     help: "how long a module that has written its result may hang, completely still, before it is ended; module=duration overrides it, as in 30s,k8s=2s",
     accepts: "a duration above 0, with optional overrides by module, such as 30s, 1m30s or 30s,k8s=2s",
     default: "30s",
-    list: "exceptions",
-    parse: (text: string) =>
+    parse: (text: string, earlier?: DurationByName) =>
       text.trim() === ""
         ? undefined
-        : parseDurationByName(text, { defaultMs: 30_000, parseName: parseModuleName, allowsOff: false }),
+        : parseDurationByName(text, { defaultMs: 30_000, parseName: parseModuleName, allowsOff: false }, earlier),
   },
   restlessGrace: {
     flag: "restless-grace-period",
     value: "<durations>",
     help: "the grace period for a finished module that does no work, but still wakes up or may have work pending; off never ends such a module; at least --grace-period (default: ten times --grace-period)",
     accepts: "a duration above 0 (or off), with optional overrides by module, such as 5m or off,k8s=1m",
-    list: "exceptions",
-    parse: (text: string) => parseDurationByName(text, { defaultMs: 0, parseName: parseModuleName, allowsOff: true }),
+    parse: (text: string, earlier?: DurationByName) =>
+      parseDurationByName(text, { defaultMs: 0, parseName: parseModuleName, allowsOff: true }, earlier),
   },
   stacks: onOff("stacks", "on", "read Python stacks with py-spy, if it is on PATH and the kernel allows it"),
   intervalMs: {
@@ -95,8 +92,7 @@ export const SETTINGS = {
     help: "never end these modules; if any is given, pipelined modules are never ended either, as their names are unknown",
     accepts: "module names separated by commas, such as k8s_exec,helm",
     default: "",
-    list: true,
-    parse: (text: string) => parseList(text, parseModuleName),
+    parse: (text: string, earlier?: string[]) => parseList(text, parseModuleName, earlier),
   },
   rootPid: {
     flag: "root-pid",
@@ -123,8 +119,8 @@ export const SETTINGS = {
     help: `the stall reasons to which --abort-after applies, out of ${STALL_REASONS.join(", ")}`,
     accepts: `any of ${STALL_REASONS.join(", ")}`,
     default: "worker_lock,no_worker",
-    list: true,
-    parse: (text: string) => parseList(text, (item) => parseChoice(item, STALL_REASONS)),
+    parse: (text: string, earlier?: StallReason[]) =>
+      parseList(text, (item) => parseChoice(item, STALL_REASONS), earlier),
   },
   kubeEvents: onOff("kube-events", "off", "post Kubernetes Events on custom resources, as the pod's service account"),
   operatorMetrics: {
@@ -168,14 +164,12 @@ function variableOf(setting: Setting<unknown>): string {
 export function resolveSettings(flags: ReadonlyMap<string, string[]>, env: NodeJS.ProcessEnv): Settings {
   const resolve = (setting: Setting<unknown>): unknown => {
     const given = flags.get(setting.flag);
-    const lastPlain = given?.findLastIndex((text) => text.split(",").some((item) => !item.includes("=")));
-    const isKept = (text: string, at: number): boolean => at === lastPlain || text.includes("=");
-    const kept = setting.list === "exceptions" ? given?.filter(isKept) : given;
-    const fromFlag = setting.list ? kept?.join(",") : kept?.at(-1);
-    const text = fromFlag ?? (env[variableOf(setting)]?.trim() || setting.default);
-    if (text === undefined) return undefined;
-    const value = setting.parse(text);
-    if (value === undefined) throw wrongValue(setting, text, fromFlag === undefined);
+    const fallback = env[variableOf(setting)]?.trim() || setting.default;
+    let value: unknown;
+    for (const text of given ?? (fallback === undefined ? [] : [fallback])) {
+      value = setting.parse(text, value);
+      if (value === undefined) throw wrongValue(setting, text, given === undefined);
+    }
     return value;
   };
   return Object.fromEntries(Object.entries(SETTINGS).map(([key, setting]) => [key, resolve(setting)])) as Settings;

@@ -2,7 +2,8 @@ import { type Level, type Logger, type LoggerOptions, stdTimeFunctions } from "p
 import type { Clocks } from "../linux/host.ts";
 import type { Sink, WatchdogEvent } from "../model/events.ts";
 import { NEVER } from "../model/scan.ts";
-import { describeAccess } from "./messages/abilities.ts";
+import { isOnlySlow } from "../model/wait.ts";
+import { describeAccess, describeMetricsProblem } from "./messages/abilities.ts";
 import { describeEvent } from "./messages/records.ts";
 import { describeWait } from "./messages/stalls.ts";
 
@@ -31,9 +32,22 @@ export function createLogSink(log: Logger, clocks: Clocks): Sink {
 }
 
 function toRecord(event: WatchdogEvent): object {
-  if (event.event === "blind")
-    return { event: "blind", problem: event.cause.problem, fix: describeAccess(event.cause).nextStep };
-  return event.event === "stall" ? { ...event, nextStep: describeWait(event, event).nextStep } : event;
+  switch (event.event) {
+    case "blind":
+      return { event: event.event, problem: event.cause.problem, fix: describeAccess(event.cause).nextStep };
+    case "cannot_read_operator_metrics":
+      return {
+        event: event.event,
+        problem: event.problem.problem,
+        fix: describeMetricsProblem(event.problem).nextStep,
+      };
+    case "stall":
+      return { ...event, nextStep: describeWait(event, event).nextStep };
+    case "stall_over":
+      return { ...event, wasOnlySlow: undefined };
+    default:
+      return event;
+  }
 }
 
 function levelOf(event: WatchdogEvent): Level {
@@ -41,6 +55,8 @@ function levelOf(event: WatchdogEvent): Level {
     case "run_started":
     case "run_ended":
       return "debug";
+    case "stall":
+      return isOnlySlow(event.reason) ? "info" : "warn";
     case "stall_over":
     case "sighted":
       return "info";

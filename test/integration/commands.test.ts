@@ -74,12 +74,14 @@ describe.concurrent("ps", () => {
     expect(
       general.replace(/\d+(\.\d+)?/g, "N").replace(/^.*(helper|python\S*)\n/m, ""),
     ).toBe(`AWX prod/demo: STALLED, no progress for Ns (module_child)
+  note  changes to the resource, and its deletion, wait for this run
   task  Run work_child (scenario)
         PLAYBOOK:N
   where work_child (ansible/modules/scenario.py:N)
   why   module scenario (pid N) waits for its child sleep (pid N)
   next  Check what that program waits for. Ending the program fails the task.
   abort ansible-watchdog abort AWX/prod/demo
+        The operator then starts again from the first task, so the playbook must be safe to repeat.
   run   job N, running for Ns, N MiB, N cores
   N runner
   └ N playbook

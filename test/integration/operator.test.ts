@@ -183,7 +183,7 @@ describe.concurrent("a resource with no run", () => {
     operator.serve({ names: ["kept"] });
     await watchdog.reaches("reconcile_consecutive_failures", { resource_name: "deleted" }, undefined);
     expect(await watchdog.value("reconcile_consecutive_failures", { resource_name: "kept" })).toBe(1);
-    expect((await ask(box, watchdog, "ps", "AWX/prod/deleted")).stdout).toContain("DELETED");
+    expect((await ask(box, watchdog, "ps", "AWX/prod/deleted")).stdout).toContain("not listed: deleted");
     operator.serve({ names: [] });
     await watchdog.reaches("reconcile_consecutive_failures", {}, undefined);
   });

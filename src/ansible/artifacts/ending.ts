@@ -103,8 +103,8 @@ async function findInterruptedTask(reader: TimeSlices, runDir: string, endedMs?:
 
 /** The exit code or the message of a failure is worth parsing one large event for. */
 const PARSE_BYTES = 1024 * 1024;
-/** How many events before a failure are searched for the start of its task. */
-const TASK_EVENTS = 200;
+/** How many starts before a failure are searched for that of its task. */
+const MAX_STARTS = 200;
 
 type Failure = Omit<Ending, "outcome" | "endedMs">;
 
@@ -118,7 +118,7 @@ async function findFailure(
   const { found } = await visitEvents(reader, runDir, { from: "newest", after }, matches);
   if (!found) return undefined;
   const killed = diedOfSigkill(readResult(reader.host, found));
-  return { cause: killed ? "process_killed" : undefined, ...(await readTaskTiming(reader, runDir, found)) };
+  return { cause: killed ? "process_killed" : undefined, ...(await readFailedTask(reader, runDir, found)) };
 }
 
 /** A task's result, which can hold secrets. Undefined if it is too large to parse. */
@@ -136,25 +136,42 @@ function diedOfSigkill(result: unknown): boolean {
   return [result, ...failedItemsOf(result)].map((item) => member(item, "rc")).some((rc) => rc === -9 || rc === 137);
 }
 
-async function readTaskTiming(reader: TimeSlices, runDir: string, failure: Event): Promise<Failure> {
+/** Follows the host that failed through its task. Another host's items and retries say nothing about it. */
+async function readFailedTask(reader: TimeSlices, runDir: string, failure: Event): Promise<Failure> {
   const id = taskIdOf(failure);
-  const msUntilFailure = (event: Event): number => Math.max(0, failure.writtenMs - event.writtenMs);
-  const found: Failure = { task: taskOf(failure) };
-  const visit = (event: Event): boolean => {
-    if (!isInTask(event) || (id !== undefined && taskIdOf(event) !== id)) return false;
-    // Retries on another host say nothing about the host that failed.
-    if (event.kind !== "task" && id !== undefined && hostOf(event) !== hostOf(failure)) return false;
-    found.task ??= taskOf(event);
-    found.taskQuietMs ??= msUntilFailure(event);
-    if (event.kind === "task") found.taskTotalMs = msUntilFailure(event);
-    return event.kind === "task";
+  const isOfTask = (event: Event): boolean => isInTask(event) && (id === undefined || taskIdOf(event) === id);
+  const before = failure.counter;
+  const { files } = await listEvents(reader, runDir, { before, from: "newest", limit: MAX_STARTS, startsOnly: true });
+  const start = await visitFiles(reader, runDir, files, isOfTask);
+  if (!start) return { task: taskOf(failure) };
+
+  let lastActiveMs = start.writtenMs;
+  let items: number | undefined;
+  let failedItem: Event | undefined;
+  let lastRetry: Event | undefined;
+  const { readAll } = await visitEvents(reader, runDir, { after: start.counter, before, from: "oldest" }, (event) => {
+    if (!isOfTask(event) || (id !== undefined && hostOf(event) !== hostOf(failure))) return;
+    lastActiveMs = event.writtenMs;
+    if (failedItem) return;
+    // Items are counted only from the host's own start. Events keep their type under no_log.
+    if (event.kind === "start") items = 0;
+    if (event.kind === "item" && items !== undefined) items++;
+    if (event.isFailedItem) failedItem = event;
+    else lastRetry = event.kind === "retry" ? event : undefined;
+  });
+  return {
+    task: taskOf(failure) ?? taskOf(start),
+    taskQuietMs: readAll ? Math.max(0, failure.writtenMs - lastActiveMs) : undefined,
+    taskTotalMs: Math.max(0, failure.writtenMs - start.writtenMs),
+    item: failedItem && items,
+    attempts: lastRetry && readSpentAttempts(reader.host, lastRetry, failedItem ?? failure),
   };
-  const range = { before: failure.counter, from: "newest", limit: TASK_EVENTS } as const;
-  for (const startsOnly of [false, true]) {
-    const { files } = await listEvents(reader, runDir, { ...range, startsOnly });
-    if (await visitFiles(reader, runDir, files, visit)) break;
-  }
-  return found;
+}
+
+/** A spent `until` repeats the count of its last retry. A task that meets its condition and yet fails has one more. */
+function readSpentAttempts(host: Host, lastRetry: Event, failure: Event): number | undefined {
+  const [retried, attempts] = [lastRetry, failure].map((event) => member(readResult(host, event), "attempts"));
+  return Number.isSafeInteger(attempts) && attempts === retried ? Number(attempts) : undefined;
 }
 
 const REQUEUE_ACTIONS: unknown[] = ["requeue_after", "operator_sdk.util.requeue_after"];

@@ -30,6 +30,7 @@ type Kind =
 /** A file of job_events. Events hold secrets and raw text, so keep only what the functions below extract. */
 export interface Event {
   kind: Kind;
+  isFailedItem: boolean;
   path: string;
   counter: number;
   writtenMs: number;
@@ -51,6 +52,7 @@ export function readEvent(host: Host, path: string, counter: number, parseBytes 
       if (event === undefined) return undefined;
       return {
         kind: KINDS.get(event) ?? "other",
+        isFailedItem: event === "runner_item_on_failed",
         path,
         counter,
         writtenMs: file.mtimeMs,

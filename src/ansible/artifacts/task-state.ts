@@ -1,6 +1,8 @@
+import { attempt } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
-import { printable } from "../../linux/printable.ts";
+import { printable, printableBytes } from "../../linux/printable.ts";
 import { startTimeSlices, type TimeSlices } from "../../linux/time-slices.ts";
+import { readTail } from "./directory.ts";
 import { type Event, hostOf, isFailure, isInTask, isResult, member, taskIdOf, taskOf } from "./event.ts";
 import { type EventFile, listEvents, listLiveEvents, visitEvents, visitFiles } from "./event-files.ts";
 import type { Task, TaskState } from "./types.ts";
@@ -15,6 +17,8 @@ const EDGE_EVENTS = 5;
 /** Ansible's `forks` setting keeps the number of busy hosts far below this. */
 const MAX_HOSTS = 500;
 export const SHOWN_HOSTS = 5;
+const STDOUT_BYTES = 256 * 1024;
+const BANNER = /^(?:TASK \[|RUNNING HANDLER \[|PLAY \[|PLAY RECAP ).*/gm;
 const PAUSE_ACTION = /^(ansible\.(builtin|legacy)\.)?pause$/;
 
 /** Task ids and host names are raw text. */
@@ -38,10 +42,31 @@ interface TaskPosition {
   pause?: "timer" | "prompt";
 }
 
-/** Undefined if the run keeps no events. */
+/** A run that keeps no events, as in a job pod, shows at most its task's name. Undefined if it shows nothing. */
 export async function readTaskState(host: Host, runDir: string): Promise<TaskState | undefined> {
   const position = await readPosition(startTimeSlices(host), runDir);
-  return position && toTaskState(position);
+  if (position) return toTaskState(position);
+  const task = readTaskFromStdout(host, runDir);
+  return task && { task, taskStartedMs: undefined, progress: undefined, attempts: 0, hosts: [], answered: 0 };
+}
+
+/** Whether the state has only a task's name, and says nothing about progress or hosts. */
+export function isFromStdout({ task, progress }: TaskState): boolean {
+  return task !== undefined && progress === undefined;
+}
+
+/** The task of the last banner. With `suppress_output_file` the runner keeps no stdout. */
+function readTaskFromStdout(host: Host, runDir: string): Task | undefined {
+  const tail = attempt(() => host.withFile(`${runDir}/stdout`, (file) => readTail(file, STDOUT_BYTES))) ?? "";
+  const banners = [...tail.matchAll(BANNER)];
+  // With display_args_to_stdout, a banner holds the task's arguments. One of several lines can imitate another banner.
+  if (banners.some(([line]) => !/ \*{3,}$/.test(line))) return undefined;
+  const title = /^(?:TASK|RUNNING HANDLER) \[(.*)\] \*+$/.exec(banners.at(-1)?.[0] ?? "")?.[1];
+  if (title === undefined) return undefined;
+  // Arguments follow the name as key=value, so the name ends before the first word that has an equals sign.
+  const equalsAt = title.indexOf("=");
+  const name = equalsAt < 0 ? title : title.slice(0, Math.max(0, title.lastIndexOf(" ", equalsAt)));
+  return name ? { name: printableBytes(name), action: undefined, path: undefined } : undefined;
 }
 
 /** Whether a task has failed after the event with this counter, and its errors are not ignored. */

@@ -14,6 +14,8 @@ const MAX_LINES = 20;
 /** For a command or a module that crashed, `msg` only points to the other two. */
 const ERROR_FIELDS = ["msg", "stderr", "module_stderr"];
 const CUT = "[cut]";
+const HIDDEN =
+  "[hidden by no_log]\n[to see the text, turn no_log off for this task; the next run then logs its result, secrets included]";
 
 /** Why a run failed, in Ansible's words, as printable lines. Undefined if the artifacts hold no such text. */
 export async function readErrorText(host: Host, { runDir, ending }: PastRun): Promise<string[] | undefined> {
@@ -25,21 +27,24 @@ export async function readErrorText(host: Host, { runDir, ending }: PastRun): Pr
   const { found } = await visitEvents(reader, runDir, { from: "newest" }, matches);
   // The failure of an earlier task was rescued, and is not what ended the run.
   if (found && (isAboutHosts || taskOf(found)?.path === task?.path))
-    return keepStart(messageOf(readResult(host, found)));
+    return keepStart(messageOf(readResult(host, found), ending.attempts));
   return cause?.endsWith("_killed") ? undefined : keepEnd(await readLastOutput(reader, runDir));
 }
 
 /** Under no_log, Ansible and the runner replace a result, or a loop item's, with a `censored` notice. */
-function messageOf(result: unknown): string {
+function messageOf(result: unknown, attempts: number | undefined): string {
   if (result === undefined) return "[the task's result is too large to read here]";
   const items = member(result, "results");
   const parts = [result, ...(Array.isArray(items) ? items : [])];
-  if (parts.some((part) => member(part, "censored") !== undefined)) return "[hidden by no_log]";
+  if (parts.some((part) => member(part, "censored") !== undefined)) return HIDDEN;
   const messages = [result, ...failedItemsOf(result).slice(0, MAX_LINES)]
     .flatMap((part) => ERROR_FIELDS.map((field) => member(part, field) ?? ""))
     .filter((message) => message !== "")
     .map((message) => (typeof message === "string" ? message : JSON.stringify(message)));
-  return messages.length > 0 ? [...new Set(messages)].join("\n") : "[the task's result has no message]";
+  if (messages.length > 0) return [...new Set(messages)].join("\n");
+  return attempts
+    ? '[the task ran out of attempts: its "until" condition was never met]'
+    : "[the task's result has no message]";
 }
 
 /** What Ansible printed after the last event of a play or a task. */

@@ -8,8 +8,8 @@ import type { AccessProblem } from "../../model/events.ts";
 import {
   describeAccess,
   describeLoss,
+  describeMetricsLoss,
   type LOST_WITHOUT,
-  LOST_WITHOUT_METRICS,
   NO_LOCK_WAITS,
   NO_STACKS,
   NO_TRAFFIC,
@@ -24,7 +24,7 @@ import type { CommandResult } from "../result.ts";
 import { scanInDetail } from "../scans.ts";
 import type { Settings } from "../settings.ts";
 import { fetchSidecarStatus } from "../sidecar.ts";
-import { renderOperator } from "../text/operator-text.ts";
+import { renderDryRun, renderOperator, renderWhatIsOff } from "../text/operator-text.ts";
 
 /** A failed check makes the later ones meaningless, except that reading and signalling are independent. */
 const CHECKS: [name: string, fails: (access: AccessProblem) => boolean][] = [
@@ -44,7 +44,7 @@ export async function doctor(host: Host, { settings }: Invocation): Promise<Comm
   // The sidecar knows more: how long the operator has been down, and of an overflow of the inotify queue. It may also
   // hold this uid's last inotify instance.
   const status = (await fetchSidecarStatus(host, settings.listen)) ?? (scanner && (await snapshotOf(host, scanner)));
-  const lines = status ? [...renderOperator(status), ""] : [];
+  const lines = status ? [...renderDryRun(status), ...renderOperator(status), ""] : [];
   for (const [name, fails] of CHECKS) {
     const failed = problem !== undefined && fails(problem);
     lines.push(`${failed ? "FAIL" : "ok  "}  ${name}`);
@@ -61,6 +61,7 @@ export async function doctor(host: Host, { settings }: Invocation): Promise<Comm
       ...checkVolumes(host, scanner),
     );
     lines.push("", `The watchdog can work here. Reconciles running now: ${status.runs.length}.`);
+    lines.push(renderWhatIsOff(status));
   }
   return { status: advice ? 1 : 0, text: `${lines.join("\n")}\n` };
 }
@@ -100,8 +101,7 @@ function checkAbilities({ tools, trials, state }: Scanner, { resultsProblem, sta
 function checkOperatorMetrics(operator: OperatorView | undefined): string[] {
   if (!operator?.up) return [];
   if (!operator.metricsProblem) return ["ok    the operator's own metrics can be read"];
-  const { summary, nextStep } = operator.metricsProblem;
-  return [`note  the operator's own metrics cannot be read: ${summary}. ${LOST_WITHOUT_METRICS}. ${nextStep}`];
+  return [`note  ${describeMetricsLoss(operator.metricsProblem)}`];
 }
 
 function checkVolumes(host: Host, { sampler, state }: Scanner): string[] {

@@ -45,11 +45,13 @@ export async function readHistory(
     const views: RunHistory[] = [];
     for (const run of runs)
       views.push({ ...viewRun(run), error: errors ? (await readErrorText(host, run))?.join("\n") : undefined });
-    const profile = selector === undefined ? {} : viewProfile(await readProfile(host, runs));
+    // The slowest tasks would push the errors off the screen.
+    const hasProfile = selector !== undefined && (json || !errors);
+    const profile = hasProfile ? viewProfile(await readProfile(host, runs)) : {};
     resources.push({ resource: found.resource, runs: views, ...profile });
   }
   if (json) return { text: `${JSON.stringify({ resources }, undefined, 2)}\n`, status: 0 };
-  return { text: selector === undefined ? renderAll(resources) : renderSelected(resources), status: 0 };
+  return { text: selector === undefined ? renderAll(resources) : renderSelected(resources, host.wallMs()), status: 0 };
 }
 
 async function select(host: Host, all: FoundResource[], selector: string): Promise<FoundResource[]> {

@@ -13,16 +13,16 @@ import { renderSnapshot } from "../text/ps-text.ts";
 export async function ps(host: Host, invocation: Invocation): Promise<CommandResult> {
   const { settings, resource: selector, json } = invocation;
   const snapshot = (await fetchSidecarStatus(host, settings.listen, selector)) ?? (await look(host, invocation));
+  const asJson = json ? `${JSON.stringify(snapshot, null, 2)}\n` : undefined;
   if (selector !== undefined && snapshot.known && snapshot.canInspect) {
     // The resource may be unknown because this is a standby, or because it waits and the operator's metrics are closed.
     const full = snapshot.slots.filter((kind) => isFull(kind) && kind.waiting === undefined);
     const context = snapshot.operator ? [...renderOperator(snapshot), ...full.flatMap(renderFullSlots)] : [];
     const ifNone = snapshot.operator ? "" : undefined;
     const { error } = unknownResource(selector, "resource or run", snapshot.known, ifNone);
-    return { status: 1, error: [error?.trimEnd(), ...context].join("\n") };
+    return { status: 1, text: asJson, error: [error?.trimEnd(), ...context].join("\n") };
   }
-  const text = json ? `${JSON.stringify(snapshot, null, 2)}\n` : renderSnapshot(snapshot, selector !== undefined);
-  return { status: 0, text };
+  return { status: 0, text: asJson ?? renderSnapshot(snapshot, selector !== undefined) };
 }
 
 /** What `ps` can see by itself, where there is no sidecar to ask. */

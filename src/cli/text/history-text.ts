@@ -2,8 +2,8 @@ import type { Cause, Ending, Task } from "../../ansible/artifacts/types.ts";
 import type { PastRun } from "../../ansible/history/past-runs.ts";
 import type { Profile } from "../../ansible/history/task-profile.ts";
 import { type Resource, resourceSelector } from "../../ansible/resource.ts";
-import { formatDuration, formatResource } from "../../report/messages/format.ts";
-import { describeCause } from "../../report/messages/records.ts";
+import { count, formatDuration, formatResource } from "../../report/messages/format.ts";
+import { describeCause, describeRepeats } from "../../report/messages/records.ts";
 
 // The data that `history --json` prints. The text output is rendered from the same data.
 
@@ -15,6 +15,9 @@ export interface RunHistory {
   cause: Cause | undefined;
   /** The task that failed or was cut off. */
   task: Task | undefined;
+  /** The attempts of a spent `until`, and the position of a loop's first failed item. */
+  attempts: number | undefined;
+  item: number | undefined;
   unreachableHosts: string[] | undefined;
   /** Only with --errors: why the run failed, in Ansible's words. */
   error?: string | undefined;
@@ -41,11 +44,21 @@ export interface ResourceHistory {
 }
 
 export function viewRun({ job, startedMs, endedMs, ending, isRunning }: PastRun): RunHistory {
-  const { cause, task, unreachableHosts } = ending;
+  const { cause, task, attempts, item, unreachableHosts } = ending;
   const outcome = isRunning ? "running" : ending.outcome;
   // A file's time can be beyond what a Date holds.
   const startedAt = new Date(startedMs).toJSON() ?? "";
-  return { job, startedAt, runSeconds: roundedSeconds(endedMs - startedMs), outcome, cause, task, unreachableHosts };
+  return {
+    job,
+    startedAt,
+    runSeconds: roundedSeconds(endedMs - startedMs),
+    outcome,
+    cause,
+    task,
+    attempts,
+    item,
+    unreachableHosts,
+  };
 }
 
 export function viewProfile({ slowest, changed, compared }: Profile): Omit<ResourceHistory, "resource" | "runs"> {
@@ -83,11 +96,11 @@ export function renderAll(resources: ResourceHistory[]): string {
   ]);
 }
 
-export function renderSelected(resources: ResourceHistory[]): string {
+export function renderSelected(resources: ResourceHistory[], nowMs: number): string {
   return paragraphs(
     resources.flatMap((history) => [
       renderRuns(history, history.runs.length),
-      ...history.runs.map(renderError),
+      ...renderErrors(history.runs, nowMs),
       renderSlowest(history),
       renderChanged(history),
     ]),
@@ -113,14 +126,23 @@ function renderRuns({ resource, runs }: ResourceHistory, limit: number): string[
   ];
 }
 
-function describeEnding({ task, cause, unreachableHosts }: RunHistory): string {
-  const why = cause && describeCause(cause, true);
+function describeEnding(run: RunHistory): string {
+  const { task, cause, unreachableHosts } = run;
+  const why = [cause && describeCause(cause, true), describeRepeats(run)].filter(Boolean).join("; ");
   const ending = [task && `at ${describeTask(task)}`, why].filter(Boolean).join(": ");
   return [ending, unreachableHosts && `unreachable: ${unreachableHosts.join(", ")}`].filter(Boolean).join("; ");
 }
 
-function renderError({ job, error }: RunHistory): string[] {
-  return error === undefined ? [] : [`Error in job ${job}`, ...error.split("\n").map((line) => `  | ${line}`)];
+/** Each error once, under the last run that had it. */
+function renderErrors(runs: readonly RunHistory[], nowMs: number): string[][] {
+  return runs.flatMap((run) => {
+    const same = runs.filter(({ error, task }) => error === run.error && task?.path === run.task?.path);
+    if (run.error === undefined || run !== same.at(-1)) return [];
+    const agoMs = nowMs - Date.parse(run.startedAt) - 1000 * run.runSeconds;
+    const ago = agoMs >= 0 ? `, ${formatDuration(agoMs)} ago` : "";
+    const earlier = same.length > 1 ? `, and in ${count(same.length - 1, "earlier run")}` : "";
+    return [[`Error in job ${run.job}${ago}${earlier}`, ...run.error.split("\n").map((line) => `  | ${line}`)]];
+  });
 }
 
 function renderSlowest({ slowestTasks: tasks = [] }: ResourceHistory): string[] {

@@ -2,13 +2,25 @@ import type { Task } from "../../ansible/artifacts/types.ts";
 import { formatFrame } from "../../ansible/python/frames.ts";
 import type { Thread } from "../../ansible/python/stack.ts";
 import { kindKey } from "../../ansible/resource.ts";
+import { isOnlySlow } from "../../model/wait.ts";
 import { isFull } from "../../reconciles/operator/workload.ts";
-import { count, formatBytes, formatDuration, formatResource } from "../../report/messages/format.ts";
-import { BEING_DELETED, describeFailure, describeLoop } from "../../report/messages/records.ts";
-import { commandFor } from "../../report/messages/stalls.ts";
+import { count, formatBytes, formatDuration } from "../../report/messages/format.ts";
+import { describeFailure, describeLoop } from "../../report/messages/records.ts";
+import { commandFor, describeHeldUp } from "../../report/messages/stalls.ts";
 import type { HelperProcess, RunProcess } from "../../report/snapshot/process-listing.ts";
 import type { FailingView, LoopingView, ModuleView, RunView, Snapshot } from "../../report/snapshot/views.ts";
-import { renderAtRest, renderFullSlots, renderOperator, renderOperatorErrors, renderWaiting } from "./operator-text.ts";
+import {
+  NOT_LISTED,
+  nameStall,
+  renderAtRest,
+  renderDryRun,
+  renderFullSlots,
+  renderOperator,
+  renderOperatorErrors,
+  renderWaiting,
+  type Section,
+  sectionOf,
+} from "./operator-text.ts";
 
 const HELPERS: Record<HelperProcess["type"], string> = { turbo_server: "turbo server", ssh_master: "ssh master" };
 
@@ -25,13 +37,19 @@ export function renderSnapshot(snapshot: Snapshot, ofOneResource: boolean): stri
   const { operator, slots, waiting, atRest = [], operatorErrors } = snapshot;
   const withoutRun = new Set([...waiting, ...failing, ...atRest].map(({ resource }) => kindKey(resource)));
   const full = slots.filter((kind) => isFull(kind) && (!ofOneResource || withoutRun.has(kindKey(kind))));
-  const blocks = [
-    // Runs with no operator are normal in a job pod.
-    ...(operator || runs.length === 0 ? [renderOperator(snapshot)] : []),
-    ...runs.map((run) => renderRun(run, ofOneResource)),
+  const stalledRuns = runs.filter((run) => run.stalled);
+  const sections = [
+    ...stalledRuns.map((run) => renderRun(run, ofOneResource)),
     ...renderWaiting(waiting, slots),
     ...failing.map(renderFailing),
     ...looping.map(renderLooping),
+    ...runs.filter((run) => !run.stalled).map((run) => renderRun(run, ofOneResource)),
+  ];
+  const blocks = [
+    ...(snapshot.dryRun ? [renderDryRun(snapshot)] : []),
+    // Runs with no operator are normal in a job pod.
+    ...(operator || runs.length === 0 ? [renderOperator(snapshot)] : []),
+    ...joinSections(sections),
     ...atRest.map((resource) => renderAtRest(resource, slots)),
     ...full.map(renderFullSlots),
     ...operatorErrors.map(renderOperatorErrors),
@@ -40,12 +58,13 @@ export function renderSnapshot(snapshot: Snapshot, ofOneResource: boolean): stri
   if (moduleLines.length > 0) blocks.push(["Modules outside any running reconcile", ...moduleLines]);
   if (helpers.length > 0) blocks.push(renderHelpers(helpers));
   if (problem) blocks.push([`Warning: ${problem.summary}.`, problem.nextStep]);
-  const stalled = runs.filter((run) => run.stalled).length;
+  const slow = stalledRuns.filter((run) => isOnlySlow(run.wait.reason)).length;
+  const states = `${stalledRuns.length - slow} stalled${slow > 0 ? `, ${slow} slow` : ""}`;
   const none = ofOneResource ? "This resource has no run at the moment" : "No reconciles are running";
   const isWorking = operator?.up !== false && operator?.leader !== false;
   const waitingCount = ofOneResource ? waiting.length : (operator?.resourcesWithoutRun ?? 0);
   const totals = [
-    runs.length > 0 ? `${count(runs.length, "reconcile")}, ${stalled} stalled` : isWorking && none,
+    runs.length > 0 ? `${count(runs.length, "reconcile")}, ${states}` : isWorking && none,
     waitingCount > 0 && `${waitingCount} waiting for a first run`,
     failing.length > 0 && `${failing.length} failing`,
     looping.length > 0 && `${looping.length} looping`,
@@ -57,32 +76,62 @@ export function renderSnapshot(snapshot: Snapshot, ofOneResource: boolean): stri
   return `${blocks.map((lines) => lines.join("\n")).join("\n\n")}\n`;
 }
 
-function renderRun(run: RunView, withStack: boolean): string[] {
-  const { wait } = run;
+/** One block for each resource, headed by its first section. */
+function joinSections(sections: readonly Section[]): string[][] {
+  const blocks = new Map<string, string[]>();
+  for (const { key, title, state, alsoState, lines } of sections) {
+    const earlier = blocks.get(key);
+    blocks.set(
+      key,
+      earlier ? [...earlier, `  also  ${alsoState ?? state}`, ...lines] : [`${title}: ${state}`, ...lines],
+    );
+  }
+  return [...blocks.values()];
+}
+
+function renderRun(run: RunView, isNamed: boolean): Section {
+  const { wait, resource, job, stalled } = run;
   const quiet = formatDuration(run.quietSeconds * 1000);
   const facts = [
-    ...(run.job ? [`job ${run.job}`] : []),
+    ...(job ? [`job ${job}`] : []),
     `running for ${formatDuration(run.ageSeconds * 1000)}`,
     `${formatBytes(run.memoryBytes)}, ${run.cpuCores} cores`,
   ];
-  const title = run.resource ? formatResource(run.resource) : run.job ? `Job ${run.job}` : `Playbook ${run.pid}`;
-  // Do not offer an abort when `cure` can end just the module and keep the run.
-  const isCurable = wait.reason === "exit_hang" || wait.detail === "result_not_seen";
-  const abort = run.stalled && !isCurable ? commandFor("abort", wait, run) : undefined;
+  const heldUp = (stalled || run.finalizer) && describeHeldUp({ ...run, ...wait });
   // Show where a module hangs at exit, even before its run counts as stalled.
   const { where, stack = [] } = wait.where ? wait : (run.modules.find((module) => module.where) ?? {});
-  return [
-    `${title}: ${run.stalled ? `STALLED, no progress for ${quiet} (${wait.reason})` : `last progress ${quiet} ago`}`,
-    ...(run.finalizer ? [`  note  ${BEING_DELETED}`] : []),
-    ...(run.deleted ? ["  note  the resource has been deleted, but this run still holds a slot"] : []),
+  const troubled = run.modules.filter((module) => !module.looksHealthy);
+  const processes =
+    stalled || isNamed ? renderTree(run) : troubled.map((module) => `${module.pid} ${renderModule(module)}`);
+  const state = stalled
+    ? `${nameStall(wait.reason)}, no progress for ${quiet} (${wait.reason})`
+    : `last progress ${quiet} ago`;
+  const lines = [
+    ...(heldUp ? [`  note  ${heldUp}`] : []),
+    ...(run.deleted ? [`  note  the resource is ${NOT_LISTED} in watches.yaml; this run still holds a slot`] : []),
     ...renderTask(run.task),
     ...(where ? [`  where ${where}`] : []),
-    ...(run.stalled || withStack ? [`  why   ${wait.summary}`] : []),
-    ...(run.stalled ? [`  next  ${wait.nextStep}`] : []),
-    ...(abort && !wait.nextStep.includes(abort) ? [`  abort ${abort}`] : []),
+    ...(stalled || isNamed ? [`  why   ${wait.summary}`] : []),
+    ...(stalled ? [`  next  ${wait.nextStep}`, ...renderAbort(run)] : []),
     `  run   ${facts.join(", ")}`,
-    ...renderTree(run).map((line) => `  ${line}`),
-    ...(withStack ? stack.flatMap((thread) => renderThread(thread, where)) : []),
+    ...processes.map((line) => `  ${line}`),
+    ...(isNamed ? stack.flatMap((thread) => renderThread(thread, where)) : []),
+  ];
+  if (resource) return { ...sectionOf(resource, state, lines), alsoState: stalled ? state : `running now, ${state}` };
+  return { key: String(run.pid), title: job ? `Job ${job}` : `Playbook ${run.pid}`, state, lines };
+}
+
+function renderAbort(run: RunView): string[] {
+  const { reason, detail, nextStep } = run.wait;
+  // `cure` can end just the module and keep the run. A turbo-mode server would go on with the task.
+  if (reason === "exit_hang" || detail === "result_not_seen" || detail === "turbo_server") return [];
+  const command = commandFor("abort", run, run.wait);
+  if (!command || nextStep.includes(command)) return [];
+  return [
+    `  abort ${command}`,
+    ...(run.resource
+      ? ["        The operator then starts again from the first task, so the playbook must be safe to repeat."]
+      : []),
   ];
 }
 
@@ -102,22 +151,21 @@ function renderThread({ name, main, frames }: Thread, where: string | undefined)
   return [`  stack of ${title}, innermost first`, ...shown.map((frame) => `        ${formatFrame(frame)}`)];
 }
 
-function renderFailing(failing: FailingView): string[] {
-  return [
-    `${formatResource(failing.resource)}: FAILING, ${count(failing.consecutiveFailures, "run")} in a row`,
+function renderFailing(failing: FailingView): Section {
+  const history = commandFor("history", failing);
+  return sectionOf(failing.resource, `FAILING, ${count(failing.consecutiveFailures, "run")} in a row`, [
     ...renderTask(failing.task),
     // The artifacts of an interrupted run end at its last event.
     `  why   job ${failing.job} ${describeFailure(failing, 0, failing.outcome === "interrupted")}`,
-    `  next  See Ansible's output in the operator's log. For the error's text: ansible-watchdog history RESOURCE --errors`,
-  ];
+    `  next  See Ansible's output in the operator's log.${history ? ` For the error's text: ${history} --errors` : ""}`,
+  ]);
 }
 
-function renderLooping({ resource, runs, changedTasks }: LoopingView): string[] {
-  return [
-    `${formatResource(resource)}: LOOPING, ${describeLoop(runs, changedTasks.length)}`,
+function renderLooping({ resource, runs, changedTasks }: LoopingView): Section {
+  return sectionOf(resource, `LOOPING, ${describeLoop(runs, changedTasks.length)}`, [
     ...changedTasks.flatMap(renderTask),
     "  next  Look for a task that modifies a watched object in every run, as by writing a timestamp.",
-  ];
+  ]);
 }
 
 function renderHelpers(helpers: HelperProcess[]): string[] {

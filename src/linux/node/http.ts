@@ -26,6 +26,11 @@ export async function localPost(url: string, body: object, limits: Limits): Prom
 function readReply(outgoing: ClientRequest, limits: Limits): Promise<HttpReply> {
   const timer = setTimeout(() => outgoing.destroy(errnoError("ETIMEDOUT", "no answer")), limits.timeoutMs);
   return new Promise<HttpReply>((resolve, reject) => {
+    // Node gives an HTTP 101 neither as a response nor as an error, and the request is then past destroying.
+    outgoing.on("upgrade", (response, socket) => {
+      resolve({ status: response.statusCode ?? 0, body: "" });
+      socket.destroy();
+    });
     outgoing.on("error", reject).on("response", (response) => {
       let body = "";
       const status = response.statusCode ?? 0;

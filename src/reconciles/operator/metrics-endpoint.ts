@@ -20,7 +20,6 @@ export interface Endpoint {
  */
 export function findEndpoint(host: Host, pid: number, setting: string): Endpoint | MetricsProblem {
   const argv = readArgv(host, pid);
-  const hasFlag = (flag: string): boolean => argv.some((arg) => arg === flag || arg === `${flag}=true`);
   const configured = optionValue(argv, "--metrics-bind-address") ?? optionValue(argv, "--metrics-addr");
   if (configured === "0") return { problem: "disabled" };
 
@@ -30,8 +29,20 @@ export function findEndpoint(host: Host, pid: number, setting: string): Endpoint
   if (address === undefined) return { problem: "not_listening" };
   const reachable = address.replace(/^(0\.0\.0\.0|\[::\]):/, "127.0.0.1:");
   if (given) return { url: `https://${reachable}${given.pathname}`, needsToken: true };
-  if (hasFlag("--metrics-require-rbac")) return { problem: "needs_token", port: portOf(address) };
-  return { url: `${hasFlag("--metrics-secure") ? "https" : "http"}://${reachable}/metrics`, needsToken: false };
+  if (hasFlag(argv, "--metrics-require-rbac")) return { problem: "needs_token", port: portOf(address) };
+  return { url: `${hasFlag(argv, "--metrics-secure") ? "https" : "http"}://${reachable}/metrics`, needsToken: false };
+}
+
+/** Before Operator SDK 1.28 no metric names the leader. An operator that elects one and has no controller is a standby. */
+export function electsLeader(host: Host, pid: number): boolean {
+  const argv = readArgv(host, pid);
+  return hasFlag(argv, "--leader-elect") || hasFlag(argv, "--enable-leader-election");
+}
+
+/** A boolean flag, as Go reads it. */
+function hasFlag(argv: readonly string[], flag: string): boolean {
+  const last = argv.findLast((arg) => arg === flag || arg.startsWith(`${flag}=`));
+  return last !== undefined && /^(=(1|t|true))?$/i.test(last.slice(flag.length));
 }
 
 function listenersOf(host: Host, pid: number): string[] {

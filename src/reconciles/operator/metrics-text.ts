@@ -4,7 +4,7 @@ import { printable } from "../../linux/printable.ts";
 // Parses the operator's own /metrics, in Prometheus's text format.
 
 export interface OperatorMetrics {
-  /** Undefined for an operator that runs without leader election. */
+  /** Undefined for an operator that runs without leader election, or is older than Operator SDK 1.28. */
   election: { isLeader: boolean; lease: string } | undefined;
   /** Each resource's creation time, by `resourceKey`. */
   resources: Map<string, number>;
@@ -28,10 +28,17 @@ const CONTROLLER_FIELDS: Record<string, keyof Controller> = {
   controller_runtime_reconcile_total: "errors",
   workqueue_depth: "queued",
 };
-const OTHER_NAMES = ["resource_created_at_seconds", "leader_election_master_status", "ansible_operator_build_info"];
+/** Every operator has this series, even a standby that is too old to have any of the others. */
+const API_REQUESTS = "rest_client_requests_total";
+const OTHER_NAMES = [
+  "resource_created_at_seconds",
+  "leader_election_master_status",
+  "ansible_operator_build_info",
+  API_REQUESTS,
+];
 const SERIES = new RegExp(`\\n(${[...Object.keys(CONTROLLER_FIELDS), ...OTHER_NAMES].join("|")})(\\{.*)`, "g");
 /** Group 1 is the labels, and group 2 the value. */
-const LABELS_AND_VALUE = /^(\{.{0,2000}\}) (\d[\d.e+]*)(?: \d+)?$/;
+const LABELS_AND_VALUE = /^(\{.{0,2000}\}) (-?\d[\d.e+-]*)(?: \d+)?$/;
 
 /** Undefined if the text is not an operator's metrics, or is malformed. Part of a list must not pass for all of it. */
 export function parseOperatorMetrics(text: string): OperatorMetrics | undefined {
@@ -43,6 +50,10 @@ export function parseOperatorMetrics(text: string): OperatorMetrics | undefined 
     if (!Number.isFinite(value)) return undefined;
     metrics ??= { election: undefined, resources: new Map(), canListResources: false, controllers: new Map() };
     addSeries(metrics, name, labels, value);
+  }
+  // controller-runtime can miscount the depth of a queue, to below zero. The real depth is then not known.
+  for (const controller of metrics?.controllers.values() ?? []) {
+    if ((controller.queued ?? 0) < 0) controller.queued = undefined;
   }
   return metrics;
 }
@@ -59,7 +70,7 @@ function addSeries(metrics: OperatorMetrics, series: string, labels: string, val
     metrics.controllers.set(name, controller);
   } else if (series === "leader_election_master_status") {
     metrics.election = { isLeader: value === 1, lease: printable(label("name")) };
-  } else {
+  } else if (series !== API_REQUESTS) {
     metrics.canListResources = true;
     const [group = "", version = "", kind = "", namespace = "", name = ""] = RESOURCE_LABELS.map(label);
     const key = resourceKey({ group, version, kind, namespace, name });

@@ -1,3 +1,4 @@
+import { isFromStdout } from "../../ansible/artifacts/task-state.ts";
 import type { TaskState } from "../../ansible/artifacts/types.ts";
 import { NEVER, type Scan } from "../../model/scan.ts";
 import type { RunSample } from "./sample.ts";
@@ -41,8 +42,9 @@ export function stepProgress(
     const { taskState } = answer;
     const { eventMs = scan.wallMs } = sample;
     // Where events are not kept, as in an AWX job pod, every event counts as progress.
-    const writtenMs = taskState ? taskState.progress?.writtenMs : sample.eventMs;
-    const isNew = !taskState || taskState.progress?.counter !== progress.taskState?.progress?.counter;
+    const writtenMs = !taskState || isFromStdout(taskState) ? sample.eventMs : taskState.progress?.writtenMs;
+    const isNew =
+      !taskState || isFromStdout(taskState) || taskState.progress?.counter !== progress.taskState?.progress?.counter;
     // File times are compared only with each other, since the wall clock may have stepped.
     if (writtenMs !== undefined && isNew) advance(progress.eventAt - Math.max(0, eventMs - writtenMs), writtenMs);
     const { at: knownAt, eventMs: readLastEventMs } = progress.pendingRead;

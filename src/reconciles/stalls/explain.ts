@@ -1,3 +1,4 @@
+import { isFromStdout } from "../../ansible/artifacts/task-state.ts";
 import type { TaskState } from "../../ansible/artifacts/types.ts";
 import { hasProbablyFinished } from "../../hangs/manual-cure.ts";
 import { labelOf, type Module } from "../../hangs/module.ts";
@@ -127,7 +128,8 @@ function explainMainProcess({ sample, workHistories, busySince, taskState, isSil
   // The exception is a silent connection that a plugin has left behind, which must not hide a lost worker.
   if (connections.length > 0 && !(hasLostWorker && connections.every(isSilent))) return other("playbook_network");
   // A playbook wakes constantly while it awaits a worker. Any other waking is a plugin that polls.
-  const awaitsWorker = taskState ? hasLostWorker : mainProcess.hadWorker && history.wakesOften;
+  const awaitsWorker =
+    taskState && !isFromStdout(taskState) ? hasLostWorker : mainProcess.hadWorker && history.wakesOften;
   if (mainProcess.isPlaybook && !awaitsWorker && history.wokeAt >= busySince) return other("playbook_polls");
   return about({ reason: "no_worker", detail: hasLostWorker ? "worker_lost" : undefined });
 }

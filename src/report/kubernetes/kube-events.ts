@@ -1,6 +1,8 @@
 import type { Resource } from "../../ansible/resource.ts";
 import type { RunIdentity, RunResult, WatchdogEvent } from "../../model/events.ts";
+import { isOnlySlow } from "../../model/wait.ts";
 import { describeEvent } from "../messages/records.ts";
+import { commandFor } from "../messages/stalls.ts";
 
 /** The same threshold as the Prometheus alert's. The operator reports a single failure itself. */
 const FAILURE_STREAK = 3;
@@ -30,9 +32,10 @@ export function toKubeEvents(event: WatchdogEvent): KubeEvent[] {
         ? about(event, "Normal", "ModuleHangCured", event.module)
         : about(event, "Warning", "ModuleHangNotCured", event.module);
     case "stall":
-      return about(event, "Warning", "ReconcileStalled", event.reason);
+      return about(event, isOnlySlow(event.reason) ? "Normal" : "Warning", "ReconcileStalled", event.reason);
     case "stall_over":
-      if (event.taskFailed || event.outcome === "failed") return about(event, "Warning", "ReconcileFailedAfterStall");
+      if (event.taskFailed || event.outcome === "failed")
+        return about(event, event.wasOnlySlow ? "Normal" : "Warning", "ReconcileFailedAfterStall");
       // An abort or an interruption has an Event of its own.
       return (event.outcome ?? "successful") === "successful" ? about(event, "Normal", "ReconcileStallOver") : [];
     case "abort":
@@ -57,7 +60,10 @@ export function toKubeEvents(event: WatchdogEvent): KubeEvent[] {
 /** Gives the task's path and never its name, which can hold a secret: more people may read Events than the log. */
 function describe(event: WatchdogEvent, { task, job }: RunIdentity): string {
   const hang = event.event === "hang_outcome" ? event : undefined;
-  const advice = event.event === "stall" ? 'run "ansible-watchdog ps" in the sidecar' : undefined;
+  const advice =
+    event.event === "stall"
+      ? `run "${commandFor("ps", event, event) ?? "ansible-watchdog ps"}" in the sidecar`
+      : undefined;
   const facts = { Module: hang?.module, "Hung in": hang?.where, Task: task?.path, Job: job, "Next step": advice };
   const sentence = (describeEvent(event) ?? "").replace(/^./, (first) => first.toUpperCase());
   return [sentence, ...Object.entries(facts).flatMap(([name, text]) => (text ? `${name}: ${text}` : []))].join(". ");

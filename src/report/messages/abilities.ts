@@ -64,7 +64,7 @@ export function describeWatchProblem(watch: WatchProblem): Advice {
     ? {
         summary: "the inotify queue overflowed, so the watchdog may have missed a running module's result",
         nextStep:
-          "Later modules are not affected. If it happens again, raise fs.inotify.max_queued_events on the node.",
+          "Later modules are not affected. If it happens again, raise fs.inotify.max_queued_events on the node, and then restart the sidecar.",
       }
     : {
         summary: "inotify did not report a write to one of the watchdog's own pipes",
@@ -135,13 +135,23 @@ function adviseOnDenied({ owner, self, canRead }: Denied): string {
   return `Give both containers the same runAsUser, runAsGroup, capabilities and SELinux label. ${STACKED_LABELS}`;
 }
 
-export const LOST_WITHOUT_METRICS =
+const LOST_WITHOUT_METRICS =
   "Without them the watchdog cannot tell the leader from a standby, or see resources that wait or were deleted, or errors outside a playbook";
 
 export const SEE_OPERATOR_LOG = `Search the operator's log for "Reconciler error".`;
 
 const GRANT =
   "allow the pod's service account to get the URL /metrics, as the chart's metricsRole does: see docs/guides/install.md#the-operators-metrics";
+
+const TOKEN_NOT_REVIEWED = {
+  summary: "the operator answered HTTP 500, as it does when it cannot have a token reviewed",
+  nextStep:
+    "Check that the API server is up, and allow the operator's service account to create tokenreviews and subjectaccessreviews.",
+};
+
+export function describeMetricsLoss({ summary, nextStep }: Advice): string {
+  return `the operator's own metrics cannot be read: ${summary}. ${LOST_WITHOUT_METRICS}. ${nextStep}`;
+}
 
 export function describeMetricsProblem(metrics: MetricsProblem): Advice {
   switch (metrics.problem) {
@@ -152,7 +162,7 @@ export function describeMetricsProblem(metrics: MetricsProblem): Advice {
       return {
         summary: `the operator ${metrics.problem === "disabled" ? "has its metrics switched off" : "does not listen on the port for its metrics"}`,
         nextStep:
-          "Start the operator with --metrics-bind-address=127.0.0.1:8080, which only its own pod can reach. If --operator-metrics is a URL, check its port.",
+          "Set the operator's --metrics-bind-address to 127.0.0.1:8080, which only its own pod can reach. If the operator has --metrics-addr, or is older than Operator SDK 1.6, set that flag instead: it exits if it has both. If --operator-metrics is a URL, check its port.",
       };
     case "needs_token":
       return {
@@ -167,6 +177,7 @@ export function describeMetricsProblem(metrics: MetricsProblem): Advice {
     case "forbidden":
       return { summary: "the operator refuses the pod's token", nextStep: `To fix that, ${GRANT}.` };
     case "failed":
+      if (metrics.error === "HTTP 500") return TOKEN_NOT_REVIEWED;
       return {
         summary: `the last request failed (${metrics.error})`,
         nextStep: "The sidecar tries again within 15s. If the failure lasts, check the operator's CPU use and its log.",

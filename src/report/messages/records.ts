@@ -1,17 +1,16 @@
-import type { AffectedRun, HangOutcome, RunResult, WatchdogEvent } from "../../model/events.ts";
-import { describeAccess, describeLoss, describeWatchProblem, NO_LOCK_WAITS, SEE_OPERATOR_LOG } from "./abilities.ts";
+import type { AffectedRun, HangOutcome, RunIdentity, RunResult, WatchdogEvent } from "../../model/events.ts";
+import { isOnlySlow } from "../../model/wait.ts";
+import {
+  describeAccess,
+  describeLoss,
+  describeMetricsLoss,
+  describeMetricsProblem,
+  describeWatchProblem,
+  NO_LOCK_WAITS,
+  SEE_OPERATOR_LOG,
+} from "./abilities.ts";
 import { count, formatBytes, formatDuration, formatResource } from "./format.ts";
-import { describeWait } from "./stalls.ts";
-
-const HANG_OUTCOMES: Record<HangOutcome, string> = {
-  killed: "ended the hung module; the task keeps its result",
-  dry_run: 'left the hung module running, because dry run is on; "ansible-watchdog cure RESOURCE --force" ends it',
-  excluded: 'left the hung module running, because of --exclude-module; "ansible-watchdog cure RESOURCE" ends it',
-  failed: 'could not end the hung module: SIGKILL was refused or had no effect; run "ansible-watchdog doctor"',
-  gone: "the hung module exited without a signal from the watchdog; no action is needed",
-};
-
-export const BEING_DELETED = "the resource is being deleted, and stays until this run, its finalizer, succeeds";
+import { commandFor, describeHeldUp, describeWait } from "./stalls.ts";
 
 const CAUSES: Record<NonNullable<RunResult["cause"]>, string> = {
   rescued: "the playbook rescued the task, but the operator ignores rescue and retries",
@@ -41,26 +40,31 @@ export function describeEvent(event: WatchdogEvent): string | undefined {
       if (event.forced) return '"cure --force" ends a module that is not known to have finished';
       return `a module has written its result and hangs at exit${inFrame(event.where)}${event.by === "command" ? '; the "cure" command ends it' : ""}`;
     case "hang_outcome":
-      if (event.outcome !== "killed" || event.by === "sidecar") return HANG_OUTCOMES[event.outcome];
+      if (event.outcome !== "killed" || event.by === "sidecar") return describeHangOutcome(event.outcome, event);
       return event.forced
         ? '"cure --force" ended the module; its task fails unless the module had written its result'
-        : `the "cure" command ${HANG_OUTCOMES.killed}`;
+        : `the "cure" command ${describeHangOutcome("killed", event)}`;
     case "run_started":
       return "a reconcile started";
     case "run_ended":
       return "a reconcile ended";
     case "run_failed":
       return `a reconcile ${describeFailure(event, event.consecutiveFailures)}; see Ansible's output in the ${event.resource ? "operator's" : "pod's"} log`;
-    case "stall":
-      return `a reconcile is stalled${inFrame(event.where)}: ${describeWait(event, event).summary}${event.finalizer ? `; ${BEING_DELETED}` : ""}`;
-    case "stall_over":
-      if (event.outcome) return `the stalled reconcile ended, and its outcome is ${event.outcome}`;
+    case "stall": {
+      const state = isOnlySlow(event.reason) ? "slow" : "stalled";
+      const heldUp = describeHeldUp(event);
+      return `a reconcile is ${state}${inFrame(event.where)}: ${describeWait(event, event).summary}${heldUp ? `; ${heldUp}` : ""}`;
+    }
+    case "stall_over": {
+      const subject = `the ${event.wasOnlySlow ? "slow" : "stalled"} reconcile`;
+      if (event.outcome) return `${subject} ended, and its outcome is ${event.outcome}`;
       return event.taskFailed
-        ? "the stall ended, and a task of the run has failed"
-        : "the stalled reconcile is making progress again";
+        ? `${subject} has moved on, and one of its tasks has failed`
+        : `${subject} is making progress again`;
+    }
     case "abort":
       if (event.by === "command") return `the "abort" command ends a reconcile: ${describeWait(event, event).summary}`;
-      return `${event.dryRun ? "dry run: would abort" : "aborting"} a reconcile that is stalled past --abort-after: ${describeWait(event, event).summary}`;
+      return `${event.dryRun ? "dry run: would abort" : "aborting"} a reconcile that has made no progress within --abort-after: ${describeWait(event, event).summary}`;
     case "abort_outcome":
       return event.outcome === "aborted"
         ? "every process of the aborted run has ended"
@@ -96,6 +100,8 @@ export function describeEvent(event: WatchdogEvent): string | undefined {
       return describeLoss(describeWatchProblem(event), "can_see_results");
     case "cannot_see_lock_waits":
       return describeLoss(NO_LOCK_WAITS, "can_see_lock_waits");
+    case "cannot_read_operator_metrics":
+      return describeMetricsLoss(describeMetricsProblem(event.problem));
     case "sighted":
       return "the watchdog can inspect the operator's processes again";
     case "scan_error":
@@ -111,13 +117,39 @@ export function describeEvent(event: WatchdogEvent): string | undefined {
   }
 }
 
+function describeHangOutcome(outcome: HangOutcome, run: RunIdentity): string {
+  const cure = commandFor("cure", run);
+  switch (outcome) {
+    case "killed":
+      return "ended the hung module; the task keeps its result";
+    case "dry_run":
+      return `left the hung module running, because dry run is on${cure ? `; "${cure} --force" ends it` : ""}`;
+    case "excluded":
+      return `left the hung module running, because of --exclude-module${cure ? `; "${cure}" ends it` : ""}`;
+    case "failed":
+      return 'could not end the hung module: SIGKILL was refused or had no effect; run "ansible-watchdog doctor"';
+    case "gone":
+      return "the hung module exited without a signal from the watchdog; no action is needed";
+  }
+}
+
+/** Where in its loop, and after how many attempts, a task failed. */
+export function describeRepeats({ item, attempts }: Pick<RunResult, "item" | "attempts">): string | undefined {
+  const subject = item === undefined ? "the task" : `item ${item} of the task's loop`;
+  if (attempts !== undefined) return `${subject} ran out of its ${count(attempts, "attempt")}, with "until" not met`;
+  return item === undefined ? undefined : `${subject} failed`;
+}
+
 /** Completes "a reconcile …". `atLeast` says that the run's duration is a lower bound. */
 export function describeFailure(result: RunResult, inARow = 0, atLeast = false): string {
-  const { outcome, runSeconds, cause, finalizer, resource, limitBytes } = result;
+  const { outcome, runSeconds, cause, finalizer, resource, limitBytes, endedSecondsAgo } = result;
+  const ago = endedSecondsAgo === undefined ? "" : ` ${formatDuration(1000 * endedSecondsAgo)} ago,`;
+  const repeats = describeRepeats(result);
   return [
-    `${outcome === "failed" ? "failed" : `was ${outcome}`} after ${atLeast ? "at least " : ""}${formatDuration(1000 * runSeconds)}`,
+    `${outcome === "failed" ? "failed" : `was ${outcome}`}${ago} after ${atLeast ? "at least " : ""}${formatDuration(1000 * runSeconds)}`,
     inARow > 1 ? `, ${inARow} times in a row` : "",
     cause ? `: ${describeCause(cause, resource !== undefined)}${limit(limitBytes)}` : "",
+    repeats ? `${cause ? ";" : ":"} ${repeats}` : "",
     finalizer && cause !== "unreachable"
       ? "; this run is the finalizer, so the resource cannot be deleted until it succeeds"
       : "",

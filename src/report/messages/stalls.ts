@@ -22,10 +22,26 @@ function describeHosts({ hosts, answered }: Wait): string {
 }
 
 /** The command to paste into a shell. Undefined unless the run has a name that is safe there without quoting. */
-export function commandFor(command: "abort" | "cure", wait: Wait, { resource, job }: RunIdentity): string | undefined {
+export function commandFor(
+  command: "abort" | "cure" | "history" | "ps",
+  { resource, job }: RunIdentity,
+  wait?: Wait,
+): string | undefined {
   // A run that has lost its runner shares its resource with the operator's retry, so it goes by its job id.
-  const selector = resource && wait.reason !== "no_runner" ? resourceSelector(resource) : job;
-  return selector && /^[\w./:-]+$/.test(selector) ? `ansible-watchdog ${command} ${selector}` : undefined;
+  const selector = resource && wait?.reason !== "no_runner" ? resourceSelector(resource) : job;
+  return selector && /^\w[\w./:-]*$/.test(selector) ? `ansible-watchdog ${command} ${selector}` : undefined;
+}
+
+/** What else waits for a stalled run. The operator never has two runs of one resource. */
+export function describeHeldUp({
+  resource,
+  finalizer,
+  reason,
+}: RunIdentity & Wait & { finalizer?: boolean }): string | undefined {
+  if (finalizer) return "the resource is being deleted, and stays until this run, its finalizer, succeeds";
+  return resource && reason !== "no_runner"
+    ? "changes to the resource, and its deletion, wait for this run"
+    : undefined;
 }
 
 export function nameModule(name: string | undefined, pid: number | undefined): string {
@@ -33,12 +49,22 @@ export function nameModule(name: string | undefined, pid: number | undefined): s
 }
 
 function describeReason(wait: Wait, run: RunIdentity): Advice {
-  const abort = commandFor("abort", wait, run);
+  const abort = commandFor("abort", run, wait);
   const subject = wait.module ? nameModule(wait.module, wait.pid) : `the Ansible worker (pid ${wait.pid})`;
   const program = wait.program && nameProgram(wait.program);
   // Only an operator retries a run.
-  const afterAbort = run.resource ? "starts again from the first task" : "fails";
-  const endRun = abort ? `end the run, which then ${afterAbort}: ${abort}` : "kill ansible-playbook and its workers.";
+  const afterAbort = run.resource
+    ? ". The operator then starts again from the first task, so the playbook must be safe to repeat"
+    : ", which then fails";
+  const endRun = abort ? `end the run${afterAbort}: ${abort}` : "kill ansible-playbook and its workers.";
+  if (wait.detail === "result_not_seen") return describeResultNotSeen(wait, subject, run);
+  if (wait.detail === "turbo_server") {
+    return {
+      summary: `${subject} waits for a turbo-mode server${wait.program ? ` (pid ${wait.program.pid})` : ""}, which runs the task`,
+      nextStep:
+        "Check what that server waits for. The server outlives the run, so ending the run would neither stop the task nor free the next run. Turbo mode is deprecated: consider turning it off.",
+    };
+  }
   switch (wait.reason) {
     case "exit_hang":
       return describeExitHang(wait, subject, run);
@@ -74,7 +100,7 @@ function describeReason(wait: Wait, run: RunIdentity): Advice {
     case "module_busy":
     case "worker_busy":
       return {
-        summary: `${subject} is working${wait.module ? "" : " in a plugin or a template"}: it does I/O or uses CPU`,
+        summary: `${subject} is working${wait.module || wait.peers ? "" : " in a plugin or a template"}: ${wait.connection === "moving" ? `it has ${describeConnection(wait)}` : "it does I/O or uses CPU"}`,
         nextStep:
           "Let the task run, unless it is in an endless loop. If it is normally this slow, raise --stall-after.",
       };
@@ -166,18 +192,20 @@ function describeOther(wait: Wait, subject: string): Advice {
   }
 }
 
+function describeResultNotSeen(wait: Wait, module: string, run: RunIdentity): Advice {
+  const command = commandFor("cure", run, wait) ?? `kill -9 ${wait.pid}`;
+  return {
+    summary: `${module} has probably finished, but has not exited: its payload directory is gone, but it was not seen to write a result`,
+    nextStep: `Ansible removes that temporary directory when a module's code ends, but something else may have deleted it. Without proof, the sidecar will not end the module. To end it yourself: ${command}`,
+  };
+}
+
 function describeModuleLock(wait: Wait, module: string, run: RunIdentity): Advice {
-  if (wait.detail === "result_not_seen") {
-    const cure = commandFor("cure", wait, run);
-    return {
-      summary: `${module} waits on a lock and its payload directory is gone, but it was not seen to write a result`,
-      nextStep: `Ansible removes that temporary directory when a module's code ends, so the module has probably finished, unless something else deleted it. Without proof, the sidecar will not end the module.${cure ? ` To end it yourself: ${cure}` : ""}`,
-    };
-  }
+  const ps = commandFor("ps", run, wait) ?? "ansible-watchdog ps";
   const guess = wait.connection === "moving" ? "is probably just slow" : "may be slow or deadlocked";
   return {
     summary: `${module} waits on a lock or for its threads, and may not have finished its work${wait.peers ? `; it has ${describeConnection(wait)}` : ""}`,
-    nextStep: `The module ${guess}. "ansible-watchdog ps RESOURCE" shows ${wait.where ? "its Python stack" : "its processes"}. Ending the module may fail the task.`,
+    nextStep: `The module ${guess}. "${ps}" shows ${wait.where ? "its Python stack" : "its processes"}. Ending the module may fail the task.`,
   };
 }
 
@@ -194,7 +222,7 @@ function describeExitHang(wait: Wait, module: string, run: RunIdentity): Advice 
     const nextStep = 'SIGKILL was refused or had no effect. Run "ansible-watchdog doctor", and look for a stuck mount.';
     return { summary, nextStep };
   }
-  const cure = commandFor("cure", wait, run);
+  const cure = commandFor("cure", run, wait);
   // The cure command obeys dry run too.
   const command = cure ? `${cure}${killPlan.plan === "dry_run" ? " --force" : ""}` : `kill -9 ${wait.pid}`;
   if (killPlan.plan === "at_work") {
@@ -218,7 +246,10 @@ function describeConnection(wait: Wait): string {
   const { connection, silentSeconds = 0 } = wait;
   const to = namePeers(wait);
   if (connection === "connecting") return `an attempt to reach ${to} that has never connected`;
-  if (connection === "moving") return `a connection to ${to} on which data is moving`;
+  if (connection === "moving") {
+    const last = silentSeconds >= 1 ? `, last ${formatDuration(1000 * silentSeconds)} ago` : "";
+    return `a connection to ${to} on which data is moving${last}`;
+  }
   return `a connection to ${to}${connection === "silent" ? `, silent for ${formatDuration(1000 * silentSeconds)}` : ""}`;
 }
 

@@ -48,11 +48,16 @@ export function createGauges(registry: MetricRegistry): (snapshot: Snapshot) => 
 function createOperatorGauges(registry: MetricRegistry): (snapshot: Snapshot) => void {
   const up = registry.gauge("operator_up", "0 while an operator that was seen is gone.");
   const leader = registry.gauge("operator_leader", "1 if the operator holds its lease, and 0 on a standby.");
+  const canRead = registry.gauge(
+    "can_read_operator_metrics",
+    "0 while the operator's own metrics cannot be read; doctor says why.",
+  );
   const slots = registry.gauge("reconcile_slots", "The operator's maximum of concurrent reconciles.", KIND_LABELS);
   const waiting = registry.gauge("reconciles_waiting", "Resources that wait for a slot.", KIND_LABELS);
   const setIfKnown = (gauge: Gauge, labels: Labels, value: number | boolean | undefined): void =>
     value === undefined ? gauge.remove(labels) : gauge.set(labels, Number(value));
-  return ({ operator, slots: kinds }) => {
+  return ({ operator, canReadOperatorMetrics, slots: kinds }) => {
+    setIfKnown(canRead, {}, canReadOperatorMetrics);
     setIfKnown(up, {}, operator?.up);
     setIfKnown(leader, {}, operator?.leader);
     for (const gauge of [slots, waiting]) gauge.reset();

@@ -158,6 +158,22 @@ describe("the taskState", () => {
     expect(await readTaskState(host, `${tempDir()}/gone`)).toBeUndefined();
   });
 
+  const banner = (title) => `\r\n${title} ${"*".repeat(20)}\n`;
+
+  it.for([
+    ["the last task", [banner("TASK [First]"), "ok: [a]\n", banner("TASK [db : Wait [é]]")], "db : Wait [é]"],
+    ["a handler", [banner("TASK [First]"), banner("RUNNING HANDLER [Restart]")], "Restart"],
+    ["a task without its arguments", [banner(`TASK [Log in password=${CANARY} x, user=a]`)], "Log in"],
+    ["a task with its controls escaped", [banner("TASK [a\u001b[2J]")], "a\\x1b[2J"],
+    ["no task that is only arguments", [banner(`TASK [password=${CANARY}]`)], undefined],
+    ["no task that an argument imitates", ["\r\nTASK [Copy content=a\r\n", banner(`TASK [${CANARY}]`)], undefined],
+    ["no task of an earlier play", [banner("TASK [First]"), banner("PLAY [second]")], undefined],
+    ["no task after the recap", [banner("TASK [First]"), banner("PLAY RECAP")], undefined],
+  ])("names from the stdout of a run with no events %s", async ([, parts, name]) => {
+    const state = await readTaskState(host, new Run().write("stdout", parts.join("")).dir);
+    expect([state?.task.name, state?.progress]).toEqual([name, undefined]);
+  });
+
   it("takes a loop item for progress, but no retry, async poll or verbose line", async () => {
     const run = new Run().task("First").ok().task("Wait").retries(2);
     run.event("runner_item_on_ok", { host: "localhost" }).retries(3);
@@ -350,6 +366,25 @@ describe("the ending", () => {
     expect((await readEnding(host, run.failed().recap({ failures: 1 }).end("failed").dir, true)).taskQuietMs).toBe(
       10_000,
     );
+  });
+
+  it("counts the attempts of a spent until, but not of one that was met", async () => {
+    const attemptsOf = async (run) =>
+      (await readEnding(host, run.recap({ failures: 1 }).end("failed").dir, true)).attempts;
+    expect(await attemptsOf(new Run().task("Spent").retries(8).failed({ attempts: 8 }))).toBe(8);
+    expect(await attemptsOf(new Run().task("Met").retries(2).failed({ attempts: 3 }))).toBeUndefined();
+    expect(await attemptsOf(new Run().task("Met at once").failed({ attempts: 1 }))).toBeUndefined();
+  });
+
+  it("gives the position of the failed host's first failed item, and that item's own attempts", async () => {
+    const run = new Run().task("Loop", { hosts: ["localhost", "b"] });
+    const item = (result, res = {}, host = "localhost") => run.event(`runner_item_on_${result}`, { host, res });
+    item("failed", {}, "b").retries(1);
+    item("ok");
+    item("skipped").retries(2);
+    item("failed", { attempts: 2 }).retries(5);
+    item("failed", { attempts: 5 }).failed().recap({ failures: 1 }).end("failed");
+    expect(await readEnding(host, run.dir, true)).toMatchObject({ item: 3, attempts: 2 });
   });
 
   it("does not blame rescue for a run that failed anyway", async () => {
@@ -549,8 +584,8 @@ describe("history", () => {
   function operator() {
     const root = `${tempDir()}/ansible-operator/runner`;
     const runnerDirs = [{ pid: process.pid, directory: `${root}/v1/Secret/any` }];
-    const ask = (selector, { json = false, running = [] } = {}) =>
-      readHistory(host, { pids: [], runnerDirs, runningJobs: new Set(running) }, selector, { json });
+    const ask = (selector, { json = false, errors = false, running = [] } = {}) =>
+      readHistory(host, { pids: [], runnerDirs, runningJobs: new Set(running) }, selector, { json, errors });
     const start = (job, minute, path = "awx.ansible.com/v1beta1/AWX/prod/demo") =>
       new Run(`${root}/${path}/artifacts/${job}`, T0 + minute * 60_000);
     return { root, ask, start };
@@ -583,6 +618,29 @@ Changed in all 2 successful runs
     start("4", 9).task("Apply");
     const [live] = JSON.parse((await ask("awx/prod/demo", { json: true, running: ["4"] })).text).resources;
     expect([live.runs.at(-1), live.comparedJobs]).toMatchObject([{ job: "4", outcome: "running" }, ["7", "5"]]);
+  });
+
+  it("prints a repeated error once, with how long ago it was, and without the slowest tasks", async () => {
+    const { ask, start } = operator();
+    const fail = (run) => run.recap({ failures: 1 }).end("failed");
+    const minute = (Date.now() - T0) / 60_000 - 30;
+    fail(start("1", minute).task("Wait").failed({ msg: "refused" }));
+    for (const job of [2, 3, 4])
+      fail(
+        start(String(job), minute + job)
+          .task("Wait")
+          .retries(8)
+          .failed({ attempts: 8 }),
+      );
+    const { text } = await ask("AWX/prod/demo", { errors: true });
+    expect(text).toContain("at Wait (/play.yml:1): the task ran out of its 8 attempts");
+    expect(text.match(/^Error in .*\n.*/gm)).toEqual([
+      expect.stringMatching(/job 1, \d+m\d+s ago\n {2}\| refused$/),
+      expect.stringMatching(/job 4, 2[56]m\d+s ago, and in 2 earlier runs\n.*ran out of attempts/),
+    ]);
+    expect(text).not.toContain("Slowest");
+    const [{ runs, slowestTasks }] = JSON.parse((await ask("4", { errors: true, json: true })).text).resources;
+    expect([runs[0].attempts, slowestTasks.length]).toEqual([8, 1]);
   });
 
   it("finds each shape of resource once, follows no link, and lists them for an unknown one", async () => {

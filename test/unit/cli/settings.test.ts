@@ -119,6 +119,22 @@ describe("the settings", () => {
     expect(settings(args).excludeModules).toEqual(["k8s", "helm", "uri"]);
   });
 
+  it.each([
+    ["--grace-period", "grace"],
+    ["--restless-grace-period", "restlessGrace"],
+    ["--stall-after", "stallAfter"],
+    ["--abort-after", "abortAfter"],
+  ])("let a repeat of %s add to the earlier values, and replace those that it names", (flag, key) => {
+    const args = ["1s,a=2s,b=3s", "4s", "A=5s", "c=6s"].flatMap((value) => [flag, value]);
+    const names = new Map(Object.entries({ a: 5000, b: 3000, c: 6000 }));
+    expect(settings(args)[key]).toEqual({ defaultMs: 4000, names });
+  });
+
+  it("join repeated abort reasons, which replace the default ones", () => {
+    const { abortReasons } = settings(["--abort-reason", "prompt", "--abort-reason", "starting"]);
+    expect(abortReasons).toEqual(["prompt", "starting"]);
+  });
+
   it("give each Kind its threshold", () => {
     const { stallAfter, abortAfter } = settings([
       ...["--stall-after", "awxbackup = 2h", "--abort-after", "30m", "--abort-after", "AWXRestore=off"],
@@ -192,6 +208,23 @@ describe("a command", () => {
   ])("may stand anywhere among the flags, as in %j", (args) => {
     const expected = { command: "abort", resource: "AWX/prod/demo", settings: { dryRun: true } };
     expect(parseArguments(args, {}, linuxHost)).toMatchObject(expected);
+  });
+
+  it.each([
+    ["abort --dry-run 4000000001", "4000000001", true],
+    ["--dry-run cure 7e1f-ab", "7e1f-ab", true],
+    ["abort --dry-run 1", "1", true],
+    ["abort --dry-run 0 77", "77", false],
+    ["abort 77 --dry-run 0", "77", false],
+    ["abort --dry-run off --stacks 77", "77", false],
+    ["ps --dry-run 77", "77", true],
+    ["ps --dry-run 1", undefined, true],
+  ])("keeps its job id in: %s", (line, resource, dryRun) => {
+    expect(parseArguments(line.split(" "), {}, linuxHost)).toMatchObject({ resource, settings: { dryRun } });
+  });
+
+  it.each(["abort --dry-run on", "abort --stacks 1", "abort 77 --dry-run flase"])("is refused in: %s", (line) => {
+    expect(() => settings(line.split(" "))).toThrow(UsageError);
   });
 
   it("is not mistaken for the value of a flag", () => {

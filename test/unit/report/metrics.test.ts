@@ -65,6 +65,7 @@ describe("with 10,000 resources, Kinds and module names", () => {
       backToBack: many(CROWD, (index) => ({ resource: resource(`l${index}`), runs: 10 })),
       slots: many(CROWD, (index) => ({ group: "g", version: "v1", kind: `Kind${index}`, slots: 1, waiting: 1 })),
       operator: { up: true, leader: true },
+      canReadOperatorMetrics: true,
     };
     series = await scrape([snapshot], events.flat());
   });
@@ -113,4 +114,11 @@ describe("the series that the alerts join", () => {
     expect(count(await scrape([troubled]))).toEqual([1, 2, 1, 1]);
     expect(count(await scrape([troubled, { runs: [run("a", { stalled: false })] }]))).toEqual([0, 0, 0, 0]);
   });
+});
+
+it("has can_read_operator_metrics only while that is known", async () => {
+  const values = async (...snapshots) =>
+    (await scrape(snapshots))("can_read_operator_metrics").map(({ value }) => value);
+  const [open, closed] = [{ canReadOperatorMetrics: true }, { canReadOperatorMetrics: false }];
+  expect([await values(open), await values(open, closed), await values(closed, {})]).toEqual([[1], [0], []]);
 });
