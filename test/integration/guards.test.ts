@@ -1,0 +1,255 @@
+import { execFileSync } from "node:child_process";
+import { cpSync, writeFileSync } from "node:fs";
+import { describe, expect } from "vitest";
+import { WITH_FAULTS, watchWithFaults } from "../support/faults.ts";
+import { expectLeftAlone, expectSeen, itOnModules as it, release } from "../support/fixtures.ts";
+import { expectCured, expectSpared, payloadsIn, start, startAll } from "../support/modules.ts";
+import { named } from "../support/operator.ts";
+import { REPO } from "../support/sandbox.ts";
+import { ask, command } from "../support/stalls.ts";
+import { childrenOf, isRunning, readIfThere, until } from "../support/wait.ts";
+import { CLI, execute, GRACE_MS } from "../support/watchdog.ts";
+
+// Evidence that is missing, late or misleading must never permit a signal, nor block a cure for good.
+
+const DEMO = "AWX/prod/demo";
+const NO_SIDECAR = ["--listen", "127.0.0.1:0"];
+const SHORT_RESTLESS = ["--restless-grace-period", `${2 * GRACE_MS}ms`];
+const refusal = (stderr) => ({ status: 1, stdout: "", stderr: expect.stringMatching(stderr) });
+
+async function reconcile(box, mode, keywords = {}, options = {}) {
+  const module = box.scenario(mode, keywords);
+  const run = await box.reconcile(module.tasks, options);
+  return { run, module, pid: await module.pid() };
+}
+
+function workerOf(pid) {
+  const parent = Number(/\) . (\d+)/.exec(readIfThere(`/proc/${pid}/stat`))[1]);
+  return readIfThere(`/proc/${parent}/cmdline`).includes("ansible-playbook") ? parent : workerOf(parent);
+}
+
+/** A PATH whose py-spy gives only those frames of the real one for which `keep`, a Python expression, holds. */
+function pySpyKeeping(box, keep) {
+  const real = execFileSync("sh", ["-c", "command -v py-spy"], { encoding: "utf8" }).trim();
+  const script = `#!/usr/bin/env python3
+import json, subprocess, sys
+threads = json.loads(subprocess.check_output([${JSON.stringify(real)}, *sys.argv[1:]]))
+for thread in threads:
+    thread["frames"] = [frame for frame in thread["frames"] if ${keep}]
+print(json.dumps(threads))
+`;
+  box.write("spy/py-spy", script, 0o755);
+  return { PATH: `${box.path("spy")}:${process.env.PATH}` };
+}
+
+/** Moves all that the sandbox starts from now on into a network of its own. Returns how to enter that network. */
+async function ownNetwork(box) {
+  const script = "ip link set lo up && ip address add 192.0.2.1/32 dev lo && echo ready && exec sleep 3600";
+  const unshare = ["unshare", "--user", "--map-root-user", "--net", "sh", "-c", script];
+  const holder = await box.spawn(unshare, { PATH: `${process.env.PATH}:/usr/sbin:/sbin` });
+  await until("a network namespace", () => holder.output() || holder.exit !== undefined);
+  expect(holder.output(), "this test needs iproute2, util-linux and user namespaces").toBe("ready\n");
+  box.enter = (argv) => ["nsenter", `--target=${holder.pid}`, "--user", "--net", "--preserve-credentials", ...argv];
+  return box.enter;
+}
+
+/** The test itself cannot reach a sidecar in another network, and so has only its log. */
+async function watchInNetwork(watch, enter, args = []) {
+  const watchdog = await watch(args, { command: enter([process.execPath, CLI]) });
+  return { watchdog: Object.assign(watchdog, { url: undefined }), address: watchdog.events("started")[0].address };
+}
+
+describe.concurrent("a stack with frames missing", () => {
+  // Python 3.6 cannot decode this path in the C locale, and py-spy then leaves out the wrapper's frames.
+  it("[versions] does not end a working module whose wrapper has a path that is not ASCII", async ({
+    box,
+    watchWith,
+  }) => {
+    const watchdog = await watchWith("on");
+    box.env.ANSIBLE_REMOTE_TEMP = box.path("home/café");
+    const environment = { LC_ALL: "C", PYTHONUTF8: "0", PYTHONCOERCECLOCALE: "0" };
+    const { run, pid } = await reconcile(box, "work_lock", { says: "stdout", environment });
+    await expectLeftAlone(watchdog, { pid, state: "working", reason: /its stack shows/ });
+    expect(await ask(box, watchdog, "cure", DEMO)).toEqual(refusal(/does not show that it has finished/));
+    release(pid);
+    await run.succeeds();
+  });
+
+  it("does not end a module while the directory that it names exists, even with SIGINT reset", async ({
+    box,
+    watchWith,
+  }) => {
+    const env = pySpyKeeping(box, `frame["name"] == "wait"`);
+    const watchdog = await watchWith("on", [], { env });
+    const { run, pid } = await start(box, "work_sigint", { says: "stdout" });
+    await expectSpared(watchdog, run, { pid, state: "working", reason: /may be its payload directory/ });
+  });
+
+  it("does not let cure end a module of which py-spy got only a generator", async ({ box }) => {
+    const { run, pid } = await reconcile(box, "work_in_generator");
+    const argv = [process.execPath, CLI, "cure", DEMO, "--root-pid", String(box.operator.pid), ...NO_SIDECAR];
+    const answer = await execute(argv, pySpyKeeping(box, `frame["name"] == "count"`));
+    expect(answer).toEqual(refusal(/does not show that it has finished/));
+    release(pid);
+    await run.succeeds();
+  });
+
+  it("[versions] still proves a hang in a library's finalizer, beside a working twin", async ({ box, watchWith }) => {
+    const hung = await start(box, "hang_library_del");
+    const twin = await start(box);
+    const watchdog = await watchWith("on");
+    const record = { proof: "stack", phase: "finalization", where: expect.stringContaining("threading.py") };
+    await expectCured(watchdog, hung.run, { module: hung.module, record });
+    await expectSpared(watchdog, twin.run, { pid: twin.pid });
+  });
+});
+
+describe.concurrent("cure and abort", () => {
+  it("refuse while a sidecar does not answer, unless forced", async ({ box, watch }) => {
+    const watchdog = await watch(["--dry-run"]);
+    const { run, pid } = await reconcile(box, "hang_thread");
+    await watchdog.record("hang");
+    watchdog.child.kill("SIGSTOP");
+    const answers = ["cure", "abort"].map((name) => ask(box, watchdog, name, DEMO, "--stall-after", "1s"));
+    const refused = refusal(/sidecar.*not known whether dry run is on.*--force/);
+    expect(await Promise.all(answers)).toEqual([refused, refused]);
+    expect(isRunning(pid)).toBe(true);
+    expect(await ask(box, watchdog, "cure", DEMO, "--force")).toMatchObject({ status: 0 });
+    await run.succeeds();
+  });
+
+  it("cure goes by the sidecar's proof once a younger call of the module runs", async ({ box, watchWith }) => {
+    const watchdog = await watchWith("off");
+    const { run, pid } = await reconcile(box, "late_quiet_child");
+    await watchdog.verdict(/finished, but it has a child/);
+    const twin = await reconcile(box, "work_lock", {}, named("twin"));
+    const cure = (resource) => ask(box, watchdog, "cure", resource, "--stacks", "off");
+    expect(await cure("AWX/prod/twin")).toEqual(refusal(/does not show that it has finished/));
+    expect(await cure(DEMO)).toMatchObject({ status: 0, stdout: expect.not.stringContaining("forced") });
+    expect(await watchdog.record("hang")).toMatchObject({ pid, by: "command", proof: "directory" });
+    release(twin.pid);
+    await Promise.all([run.succeeds(), twin.run.succeeds()]);
+  });
+
+  it("abort ends another program's dist/cli.js, and a copy of the command still tells the sidecar", async ({
+    box,
+    watch,
+  }) => {
+    const watchdog = await watch();
+    // The end of the runner hangs up the run's terminal, which would end most programs anyway.
+    const program = `process.on("SIGHUP", () => {});
+      require("fs").writeFileSync(process.argv[2], String(process.pid));
+      setInterval(() => {}, 1000);`;
+    const argv = [process.execPath, box.write("tool/dist/cli.js", program), box.path("tool/pid")];
+    await box.reconcile([{ command: { argv } }]);
+    const pid = await until("the program to start", () => Number(readIfThere(box.path("tool/pid"))));
+    await watchdog.until("the run", async () => (await watchdog.status()).runs.length > 0);
+    cpSync(CLI, box.path("copy/dist/cli.js"));
+    box.write("copy/package.json", '{ "type": "module" }');
+    const flags = ["--force", "--root-pid", String(box.operator.pid), "--listen", new URL(watchdog.url).host];
+    const answer = await execute([process.execPath, box.path("copy/dist/cli.js"), "abort", DEMO, ...flags]);
+    expect([answer.status, isRunning(pid)]).toEqual([0, false]);
+    expect(await watchdog.record("abort")).toMatchObject({ by: "command" });
+  });
+
+  it("abort leaves the payload directory of another run's module that it cannot read", async ({ box }) => {
+    const { pid, module } = await reconcile(box, "work_fork_exits");
+    release(pid);
+    await module.next();
+    const other = await reconcile(box, "work_lock", {}, named("other"));
+    const FAULTS = box.write("faults.json", JSON.stringify({ read: { code: "EIO", path: `^/proc/${other.pid}/` } }));
+    const flags = ["--force", "--stacks", "off", "--root-pid", String(box.operator.pid), ...NO_SIDECAR];
+    await execute([...WITH_FAULTS, "abort", DEMO, ...flags], { FAULTS });
+    expect(payloadsIn(box.tmp)).toHaveLength(1);
+    expect((await command(box, "abort", DEMO, ...flags)).status).toBe(0);
+    expect(payloadsIn(box.tmp)).toHaveLength(1);
+  });
+});
+
+describe.concurrent("the sidecar", () => {
+  it("does not end a module's daemon because a read of descriptors has failed", async ({ box, watch }) => {
+    const { run, pid } = await start(box, "hang_beside_daemon");
+    const [daemon] = childrenOf(pid);
+    const dryRun = box.write("switch", "on");
+    const { watchdog, cause } = await watchWithFaults(box, watch, {}, [...SHORT_RESTLESS, "--dry-run-file", dryRun]);
+    await watchdog.record("hang");
+    cause({ read: { code: "EIO", path: `^/proc/${workerOf(pid)}/fd$` } });
+    await watchdog.scansFor(GRACE_MS / 2);
+    box.write("switch", "off");
+    await watchdog.scansFor(3 * GRACE_MS);
+    cause({});
+    await run.succeeds();
+    expect(isRunning(daemon)).toBe(true);
+  });
+
+  it("keeps /status from a client that a mesh's proxy forwards from 127.0.0.6", async ({ box, watch }) => {
+    const enter = await ownNetwork(box);
+    const { address } = await watchInNetwork(watch, enter, ["--listen", "0.0.0.0:0"]);
+    const port = address.split(":")[1];
+    const statusOf = async (host, path) => {
+      const options = JSON.stringify({ host, port, path, localAddress: "127.0.0.6", agent: false });
+      const script = `http.get(${options}, (reply) => console.log(String(reply.resume().statusCode)))`;
+      return Number((await execute(enter([process.execPath, "-e", script]))).stdout);
+    };
+    expect(await statusOf("192.0.2.1", "/status")).toBe(403);
+    expect(await statusOf("192.0.2.1", "/metrics")).toBe(200);
+    expect(await statusOf("127.0.0.1", "/status")).toBe(200);
+  });
+
+  it("[versions] cures a module beside its forkserver, but not while the pool works", async ({ box, watchWith }) => {
+    const watchdog = await watchWith("on", SHORT_RESTLESS);
+    const { run, cases } = await startAll(box, [
+      ["a closed pool", "hang_after_pool", { record: { kind: "still", forks: 0 } }],
+      ["an idle pool", "hang_forkserver_pool", { record: { pending: "forks", forks: 1 } }],
+      ["a pool at work", "late_forkserver_job"],
+    ]);
+    const [closed, idle, working] = cases;
+    await expectLeftAlone(watchdog, { pid: working.pid, state: "finished", reason: /reads or writes/ });
+    writeFileSync(`${working.module.mark}.stop`, "");
+    await expectCured(watchdog, run, [closed, idle]);
+    expect(working.module.done()).toBe(true);
+  });
+
+  it("cures a hung module whose worker a task's timeout has ended, and spares a working one", async ({
+    box,
+    watchBoth,
+  }) => {
+    const dryRun = box.write("switch", "on");
+    const watchdogs = await watchBoth(["--dry-run-file", dryRun]);
+    const { run, cases } = await startAll(box, [
+      ["hung", "hang_thread", {}, { timeout: 3600 }],
+      ["working", "work_lock", {}, { timeout: 3600 }],
+    ]);
+    const [hung, working] = cases;
+    await expectSeen(watchdogs, working.pid);
+    await Promise.all(watchdogs.map((watchdog) => watchdog.record("hang", ({ pid }) => pid === hung.pid)));
+    // Ansible's timeout is an alarm in the worker, so this makes the time run out now.
+    for (const { pid } of cases) process.kill(workerOf(pid), "SIGALRM");
+    expect([await run.ended(), isRunning(hung.pid)]).toEqual([2, true]);
+    expect(run.output()).toMatch(/expected time frame|timed out/i);
+    for (const watchdog of watchdogs) {
+      await watchdog.scansFor(GRACE_MS);
+      expect(await watchdog.modules()).toContainEqual(expect.objectContaining({ pid: hung.pid, state: "hung" }));
+    }
+    box.write("switch", "off");
+    await until("the hung module to end", () => !isRunning(hung.pid));
+    await expectLeftAlone(watchdogs, { pid: working.pid, state: "working" });
+  });
+
+  it("cures a module with a connection among 34,000 sockets, and so does cure", async ({ box, watch }) => {
+    const enter = await ownNetwork(box);
+    const sockets = await box.spawn(["python3", `${REPO}test/fixtures/many_sockets.py`]);
+    const peer = String(await until("the sockets", () => Number(sockets.output()), { context: sockets.output }));
+    const first = await reconcile(box, "hang_connected", { peer });
+    await until("the module to finish", () => payloadsIn(box.tmp).length === 0);
+    const argv = [process.execPath, CLI, "cure", DEMO, "--root-pid", String(box.operator.pid), ...NO_SIDECAR];
+    expect(await execute(enter(argv))).toMatchObject({ status: 0, stderr: "" });
+    await first.run.succeeds();
+
+    // This module keeps waking, so it counts as idle only if ss has measured its connection.
+    const { watchdog } = await watchInNetwork(watch, enter, SHORT_RESTLESS);
+    const second = await start(box, "hang_keepalive", { peer });
+    await second.run.succeeds();
+    expect(await watchdog.record("hang")).toMatchObject({ pid: second.pid, kind: "restless" });
+  });
+});
