@@ -1,178 +1,155 @@
+# Each test lists every alert that fired, with the number of minutes for which it fired. Any other series is a
+# look-alike that must stay quiet. A series takes one value a minute, and 1x9 stands for ten values.
 rule_files: [../../charts/ansible-watchdog/files/alerts.yaml]
 tests:
-  - name: a deadlocked worker is critical after five minutes, until its run ends
+  - name: a deadlock pages once, hides no other stall, and does not page after it has ended
     interval: 1m
     input_series:
-      - series: ansible_watchdog_reconcile_stalled{job="awx/monitor",instance="a:9742",namespace="awx",pod="operator-1",kind="AWX",resource_namespace="prod",resource_name="main",reason="worker_lock"}
-        values: 1x9 stale
-      - series: ansible_watchdog_reconcile_task_info{job="awx/monitor",instance="a:9742",kind="AWX",resource_namespace="prod",resource_name="main",task_path="/opt/roles/installer/tasks/main.yml:12"}
-        values: 1x9 stale
-      # The same resource under another watchdog, and another resource under this one.
-      - series: ansible_watchdog_reconcile_task_info{job="awx/monitor",instance="b:9742",kind="AWX",resource_namespace="prod",resource_name="main",task_path="other.yml:1"}
-        values: 1x9
-      - series: ansible_watchdog_reconcile_task_info{job="awx/monitor",instance="a:9742",kind="AWX",resource_namespace="test",resource_name="main",task_path="other.yml:2"}
-        values: 1x9
-    alert_rule_test:
-      - { alertname: AnsibleReconcileDeadlocked, eval_time: 4m, exp_alerts: [] }
-      - alertname: AnsibleReconcileDeadlocked
-        eval_time: 5m
-        exp_alerts:
-          - exp_labels:
-              {
-                severity: critical,
-                job: awx/monitor,
-                instance: "a:9742",
-                namespace: awx,
-                pod: operator-1,
-                kind: AWX,
-                resource_namespace: prod,
-                resource_name: main,
-                reason: worker_lock,
-              }
-            exp_annotations:
-              summary: AWX prod/main is deadlocked
-              description: >-
-                The run makes no progress (worker_lock). Task: /opt/roles/installer/tasks/main.yml:12.
-                Run: kubectl -n awx exec operator-1 -c ansible-watchdog -- ansible-watchdog ps AWX/prod/main
-              runbook_url: docs/runbook.md#ansiblereconciledeadlocked
-      - { alertname: AnsibleReconcileDeadlocked, eval_time: 10m, exp_alerts: [] }
+      - &answers { series: process_start_time_seconds, values: -900x180 }
+      - { series: 'ansible_watchdog_reconcile_stalled{resource_name="lock",reason="worker_lock"}', values: 1x19 stale }
+      - series: ansible_watchdog_reconcile_stalled{resource_name="no-worker",reason="no_worker"}
+        values: 1x19 stale
+      - { series: 'ansible_watchdog_reconcile_stalled{resource_name="brief",reason="worker_lock"}', values: 1x4 stale }
+      - { series: 'ansible_watchdog_reconcile_stalled{resource_name="other",reason="other"}', values: 1x19 stale }
+      - series: ansible_watchdog_reconcile_stalled{resource_name="lock",resource_namespace="b",reason="retrying"}
+        values: 1x19 stale
+      - series: ansible_watchdog_reconcile_stalled{resource_name="lock",kind="B",reason="no_runner"}
+        values: 1x19 stale
+      - series: ansible_watchdog_reconcile_stalled{resource_name="lock",instance="b",reason="worker_child"}
+        values: 1x19 stale
+      - { series: 'process_start_time_seconds{instance="b"}', values: -900x30 }
+      - { series: 'ansible_watchdog_reconcile_stalled{resource_name="late",reason="other"}', values: 1x19 stale }
+      - series: ansible_watchdog_reconcile_stalled{resource_name="late",reason="worker_lock"}
+        values: _x20 1x9 stale
+    promql_expr_test:
+      - &fired
+        expr: sum by (alertname, resource_name) (count_over_time(ALERTS{alertstate="firing"}[4h]))
+        eval_time: 3h
+        exp_samples:
+          - { labels: '{alertname="AnsibleReconcileDeadlocked",resource_name="lock"}', value: 15 }
+          - { labels: '{alertname="AnsibleReconcileDeadlocked",resource_name="no-worker"}', value: 15 }
+          - { labels: '{alertname="AnsibleReconcileStalled",resource_name="other"}', value: 5 }
+          - { labels: '{alertname="AnsibleReconcileStalled",resource_name="lock"}', value: 15 } # Three namesakes.
+          - { labels: '{alertname="AnsibleReconcileStalled",resource_name="late"}', value: 10 }
+          - { labels: '{alertname="AnsibleReconcileDeadlocked",resource_name="late"}', value: 5 }
 
-  - name: a playbook that has lost its workers is deadlocked, also with no resource and no pod label
+  - name: a stall fires after 15 minutes although its reason changes, and two short stalls do not
     interval: 1m
     input_series:
-      - series: ansible_watchdog_reconcile_stalled{job="any",instance="a:9742",reason="no_worker"}
-        values: 1x9
+      - *answers
+      - series: ansible_watchdog_reconcile_stalled{resource_name="changes",reason="worker_lock"}
+        values: 1x3 stale _x3 1x3 stale
+      - series: ansible_watchdog_reconcile_stalled{resource_name="changes",reason="no_worker"}
+        values: _x4 1x3 stale
+      - series: ansible_watchdog_reconcile_stalled{resource_name="changes",reason="module_network"}
+        values: _x12 1x7 stale
+      - series: ansible_watchdog_reconcile_stalled{resource_name="twice",reason="other"}
+        values: 1x14 stale 1x14 stale
+    promql_expr_test:
+      - <<: *fired
+        exp_samples: [{ labels: '{alertname="AnsibleReconcileStalled",resource_name="changes"}', value: 5 }]
+
+  - name: a run at work fires after two hours, or 15 minutes after it stops working
+    interval: 1m
+    input_series:
+      - *answers
+      - series: ansible_watchdog_reconcile_stalled{resource_name="endless",reason="module_busy"}
+        values: 1x59 stale
+      - series: ansible_watchdog_reconcile_stalled{resource_name="endless",reason="worker_busy"}
+        values: _x60 1x64 stale
+      - series: ansible_watchdog_reconcile_last_progress_timestamp_seconds{resource_name="endless"}
+        values: -300x124 stale
+      - { series: 'ansible_watchdog_reconcile_stalled{resource_name="stops",reason="module_busy"}', values: 1x29 stale }
+      - series: ansible_watchdog_reconcile_stalled{resource_name="stops",reason="module_network"}
+        values: _x30 1x19 stale
+      - series: ansible_watchdog_reconcile_stalled{resource_name="pauses",reason="module_busy"}
+        values: 1x29 stale _x9 1x29 stale
+      - series: ansible_watchdog_reconcile_stalled{resource_name="pauses",reason="module_network"}
+        values: _x30 1x9 stale
+      - series: ansible_watchdog_reconcile_stalled{resource_name="two-dumps",reason="module_busy"}
+        values: 1x79 stale _x4 1x79 stale
+      - series: ansible_watchdog_reconcile_last_progress_timestamp_seconds{resource_name="two-dumps"}
+        values: -300x79 4800x84 stale
+      - series: ansible_watchdog_reconcile_stalled{instance="b",resource_name="gap",reason="module_busy"}
+        values: 1x124 stale _ 1x53
+      - series: ansible_watchdog_reconcile_last_progress_timestamp_seconds{instance="b",resource_name="gap"}
+        values: -300x124 stale _ -300x53
+    promql_expr_test:
+      - <<: *fired
+        exp_samples:
+          - { labels: '{alertname="AnsibleReconcileStalled",resource_name="endless"}', value: 5 }
+          - { labels: '{alertname="AnsibleReconcileStalled",resource_name="stops"}', value: 5 }
+          - { labels: '{alertname="AnsibleReconcileStalled",resource_name="gap"}', value: 61 }
+
+  - name: three failures fire, and neither a slow retry nor a resource that recovers in time does
+    interval: 1m
+    input_series:
+      - *answers
+      - { series: 'ansible_watchdog_reconcile_consecutive_failures{resource_name="fails"}', values: 1+1x21 stale }
+      - { series: 'ansible_watchdog_reconcile_start_timestamp_seconds{resource_name="fails"}', values: 0x21 stale }
+      - { series: 'ansible_watchdog_reconcile_consecutive_failures{resource_name="slow"}', values: 1x29 2x29 stale }
+      - series: ansible_watchdog_reconcile_start_timestamp_seconds{resource_name="slow"}
+        values: 0x29 stale 1800x28 stale
+      - { series: 'ansible_watchdog_reconcile_consecutive_failures{resource_name="recovers"}', values: 3+1x14 stale }
+    promql_expr_test:
+      - <<: *fired
+        exp_samples: [{ labels: '{alertname="AnsibleReconcileFailing",resource_name="fails"}', value: 5 }]
+
+  - name: a run that reached no host fires until the resource has run again, although other runs take the only slot
+    interval: 1m
+    input_series:
+      - *answers
+      - { series: 'ansible_watchdog_reconcile_slots{kind="A"}', values: 1x180 }
+      - series: ansible_watchdog_reconcile_consecutive_failures{kind="A",resource_name="unreachable"}
+        values: 1x114 stale
+      - series: ansible_watchdog_reconcile_start_timestamp_seconds{kind="A",resource_name="unreachable"}
+        values: _x110 6600x4 stale
+      - series: ansible_watchdog_reconcile_start_timestamp_seconds{kind="A",resource_name="other"}
+        values: _ 0x4 stale 0x4 stale _x9 0x59 stale
+    promql_expr_test:
+      - <<: *fired
+        exp_samples: [{ labels: '{alertname="AnsibleReconcileFailing",resource_name="unreachable"}', value: 100 }]
+
+  - name: a resource that never rests fires, and one that rests now and then or has stalled does not
+    interval: 1m
+    input_series:
+      - *answers
+      - { series: 'ansible_watchdog_reconcile_back_to_back_runs{resource_name="endless"}', values: 2+4x21 stale }
+      - series: ansible_watchdog_reconcile_back_to_back_runs{resource_name="rests"}
+        values: 10+1x14 stale 10+1x14 stale
+      - { series: 'ansible_watchdog_reconcile_back_to_back_runs{resource_name="stalled"}', values: 12x30 stale }
+      - series: ansible_watchdog_reconcile_stalled{resource_name="stalled",reason="module_busy"}
+        values: _x5 1x25 stale
+    promql_expr_test:
+      - <<: *fired
+        exp_samples: [{ labels: '{alertname="AnsibleReconcileLooping",resource_name="endless"}', value: 5 }]
+
+  - name: an alert names only its own run's task, and says that changes wait only if they do
+    interval: 1m
+    input_series:
+      - { series: 'ansible_watchdog_reconcile_stalled{instance="job-pod",reason="no_worker"}', values: 1x15 }
+      - series: ansible_watchdog_reconcile_stalled{namespace="awx",pod="op",kind="A",resource_name="a",reason="no_runner"}
+        values: 1x15
+      - series: ansible_watchdog_reconcile_task_info{kind="A",resource_name="a",task_path="own.yml:1"}
+        values: 1x15
+      - series: ansible_watchdog_reconcile_task_info{kind="A",resource_name="a",instance="b",task_path="b.yml:1"}
+        values: 1x15
+      - series: ansible_watchdog_reconcile_task_info{kind="A",resource_name="a",resource_namespace="c",task_path="c.yml:1"}
+        values: 1x15
     alert_rule_test:
       - alertname: AnsibleReconcileDeadlocked
-        eval_time: 5m
+        eval_time: 15m
         exp_alerts:
-          - exp_labels: { severity: critical, job: any, instance: "a:9742", reason: no_worker }
+          - exp_labels: { severity: critical, instance: job-pod, reason: no_worker }
             exp_annotations:
               summary: A playbook is deadlocked
-              description: "The run makes no progress (no_worker). Run in a:9742: ansible-watchdog ps"
+              description: "The run makes no progress (no_worker). Run in job-pod: ansible-watchdog ps"
               runbook_url: docs/runbook.md#ansiblereconciledeadlocked
-
-  - name: a long stall fires on time although its reason changes, and is not called a deadlock
-    interval: 1m
-    input_series:
-      - series: ansible_watchdog_reconcile_stalled{job="any",instance="a:9742",group="awx.ansible.com",kind="AWXBackup",resource_namespace="prod",resource_name="nightly",reason="module_lock"}
-        values: 1x9 stale
-      - series: ansible_watchdog_reconcile_stalled{job="any",instance="a:9742",group="awx.ansible.com",kind="AWXBackup",resource_namespace="prod",resource_name="nightly",reason="module_network"}
-        values: _x10 1x9 stale
-      # Stalled too briefly to fire, although the other resource of its Kind does.
-      - series: ansible_watchdog_reconcile_stalled{job="any",instance="a:9742",group="awx.ansible.com",kind="AWXBackup",resource_namespace="prod",resource_name="weekly",reason="other"}
-        values: _x10 1x9 stale
-    alert_rule_test:
-      - { alertname: AnsibleReconcileStalled, eval_time: 14m, exp_alerts: [] }
       - alertname: AnsibleReconcileStalled
         eval_time: 15m
         exp_alerts:
-          - exp_labels:
-              {
-                severity: warning,
-                job: any,
-                instance: "a:9742",
-                group: awx.ansible.com,
-                kind: AWXBackup,
-                resource_namespace: prod,
-                resource_name: nightly,
-              }
+          - exp_labels: { severity: warning, namespace: awx, pod: op, kind: A, resource_name: a }
             exp_annotations:
-              summary: AWXBackup prod/nightly is stalled
-              description: "The run makes no progress. Run in a:9742: ansible-watchdog ps AWXBackup/prod/nightly"
+              summary: A a is stalled
+              description: "The run makes no progress (no_runner). Task: own.yml:1. Run: kubectl -n awx exec op -c ansible-watchdog -- ansible-watchdog ps A/a"
               runbook_url: docs/runbook.md#ansiblereconcilestalled
-      - { alertname: AnsibleReconcileStalled, eval_time: 20m, exp_alerts: [] }
-      - { alertname: AnsibleReconcileDeadlocked, eval_time: 9m, exp_alerts: [] }
-      - { alertname: AnsibleReconcileDeadlocked, eval_time: 19m, exp_alerts: [] }
-
-  - name: two short stalls with progress between them are not a long one
-    interval: 1m
-    input_series:
-      - series: ansible_watchdog_reconcile_stalled{job="any",instance="a:9742",kind="AWX",resource_name="main",reason="other"}
-        values: 1x9 stale 1x9
-    alert_rule_test:
-      - { alertname: AnsibleReconcileStalled, eval_time: 20m, exp_alerts: [] }
-
-  - name: a failure loop fires for a cluster-scoped resource, and not for two failures or a loop that ended
-    interval: 1m
-    input_series:
-      - series: ansible_watchdog_reconcile_consecutive_failures{job="any",instance="a:9742",kind="Widget",resource_name="looping"}
-        values: 1+1x20
-      # The failing task changes, which must not delay the alert.
-      - series: ansible_watchdog_reconcile_task_info{job="any",instance="a:9742",kind="Widget",resource_name="looping",task_path="a.yml:1"}
-        values: 1x9 stale
-      - series: ansible_watchdog_reconcile_task_info{job="any",instance="a:9742",kind="Widget",resource_name="looping",task_path="b.yml:2"}
-        values: _x10 1x10
-      - series: ansible_watchdog_reconcile_consecutive_failures{job="any",instance="a:9742",kind="Widget",resource_name="twice"}
-        values: 2x20
-      - series: ansible_watchdog_reconcile_consecutive_failures{job="any",instance="a:9742",kind="Widget",resource_name="recovered"}
-        values: 3+1x10 stale
-    alert_rule_test:
-      - { alertname: AnsibleReconcileFailing, eval_time: 16m, exp_alerts: [] }
-      - alertname: AnsibleReconcileFailing
-        eval_time: 17m
-        exp_alerts:
-          - exp_labels: { severity: warning, job: any, instance: "a:9742", kind: Widget, resource_name: looping }
-            exp_annotations:
-              summary: Widget looping keeps failing
-              description: "Failed runs in a row: 18. Task: b.yml:2. Run in a:9742: ansible-watchdog ps Widget/looping"
-              runbook_url: docs/runbook.md#ansiblereconcilefailing
-
-  - name: retries, a lost runner and a worker that works are stalls and no deadlocks
-    interval: 1m
-    input_series:
-      - series: ansible_watchdog_reconcile_stalled{job="any",instance="a:9742",kind="AWX",resource_name="a",reason="retrying"}
-        values: 1x20
-      - series: ansible_watchdog_reconcile_stalled{job="any",instance="a:9742",kind="AWX",resource_name="b",reason="no_runner"}
-        values: 1x20
-      - series: ansible_watchdog_reconcile_stalled{job="any",instance="a:9742",kind="AWX",resource_name="c",reason="worker_child"}
-        values: 1x20
-      - series: ansible_watchdog_reconcile_stalled{job="any",instance="a:9742",kind="AWX",resource_name="d",reason="worker_busy"}
-        values: 1x20
-      - series: ansible_watchdog_reconcile_stalled{job="any",instance="a:9742",kind="AWX",resource_name="e",reason="worker_network"}
-        values: 1x20
-    alert_rule_test:
-      - { alertname: AnsibleReconcileDeadlocked, eval_time: 20m, exp_alerts: [] }
-
-  - name: a name that a shell would run stays out of the command
-    interval: 1m
-    input_series:
-      - series: ansible_watchdog_reconcile_consecutive_failures{job="any",instance="a:9742",kind="ClusterRole",resource_name="a;b"}
-        values: 3x15
-    alert_rule_test:
-      - alertname: AnsibleReconcileFailing
-        eval_time: 15m
-        exp_alerts:
-          - exp_labels: { severity: warning, job: any, instance: "a:9742", kind: ClusterRole, resource_name: a;b }
-            exp_annotations:
-              summary: ClusterRole a;b keeps failing
-              description: "Failed runs in a row: 3. Run in a:9742: ansible-watchdog ps"
-              runbook_url: docs/runbook.md#ansiblereconcilefailing
-
-  - name: a resource that never rests fires, and one that settles, rests now and then, or has stalled does not
-    interval: 1m
-    input_series:
-      - series: ansible_watchdog_reconcile_back_to_back_runs{job="any",instance="a:9742",kind="Pulp",resource_name="endless"}
-        values: 2+4x30
-      - series: ansible_watchdog_reconcile_task_info{job="any",instance="a:9742",kind="Pulp",resource_name="endless",task_path="secret.yml:7"}
-        values: _x2 1x28
-      - series: ansible_watchdog_reconcile_back_to_back_runs{job="any",instance="a:9742",kind="Pulp",resource_name="settles"}
-        values: 2+2x10 stale
-      - series: ansible_watchdog_reconcile_back_to_back_runs{job="any",instance="a:9742",kind="Pulp",resource_name="slow-rollout"}
-        values: 2x9 3x9 4x9
-      - series: ansible_watchdog_reconcile_back_to_back_runs{job="any",instance="a:9742",kind="Pulp",resource_name="rests"}
-        values: 10+1x9 stale 10+1x9 stale 10+1x9
-      - series: ansible_watchdog_reconcile_back_to_back_runs{job="any",instance="a:9742",kind="Pulp",resource_name="stalled"}
-        values: 12x30
-      - series: ansible_watchdog_reconcile_stalled{job="any",instance="a:9742",kind="Pulp",resource_name="stalled",reason="other"}
-        values: _x5 1x25
-    alert_rule_test:
-      - { alertname: AnsibleReconcileLooping, eval_time: 16m, exp_alerts: [] }
-      - alertname: AnsibleReconcileLooping
-        eval_time: 25m
-        exp_alerts:
-          - exp_labels: { severity: warning, job: any, instance: "a:9742", kind: Pulp, resource_name: endless }
-            exp_annotations:
-              summary: Pulp endless is reconciled without rest
-              description: "Successful runs back to back: 102. Task: secret.yml:7. Run in a:9742: ansible-watchdog ps Pulp/endless"
-              runbook_url: docs/runbook.md#ansiblereconcilelooping

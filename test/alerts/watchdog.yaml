@@ -1,103 +1,59 @@
+# These tests are read like those in reconciles.yaml.
 rule_files: [../../charts/ansible-watchdog/files/alerts.yaml]
 tests:
-  - name: a watchdog that stays blind fires, and one that waited for the operator to start does not
+  - name: a module that is hung or that only cure can kill fires, and one in its grace period does not
     interval: 1m
     input_series:
-      - series: ansible_watchdog_can_inspect{job="any",instance="blind:9742"}
-        values: 0x15
-      - series: ansible_watchdog_can_inspect{job="any",instance="early:9742"}
-        values: 0x3 1x12
-    alert_rule_test:
-      - { alertname: AnsibleWatchdogBlind, eval_time: 9m, exp_alerts: [] }
-      - alertname: AnsibleWatchdogBlind
-        eval_time: 10m
-        exp_alerts:
-          - exp_labels: { severity: warning, job: any, instance: "blind:9742" }
-            exp_annotations:
-              summary: The watchdog in blind:9742 cannot inspect the operator
-              description: The watchdog cannot end hung modules in this state. "ansible-watchdog doctor" prints the fix.
-              runbook_url: docs/runbook.md#ansiblewatchdogblind
-
-  - name: a kernel that hides waits on locks fires, and one that shows them does not
-    interval: 1m
-    input_series:
-      - series: ansible_watchdog_can_see_lock_waits{job="any",instance="old:9742"}
-        values: 0x15
-      - series: ansible_watchdog_can_see_lock_waits{job="any",instance="new:9742"}
-        values: 1x15
-    alert_rule_test:
-      - { alertname: AnsibleWatchdogCannotSeeLockWaits, eval_time: 9m, exp_alerts: [] }
-      - alertname: AnsibleWatchdogCannotSeeLockWaits
-        eval_time: 10m
-        exp_alerts:
-          - exp_labels: { severity: warning, job: any, instance: "old:9742" }
-            exp_annotations:
-              summary: The kernel under old:9742 does not show waits on locks
-              description: >-
-                A hung module is ended only after the restless grace period, no deadlock is named, and --abort-after ends nothing.
-                Use a node with Linux 5.16 or later.
-              runbook_url: docs/runbook.md#ansiblewatchdogcannotseelockwaits
-
-  - name: a watchdog whose scans stop fires, and one that keeps scanning does not
-    interval: 1m
-    input_series:
-      - series: ansible_watchdog_last_scan_timestamp_seconds{job="any",instance="stuck:9742"}
-        values: 0+60x5 300x10
-      - series: ansible_watchdog_last_scan_timestamp_seconds{job="any",instance="well:9742"}
-        values: 0+60x15
-    alert_rule_test:
-      - { alertname: AnsibleWatchdogNotScanning, eval_time: 9m, exp_alerts: [] }
-      - alertname: AnsibleWatchdogNotScanning
-        eval_time: 10m
-        exp_alerts:
-          - exp_labels: { severity: warning, job: any, instance: "stuck:9742" }
-            exp_annotations:
-              summary: The watchdog in stuck:9742 has stopped scanning
-              description: The watchdog's last complete scan was 5m 0s ago, so its other metrics are stale.
-              runbook_url: docs/runbook.md#ansiblewatchdognotscanning
-
-  - name: a watchdog that stops answering fires under any job name, and still does hours later
-    interval: 1m
-    input_series:
-      - series: up{job="any",instance="a:9742"}
-        values: 1x4 0x200
-      - series: ansible_watchdog_build_info{job="any",instance="a:9742",version="1.0.0"}
-        values: 1x4 stale
-    alert_rule_test:
-      - { alertname: AnsibleWatchdogDown, eval_time: 14m, exp_alerts: [] }
-      - alertname: AnsibleWatchdogDown
+      - { series: 'process_start_time_seconds{instance="dry-run"}', values: &answers -900x60 }
+      - { series: 'ansible_watchdog_modules{instance="dry-run",state="hung"}', values: 1x9 0x9 }
+      - { series: 'process_start_time_seconds{instance="unproven"}', values: *answers }
+      - { series: 'ansible_watchdog_modules{instance="unproven",state="finished"}', values: 1x14 0x9 }
+      - { series: 'ansible_watchdog_reconcile_stalled{instance="unproven",reason="exit_hang"}', values: _x5 1x9 stale }
+      - { series: 'process_start_time_seconds{instance="cured"}', values: *answers }
+      - { series: 'ansible_watchdog_modules{instance="cured",state="hung"}', values: 1 0 1 0 1 0 1 0 1 0 1x4 0x9 }
+      - { series: 'ansible_watchdog_modules{instance="cured",state="working"}', values: 3x30 }
+      # This module works after its result, and then has a long restless grace period.
+      - { series: 'process_start_time_seconds{instance="restless"}', values: *answers }
+      - { series: 'ansible_watchdog_modules{instance="restless",state="finished"}', values: 1x8 0x20 }
+      - { series: 'ansible_watchdog_modules{instance="restless",state="exiting"}', values: 0x8 1x9 0x9 }
+      - { series: 'ansible_watchdog_reconcile_stalled{instance="restless",reason="exit_hang"}', values: _x5 1x13 stale }
+    promql_expr_test:
+      - &fired
+        expr: sum by (alertname, instance) (count_over_time(ALERTS{alertstate="firing"}[4h]))
         eval_time: 3h
-        exp_alerts:
-          - exp_labels: { severity: warning, job: any, instance: "a:9742" }
-            exp_annotations: &down
-              summary: The watchdog in a:9742 cannot be scraped
-              description: Until Prometheus can scrape this watchdog, no stuck reconcile in its pod raises an alert.
-              runbook_url: docs/runbook.md#ansiblewatchdogdown
+        exp_samples:
+          - { labels: '{alertname="AnsibleModuleHangNotCured",instance="dry-run"}', value: 5 }
+          - { labels: '{alertname="AnsibleModuleHangNotCured",instance="unproven"}', value: 5 }
 
-  - name: a watchdog that never answered is known by its container's or its job's name
+  - name: a fault of the pod or of the watchdog fires on time and resolves at once, and a passing one does not fire
     interval: 1m
     input_series:
-      - series: up{job="awx/monitor",instance="a:9742",container="ansible-watchdog"}
-        values: 0x10
-      - series: up{job="ansible-watchdog",instance="a:9742"}
-        values: 0x10
-    alert_rule_test:
-      - alertname: AnsibleWatchdogDown
-        eval_time: 10m
-        exp_alerts:
-          - exp_labels: { severity: warning, job: awx/monitor, instance: "a:9742", container: ansible-watchdog }
-            exp_annotations: *down
-          - exp_labels: { severity: warning, job: ansible-watchdog, instance: "a:9742" }
-            exp_annotations: *down
+      - { series: 'ansible_watchdog_zombie_processes{instance="lasts"}', values: 60x34 0x9 }
+      - { series: 'ansible_watchdog_zombie_processes{instance="passes"}', values: 200x29 0x9 }
+      - { series: 'ansible_watchdog_can_inspect{instance="lasts"}', values: 0x14 1x9 }
+      - { series: 'ansible_watchdog_can_inspect{instance="passes"}', values: 0x9 1x9 }
+      - { series: 'ansible_watchdog_can_see_lock_waits{instance="lasts"}', values: 0x14 1x9 }
+      - { series: 'ansible_watchdog_last_scan_timestamp_seconds{instance="lasts"}', values: 0x9 600+60x170 }
+      - { series: 'ansible_watchdog_last_scan_timestamp_seconds{instance="passes"}', values: 0x3 240+60x176 }
+    promql_expr_test:
+      - <<: *fired
+        exp_samples:
+          - { labels: '{alertname="AnsibleZombiesPilingUp",instance="lasts"}', value: 5 }
+          - { labels: '{alertname="AnsibleWatchdogBlind",instance="lasts"}', value: 5 }
+          - { labels: '{alertname="AnsibleWatchdogCannotSeeLockWaits",instance="lasts"}', value: 5 }
+          - { labels: '{alertname="AnsibleWatchdogNotScanning",instance="lasts"}', value: 5 }
 
-  - name: another target that is down, or a pod that was deleted, is not a watchdog that is down
+  - name: a watchdog that does not answer fires under any job name, and another target or a deleted pod does not
     interval: 1m
     input_series:
-      - series: up{job="pods",instance="database:9187"}
-        values: 0x20
-      - series: up{job="pods",instance="deleted:9742"}
-        values: 1x4 0 stale
-      - series: ansible_watchdog_build_info{job="pods",instance="deleted:9742",version="1.0.0"}
-        values: 1x4 stale
-    alert_rule_test:
-      - { alertname: AnsibleWatchdogDown, eval_time: 20m, exp_alerts: [] }
+      - { series: 'up{job="any",instance="stopped"}', values: 1x4 0x159 1x20 }
+      - { series: 'ansible_watchdog_build_info{job="any",instance="stopped"}', values: 1x4 stale }
+      - { series: 'up{job="ansible-watchdog",instance="never-answered"}', values: 0x14 stale }
+      - { series: 'up{job="any",instance="database"}', values: 0x20 }
+      - { series: 'up{job="any",instance="deleted"}', values: 1x4 0 stale }
+      - { series: 'ansible_watchdog_build_info{job="any",instance="deleted"}', values: 1x4 stale }
+    promql_expr_test:
+      - <<: *fired
+        exp_samples:
+          - { labels: '{alertname="AnsibleWatchdogDown",instance="stopped"}', value: 150 }
+          - { labels: '{alertname="AnsibleWatchdogDown",instance="never-answered"}', value: 5 }

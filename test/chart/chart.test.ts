@@ -167,13 +167,13 @@ describe.each(HELMS)("the chart under $name", ({ name, helm }) => {
       },
     });
     expect(find(rules, "AnsibleReconcileFailing")).toMatchObject({
-      expr: "ansible_watchdog_reconcile_consecutive_failures >= 5",
+      expr: expect.stringMatching(/\) < 5$/),
       for: "1h",
       labels: { severity: "critical", team: "platform" },
       annotations: { runbook_url: "https://example.com/watchdog/docs/runbook.md#ansiblereconcilefailing" },
     });
     expect(find(rules, "AnsibleModulesKilledOften")).toMatchObject({
-      expr: "increase(ansible_watchdog_kills_total[1h]) > 0",
+      expr: expect.stringMatching(/^\(increase\(ansible_watchdog_kills_total\[1h\]\).*\) > 0$/),
       labels: { severity: "warning", team: "platform" },
     });
     const output = inTemporaryDirectory((directory) => {

@@ -1,18 +1,19 @@
 # The alerts of ansible-watchdog, as a plain Prometheus rule file. The chart turns this file into a PrometheusRule.
 #
-# Thresholds: the chart's "threshold" value replaces the number at the end of an expression, so keep that number last.
+# The chart's "threshold" value replaces the number at the end of an expression, so keep that number last.
 #
-# Descriptions: each of the four AnsibleReconcile alerts has its own copy of these parts, which you can edit or delete.
-#   range ... query   Looks up the file and line of the resource's task. The task is not a label of the alert,
-#                     because a label that changes would restart the "for" timer.
-#   $resource         Kind/namespace/name, or Kind/name for a resource that has no namespace.
-#   Run: ...          The command to paste. It uses kubectl if the target has namespace and pod labels.
-#   if match ...      Leaves the resource out of the command if its name has a character that a shell would act on.
+# A failed scrape ends every series, which would restart an alert's timer. So each rule looks back three minutes.
+# Some series also end when their fault does, and looking back would then raise an alert after the recovery.
+# "unless on (job, instance) time() - process_start_time_seconds > 60" prevents that: the rule does not look back
+# while the watchdog answers and has not just restarted.
 groups:
   - name: ansible-watchdog
     rules:
       - alert: AnsibleReconcileDeadlocked
-        expr: ansible_watchdog_reconcile_stalled{reason=~"worker_lock|no_worker"}
+        expr: |-
+          ansible_watchdog_reconcile_stalled{reason=~"worker_lock|no_worker"}
+          or last_over_time(ansible_watchdog_reconcile_stalled{reason=~"worker_lock|no_worker"}[3m])
+            unless on (job, instance) time() - process_start_time_seconds > 60
         for: 5m
         labels:
           severity: critical
@@ -20,25 +21,41 @@ groups:
           summary: >-
             {{ or $labels.kind "A playbook" }}{{ with $labels.resource_name }}
             {{ with $labels.resource_namespace }}{{ . }}/{{ end }}{{ . }}{{ end }} is deadlocked
-          description: >-
-            The run makes no progress ({{ $labels.reason }}).
-            {{ range printf `ansible_watchdog_reconcile_task_info{job=%q,instance=%q,kind=%q,resource_namespace=%q,resource_name=%q}`
-            $labels.job $labels.instance $labels.kind $labels.resource_namespace $labels.resource_name | query -}}
-            Task: {{ .Labels.task_path }}. {{ end -}}
+          # The four AnsibleReconcile alerts share this description.
+          # It looks up the reason and the task, because a label that changes would restart an alert's timer.
+          # The command leaves out a resource whose name has a character that a shell would act on.
+          description: &aboutTheResource >-
+            {{ $series := printf `{job=%q,instance=%q,group=%q,kind=%q,resource_namespace=%q,resource_name=%q}`
+            $labels.job $labels.instance $labels.group $labels.kind $labels.resource_namespace $labels.resource_name -}}
+            {{ range print "ansible_watchdog_reconcile_stalled" $series | query -}}
+            The run makes no progress ({{ .Labels.reason }}).
+            {{ if and .Labels.resource_name (ne .Labels.reason "no_runner") -}}
+            Changes to the resource, and its deletion, wait for this run. {{ end }}{{ end -}}
+            {{ range print "ansible_watchdog_reconcile_task_info" $series | query }}Task: {{ .Labels.task_path }}. {{ end -}}
             {{ $resource := print $labels.kind "/" $labels.resource_namespace "/" $labels.resource_name | reReplaceAll "//" "/" -}}
             {{ if and $labels.namespace $labels.pod }}Run: kubectl -n {{ $labels.namespace }} exec {{ $labels.pod }} -c ansible-watchdog --
             {{- else }}Run in {{ or $labels.pod $labels.instance }}:{{ end }}
             ansible-watchdog ps{{ if match `^\w[\w./:-]+$` $resource }} {{ $resource }}{{ end }}
           runbook_url: docs/runbook.md#ansiblereconciledeadlocked
 
-      # "max without (reason)" keeps the "for" timer running when the reason of a stall changes.
-      # "unless" leaves out a run while AnsibleReconcileDeadlocked fires for it, so that one deadlock pages once.
-      # Filtering by reason instead would miss a stall whose reason changes too often for either alert to fire.
       - alert: AnsibleReconcileStalled
         expr: |-
-          max without (reason) (ansible_watchdog_reconcile_stalled)
+          # The timer keeps running when the reason changes.
+          max without (reason) (
+            (
+              ansible_watchdog_reconcile_stalled
+              or last_over_time(ansible_watchdog_reconcile_stalled[3m])
+                unless on (job, instance) time() - process_start_time_seconds > 60
+            )
+            # A run at work counts after 110 minutes. The alert then fires two hours after the default --stall-after.
+            unless (
+              last_over_time(ansible_watchdog_reconcile_stalled{reason=~"module_busy|worker_busy"}[3m])
+              unless ignoring (reason) time() - last_over_time(ansible_watchdog_reconcile_last_progress_timestamp_seconds[3m]) >= 110 * 60
+            )
+          )
+          # One deadlock pages once.
           unless on (job, instance, group, version, kind, resource_namespace, resource_name)
-          ALERTS{alertname="AnsibleReconcileDeadlocked", alertstate="firing"}
+            ALERTS{alertname="AnsibleReconcileDeadlocked", alertstate="firing"}
         for: 15m
         labels:
           severity: warning
@@ -46,42 +63,55 @@ groups:
           summary: >-
             {{ or $labels.kind "A playbook" }}{{ with $labels.resource_name }}
             {{ with $labels.resource_namespace }}{{ . }}/{{ end }}{{ . }}{{ end }} is stalled
-          description: >-
-            The run makes no progress.
-            {{ range printf `ansible_watchdog_reconcile_task_info{job=%q,instance=%q,kind=%q,resource_namespace=%q,resource_name=%q}`
-            $labels.job $labels.instance $labels.kind $labels.resource_namespace $labels.resource_name | query -}}
-            Task: {{ .Labels.task_path }}. {{ end -}}
-            {{ $resource := print $labels.kind "/" $labels.resource_namespace "/" $labels.resource_name | reReplaceAll "//" "/" -}}
-            {{ if and $labels.namespace $labels.pod }}Run: kubectl -n {{ $labels.namespace }} exec {{ $labels.pod }} -c ansible-watchdog --
-            {{- else }}Run in {{ or $labels.pod $labels.instance }}:{{ end }}
-            ansible-watchdog ps{{ if match `^\w[\w./:-]+$` $resource }} {{ $resource }}{{ end }}
+          description: *aboutTheResource
           runbook_url: docs/runbook.md#ansiblereconcilestalled
 
+      # The operator retries an ordinary failure within seconds, and never retries a run that reached no host.
+      # So a streak below the threshold counts too, unless its retry is running or is waiting for a slot.
       - alert: AnsibleReconcileFailing
-        expr: ansible_watchdog_reconcile_consecutive_failures >= 3
+        expr: |-
+          (
+            ansible_watchdog_reconcile_consecutive_failures
+            or last_over_time(ansible_watchdog_reconcile_consecutive_failures[3m])
+              unless on (job, instance) time() - process_start_time_seconds > 60
+          )
+          unless (
+            (
+              # The retry is running.
+              last_over_time(ansible_watchdog_reconcile_consecutive_failures[3m])
+                and last_over_time(ansible_watchdog_reconcile_start_timestamp_seconds[3m])
+              # No slot has been free for ten minutes.
+              or last_over_time(ansible_watchdog_reconcile_consecutive_failures[3m])
+                and ignoring (resource_namespace, resource_name) min_over_time((
+                  count without (resource_namespace, resource_name) (ansible_watchdog_reconcile_start_timestamp_seconds)
+                    >= bool ansible_watchdog_reconcile_slots or 0 * ansible_watchdog_reconcile_slots
+                )[10m:1m]) == 1
+            )
+            # An alert that fires lasts as long as its streak.
+            unless on (job, instance, group, version, kind, resource_namespace, resource_name)
+              ALERTS{alertname="AnsibleReconcileFailing", alertstate="firing"}
+          ) < 3
         for: 15m
         labels:
           severity: warning
         annotations:
           summary: >-
             {{ or $labels.kind "A playbook" }}{{ with $labels.resource_name }}
-            {{ with $labels.resource_namespace }}{{ . }}/{{ end }}{{ . }}{{ end }} keeps failing
-          description: >-
-            Failed runs in a row: {{ $value }}.
-            {{ range printf `ansible_watchdog_reconcile_task_info{job=%q,instance=%q,kind=%q,resource_namespace=%q,resource_name=%q}`
-            $labels.job $labels.instance $labels.kind $labels.resource_namespace $labels.resource_name | query -}}
-            Task: {{ .Labels.task_path }}. {{ end -}}
-            {{ $resource := print $labels.kind "/" $labels.resource_namespace "/" $labels.resource_name | reReplaceAll "//" "/" -}}
-            {{ if and $labels.namespace $labels.pod }}Run: kubectl -n {{ $labels.namespace }} exec {{ $labels.pod }} -c ansible-watchdog --
-            {{- else }}Run in {{ or $labels.pod $labels.instance }}:{{ end }}
-            ansible-watchdog ps{{ if match `^\w[\w./:-]+$` $resource }} {{ $resource }}{{ end }}
+            {{ with $labels.resource_namespace }}{{ . }}/{{ end }}{{ . }}{{ end }}
+            has failed{{ if gt $value 1.0 }} {{ $value }} times in a row{{ end }}
+          description: *aboutTheResource
           runbook_url: docs/runbook.md#ansiblereconcilefailing
 
-      # "unless" leaves out a resource whose current run is stalled, because that resource has stopped looping.
+      # A resource whose current run is stalled has stopped looping.
       - alert: AnsibleReconcileLooping
         expr: |-
           (
-            ansible_watchdog_reconcile_back_to_back_runs unless ignoring (reason) ansible_watchdog_reconcile_stalled
+            (
+              ansible_watchdog_reconcile_back_to_back_runs
+              or last_over_time(ansible_watchdog_reconcile_back_to_back_runs[3m])
+                unless on (job, instance) time() - process_start_time_seconds > 60
+            )
+            unless ignoring (reason) last_over_time(ansible_watchdog_reconcile_stalled[3m])
           ) >= 10
         for: 15m
         labels:
@@ -89,29 +119,23 @@ groups:
         annotations:
           summary: >-
             {{ or $labels.kind "A playbook" }}{{ with $labels.resource_name }}
-            {{ with $labels.resource_namespace }}{{ . }}/{{ end }}{{ . }}{{ end }} is reconciled without rest
-          description: >-
-            Successful runs back to back: {{ $value }}.
-            {{ range printf `ansible_watchdog_reconcile_task_info{job=%q,instance=%q,kind=%q,resource_namespace=%q,resource_name=%q}`
-            $labels.job $labels.instance $labels.kind $labels.resource_namespace $labels.resource_name | query -}}
-            Task: {{ .Labels.task_path }}. {{ end -}}
-            {{ $resource := print $labels.kind "/" $labels.resource_namespace "/" $labels.resource_name | reReplaceAll "//" "/" -}}
-            {{ if and $labels.namespace $labels.pod }}Run: kubectl -n {{ $labels.namespace }} exec {{ $labels.pod }} -c ansible-watchdog --
-            {{- else }}Run in {{ or $labels.pod $labels.instance }}:{{ end }}
-            ansible-watchdog ps{{ if match `^\w[\w./:-]+$` $resource }} {{ $resource }}{{ end }}
+            {{ with $labels.resource_namespace }}{{ . }}/{{ end }}{{ . }}{{ end }} was reconciled {{ $value }} times without rest
+          description: *aboutTheResource
           runbook_url: docs/runbook.md#ansiblereconcilelooping
 
       # A slot is one of the reconciles of a Kind that the operator runs at once.
-      # A run whose ansible-runner process is gone (no_runner) holds no slot.
-      # The first case needs the operator's own metrics, and the second does not.
-      # last_over_time keeps the "for" timer running when one read of those metrics fails.
       - alert: AnsibleOperatorStarved
         expr: |-
-          last_over_time(ansible_watchdog_reconciles_waiting[2m]) > 0
-          or (
-            count without (reason, resource_namespace, resource_name) (ansible_watchdog_reconcile_stalled{reason!="no_runner"})
-            >= ansible_watchdog_reconcile_slots
-          )
+          # Resources wait for a slot. Only the operator's own metrics show that.
+          last_over_time(ansible_watchdog_reconciles_waiting[3m]) > 0
+          # Stalled runs hold every slot. A run with no runner holds none, and a run at work will free its slot.
+          or count without (resource_namespace, resource_name) (
+            max without (reason) (
+              ansible_watchdog_reconcile_stalled{reason!~"no_runner|module_busy|worker_busy"}
+              or last_over_time(ansible_watchdog_reconcile_stalled{reason!~"no_runner|module_busy|worker_busy"}[3m])
+                unless on (job, instance) time() - process_start_time_seconds > 60
+            )
+          ) >= last_over_time(ansible_watchdog_reconcile_slots[3m])
         for: 15m
         labels:
           severity: warning
@@ -130,16 +154,21 @@ groups:
             ansible-watchdog ps
           runbook_url: docs/runbook.md#ansibleoperatorstarved
 
-      # A replica counts as 0 if it is a standby, is down, or has exited twice in 20 minutes and not yet run for 7.
-      # A replica that is up counts as 1 if the watchdog cannot tell whether it leads.
+      # Each replica counts as 1 if it leads and as 0 if it does not, by the first line below that has a value for it.
       # Replicas belong together if their pods' names differ only in the two parts that a Deployment appends.
       - alert: AnsibleOperatorHasNoLeader
         expr: |-
           max by (job, namespace, deployment) (
             label_replace(
-              0 * (changes(ansible_watchdog_operator_up[20m]) >= 4 and changes(ansible_watchdog_operator_up[7m]) > 0)
-                or last_over_time(ansible_watchdog_operator_leader[2m])
-                or ansible_watchdog_operator_up,
+              # A replica that leads after a long break has recovered.
+              ansible_watchdog_operator_leader == 1 unless max_over_time(ansible_watchdog_operator_leader[5m] offset 4m) == 1
+              # An operator that cannot list its resources leads for two minutes, and exits.
+              or min_over_time(ansible_watchdog_operator_up[4m]) == 0
+              # A failed scrape may have hidden its latest exit.
+              or min_over_time(ansible_watchdog_operator_up[7m]) == 0 and on (job, instance) min_over_time(up[4m]) == 0
+              or last_over_time(ansible_watchdog_operator_leader[4m])
+              # The watchdog cannot tell whether this replica leads.
+              or last_over_time(ansible_watchdog_operator_up[4m]),
               "deployment", "$1", "pod", "(.+)-[^-]+-[^-]+"
             )
           ) == 0
@@ -155,10 +184,14 @@ groups:
 
       # The operator retries at least every 17 minutes, so errors that stop for 20 minutes are over.
       # "for" is longer than that, so that one burst of errors raises no alert.
+      # In this rule and the next two, last_over_time leaves out a pod that is gone.
       - alert: AnsibleOperatorErrors
         expr: |-
           (
-            increase(ansible_watchdog_operator_errors_total[1h]) and increase(ansible_watchdog_operator_errors_total[20m]) > 0
+            increase(ansible_watchdog_operator_errors_total[1h])
+            and increase(ansible_watchdog_operator_errors_total[20m]) > 0
+            and last_over_time(ansible_watchdog_operator_errors_total[3m])
+            unless on (job, instance) last_over_time(ansible_watchdog_operator_leader[3m]) == 0
           ) >= 3
         for: 25m
         labels:
@@ -171,7 +204,7 @@ groups:
           runbook_url: docs/runbook.md#ansibleoperatorerrors
 
       - alert: AnsibleOperatorOutOfMemory
-        expr: increase(ansible_watchdog_oom_kills_total[30m]) > 0
+        expr: (increase(ansible_watchdog_oom_kills_total[30m]) and last_over_time(ansible_watchdog_oom_kills_total[3m])) > 0
         labels:
           severity: warning
         annotations:
@@ -184,53 +217,38 @@ groups:
           runbook_url: docs/runbook.md#ansibleoperatoroutofmemory
 
       - alert: AnsibleModulesKilledOften
-        expr: increase(ansible_watchdog_kills_total[1h]) > 10
+        expr: (increase(ansible_watchdog_kills_total[1h]) and last_over_time(ansible_watchdog_kills_total[3m])) > 10
         for: 5m
         labels:
           severity: warning
         annotations:
           summary: Modules in {{ or $labels.pod $labels.instance }} often hang at exit
           description: >-
-            The watchdog ended about {{ printf "%.0f" $value }} hung modules in the last hour.
+            The watchdog killed about {{ printf "%.0f" $value }} hung modules in the last hour.
             Each module delayed its task by the grace period.
           runbook_url: docs/runbook.md#ansiblemoduleskilledoften
 
-      # ansible_watchdog_modules only counts modules, so one module that stays looks like many that come and go.
-      # Cases 2 and 3 tell those apart for a module that never reaches the state "hung". Each case works without the others.
+      # A module is "hung" after its grace period, "exiting" during it, and "finished" while it cannot begin one.
+      # Some module is always finished in a busy operator, so that state counts only while a run is stalled on a module.
       - alert: AnsibleModuleHangNotCured
         expr: |-
           (
-            # Case 1: a module is past its grace period.
-            ansible_watchdog_modules{state="hung"}
-
-            # Case 2: a run waits for a finished module, was already waiting 5 minutes ago, and has made no progress since.
-            # The 5 minutes (300 seconds) are the default --restless-grace-period.
-            or (
-              sum without (state) (ansible_watchdog_modules{state=~"finished|exiting"})
-              and on (job, instance) (
-                ansible_watchdog_reconcile_stalled{reason="exit_hang"}
-                and ansible_watchdog_reconcile_stalled offset 5m
-                and ignoring (reason) (time() - ansible_watchdog_reconcile_last_progress_timestamp_seconds > 300)
-              )
+            (
+              max_over_time(ansible_watchdog_modules{state="hung"}[3m])
+              or max_over_time(ansible_watchdog_modules{state="finished"}[3m])
+                and on (job, instance) last_over_time(ansible_watchdog_reconcile_stalled{reason="exit_hang"}[3m])
             )
-
-            # Case 3: the number of finished modules stands still, and the watchdog ends none.
-            # This finds a module that no run waits for, such as an async one.
-            or (
-              sum without (state) (ansible_watchdog_modules{state="finished"})
-              unless ignoring (state) (changes(ansible_watchdog_modules{state="finished"}[5m]) > 0)
-              unless (increase(ansible_watchdog_kills_total[10m]) > 0)
-            )
+            unless (ansible_watchdog_modules == 0 and on (job, instance) time() - process_start_time_seconds > 60)
           ) > 0
         for: 5m
         labels:
           severity: warning
         annotations:
           summary: A module in {{ or $labels.pod $labels.instance }} has written its result and does not exit
-          # Only case 1 has a state label. The lookup lists the runs that wait for a finished module, if their task is known.
+          # The lookup lists the runs that wait for a finished module, if their task is known.
           description: >-
-            {{ if $labels.state }}Dry run is on, the module is excluded, or the signal failed.
-            {{- else }}The module still shows work, or the watchdog is not allowed to end it.{{ end }}
+            {{ if eq $labels.state "hung" }}Dry run is on, the module is excluded, or the signal failed.
+            {{- else }}The watchdog will not kill the module, which still shows work or is not proven to have finished.{{ end }}
             {{ range printf `ansible_watchdog_reconcile_task_info and ignoring (task_path, reason)
             ansible_watchdog_reconcile_stalled{job=%q,instance=%q,reason="exit_hang",kind!=""}`
             $labels.job $labels.instance | query | sortByLabel "resource_name" -}}
@@ -242,7 +260,7 @@ groups:
           runbook_url: docs/runbook.md#ansiblemodulehangnotcured
 
       - alert: AnsibleZombiesPilingUp
-        expr: ansible_watchdog_zombie_processes > 50
+        expr: last_over_time(ansible_watchdog_zombie_processes[3m]) > 50
         for: 30m
         labels:
           severity: warning
@@ -252,17 +270,21 @@ groups:
           runbook_url: docs/runbook.md#ansiblezombiespilingup
 
       - alert: AnsibleWatchdogBlind
-        expr: ansible_watchdog_can_inspect == 0
+        expr: last_over_time(ansible_watchdog_can_inspect[3m]) == 0
         for: 10m
         labels:
           severity: warning
         annotations:
           summary: The watchdog in {{ or $labels.pod $labels.instance }} cannot inspect the operator
-          description: The watchdog cannot end hung modules in this state. "ansible-watchdog doctor" prints the fix.
+          description: >-
+            The watchdog cannot kill hung modules in this state.
+            {{ if and $labels.namespace $labels.pod }}Run: kubectl -n {{ $labels.namespace }} exec {{ $labels.pod }} -c ansible-watchdog --
+            {{- else }}Run in {{ or $labels.pod $labels.instance }}:{{ end }}
+            ansible-watchdog doctor
           runbook_url: docs/runbook.md#ansiblewatchdogblind
 
       - alert: AnsibleWatchdogCannotSeeLockWaits
-        expr: ansible_watchdog_can_see_lock_waits == 0
+        expr: last_over_time(ansible_watchdog_can_see_lock_waits[3m]) == 0
         for: 10m
         labels:
           severity: warning
@@ -273,8 +295,9 @@ groups:
             Use a node with Linux 5.16 or later.
           runbook_url: docs/runbook.md#ansiblewatchdogcannotseelockwaits
 
+      # The rule looks back at the age and not at the timestamp, so that a scan does not grow old while scrapes fail.
       - alert: AnsibleWatchdogNotScanning
-        expr: time() - ansible_watchdog_last_scan_timestamp_seconds > 120
+        expr: last_over_time((time() - ansible_watchdog_last_scan_timestamp_seconds)[3m:15s]) > 120
         for: 2m
         labels:
           severity: warning
