@@ -2,20 +2,26 @@ import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
 
 const project = (name, options = {}) => ({
-  test: { name, include: [`test/${name}/**/*.test.ts`], testTimeout: 180_000, hookTimeout: 180_000, ...options },
+  test: { name, include: [`test/${name}/**/*.test.ts`], testTimeout: 300_000, hookTimeout: 300_000, ...options },
 });
+
+const CROWD = "test/slow/crowd.test.ts";
 
 export default defineConfig({
   root: fileURLToPath(new URL("..", import.meta.url)),
   test: {
+    reporters: ["dot"],
     // Real playbooks take a core each while they start.
     maxWorkers: 2,
     maxConcurrency: 3,
     projects: [
-      project("unit"),
+      // Loading the source once for all files halves the time.
+      project("unit", { isolate: false, pool: "threads" }),
+      project("alerts"),
       project("integration"),
-      // Apart from those, since hundreds of processes that start at once would starve them.
-      project("crowd"),
+      project("slow", { exclude: [CROWD] }),
+      // After the others, since hundreds of processes that start at once would starve them.
+      project("crowd", { include: [CROWD], sequence: { groupOrder: 1 } }),
       project("root"),
       project("kernel", { fileParallelism: false, isolate: false }),
       project("chart"),

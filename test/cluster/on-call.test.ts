@@ -14,13 +14,14 @@ beforeAll(async () => {
   namespace = await Namespace.create();
   const deployment = operatorDeployment();
   deployment.spec.template.spec.containers[0].resources = { limits: { memory: LIMIT_BYTES } };
-  await namespace.apply(deployment);
+  await namespace.apply({ ...deployment, spec: { ...deployment.spec, replicas: 0 } });
   await namespace.install({
     eventsRole: { enabled: true, serviceAccounts: ["default"], namespaces: [namespace.name, "default"] },
   });
   await namespace.kubectl("patch", "deployment/operator", "-p", addPatch());
   const settings = ["GRACE_PERIOD=2s", "STALL_AFTER=10s", "KUBE_EVENTS=on"].map((one) => `ANSIBLE_WATCHDOG_${one}`);
   await namespace.kubectl("set", "env", "deployment/operator", "-c", "ansible-watchdog", ...settings);
+  await namespace.kubectl("scale", "deployment/operator", "--replicas=1");
   operator = await Operator.in(namespace);
   return () => namespace.delete();
 });
@@ -65,14 +66,14 @@ describe("a patched operator", () => {
       namespace.name,
     );
     await operator.watchdog("doctor");
-    expect(await operator.metric("can_read_stacks")).toBe(1);
+    await operator.expectMetric("can_read_stacks", {}, 1);
   });
 
   it("has a hang cured, with its Python line in the log and in kubectl describe", async () => {
     await operator.expectCure();
     expect(await operator.record("hang")).toMatchObject({ proof: "stack", where: expect.stringMatching(FINALIZER) });
     expect(await operator.event("widget", "hung", "ModuleHangCured")).toMatch(FINALIZER);
-    expect(await operator.metric("reconcile_slots", { kind: "Widget" })).toBe(4);
+    await operator.expectMetric("reconcile_slots", { kind: "Widget" }, 4);
   });
 
   it("gets Events on a cluster-scoped resource too", async () => {
@@ -120,7 +121,7 @@ describe("a patched operator", () => {
     const record = JSON.stringify(await operator.record("oom_kill"));
     await operator.apply("greedy", "ok");
     for (const text of ["greedy", "Load everything", `${LIMIT_BYTES}`]) expect(record).toContain(text);
-    expect(await operator.metric("oom_kills_total")).toBeGreaterThan(0);
+    await eventually(async () => expect(await operator.metric("oom_kills_total")).toBeGreaterThan(0));
     expect(await operator.event("widget", "greedy", "OutOfMemory")).toContain("playbook.yaml:");
     await operator.expectSuccess("greedy");
     expect(await operator.records()).toContainEqual(

@@ -91,6 +91,14 @@ export class Operator {
   expectMetric = (name, labels, value) =>
     eventually(async () => expect(await this.metric(name, labels), name).toBe(value));
 
+  /** Waits until the sidecar has made so many more scans. */
+  async scans(count) {
+    const target = (await this.metric("scan_duration_seconds_count")) + count;
+    await eventually(async () =>
+      expect(await this.metric("scan_duration_seconds_count")).toBeGreaterThanOrEqual(target),
+    );
+  }
+
   async expectCure(name = "hung", kind = "Widget") {
     const before = await eventually(() => this.metric("kills_total"));
     await this.reconcile(name, "hang_del", kind);

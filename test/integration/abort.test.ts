@@ -1,16 +1,24 @@
 import { readdirSync } from "node:fs";
 import { describe, expect } from "vitest";
-import { writeMany } from "../support/files.ts";
-import { it, release } from "../support/fixtures.ts";
-import { REPO } from "../support/sandbox.ts";
-import { startServers } from "../support/servers.ts";
-import { inLookup, LOOKUPS, lookup, onHosts, STALLS, stalledAs, startPeer } from "../support/stalls.ts";
-import { isRunning, sleep, until } from "../support/wait.ts";
+import { it, pollAsByDefault, release } from "../support/fixtures.ts";
+import { named, startOperator } from "../support/operator.ts";
+import { command, refusal, STALLS, stalledAs } from "../support/stalls.ts";
+import { isRunning, until } from "../support/wait.ts";
 
-const ONLY_DEADLOCKS = ["--abort-reason", "worker_lock"];
+const STALL = ["--stall-after", "1s"];
+
+/** From ansible-core 2.22 on, a playbook also has a directory for its socket. */
+const PER_RUN = Number(process.env.MATRIX_ANSIBLE?.split(".")[1]) >= 22 ? 4 : 3;
+
+const tempDirectories = (box) =>
+  [box.env.ANSIBLE_LOCAL_TEMP, box.env.ANSIBLE_REMOTE_TEMP, box.tmp]
+    .flatMap((parent) => readdirSync(parent))
+    .filter((name) => /^(ansible(-local-|-tmp-|_.*_payload_)|pymp-)/.test(name))
+    .sort();
 
 describe.concurrent("--abort-after", () => {
   it("ends a deadlocked run's whole tree, and nothing of the operator or another run", async ({ box, watch }) => {
+    pollAsByDefault(box);
     const neighbour = box.scenario("work_lock");
     const other = await box.reconcile(neighbour.tasks);
     const neighbourPid = await neighbour.pid();
@@ -24,7 +32,7 @@ describe.concurrent("--abort-after", () => {
     ]);
     // Started late, so that it never saw the daemon or the async job inside the run's tree.
     await last.pid();
-    const watchdog = await watch(["--abort-after", "2s", ...ONLY_DEADLOCKS]);
+    const watchdog = await watch(["--abort-after", "2s", "--abort-reason", "worker_lock"]);
     expect(await run.ended()).toBe("SIGKILL");
     await watchdog.record("abort_outcome", (record) => record.outcome === "aborted");
     expect(box.processes()).toEqual(before);
@@ -34,24 +42,14 @@ describe.concurrent("--abort-after", () => {
     expect(watchdog.events("abort")).toMatchObject([expected]);
     expect(watchdog.events("abort")[0].time - watchdog.events("started")[0].time).toBeGreaterThanOrEqual(2000);
     expect((await watchdog.status()).recentAborts).toMatchObject([expected]);
-    expect(await watchdog.value("aborts_total", { reason: "worker_lock" })).toBe(1);
-    expect(await watchdog.value("reconciles_total", { outcome: "aborted" })).toBe(1);
-    expect(await watchdog.value("reconciles_total")).toBe(1);
-    expect(await watchdog.value("reconcile_consecutive_failures")).toBe(1);
+    await watchdog.reaches("aborts_total", { reason: "worker_lock" }, 1);
+    await watchdog.reaches("reconciles_total", { outcome: "aborted" }, 1);
+    await watchdog.reaches("reconciles_total", {}, 1);
+    await watchdog.reaches("reconcile_consecutive_failures", {}, 1);
     // Only the neighbour's is left.
     await until("the temp directory to go", () => readdirSync(box.env.ANSIBLE_LOCAL_TEMP).length === 1);
     release(neighbourPid);
     await other.succeeds();
-  });
-
-  it("names the task, however long that takes to find", async ({ box, watch }) => {
-    const run = await box.reconcile([{ name: "Deadlock", deadlock: {} }]);
-    const first = await watch(["--stall-after", "1s"]);
-    await first.record("stall", (record) => record.reason === "worker_lock");
-    await writeMany(50_000, (index) => `${run.artifacts}/job_events/${1000 + index}-verbose.json`, "{}");
-    const watchdog = await watch(["--abort-after", "1s", ...ONLY_DEADLOCKS]);
-    expect((await watchdog.record("abort")).task).toMatchObject({ name: "Deadlock" });
-    expect((await watchdog.record("run_failed")).task).toMatchObject({ name: "Deadlock" });
   });
 
   it("ends a run with no worker by default, for the Kinds that it is set for", async ({ box, watch }) => {
@@ -65,128 +63,77 @@ describe.concurrent("--abort-after", () => {
     expect(watchdog.events("abort")).toMatchObject([{ reason: "no_worker", resource: { kind: "AWX" } }]);
     expect(backup.exit).toBeUndefined();
   });
-
-  it("obeys dry run, and acts when that is switched off", async ({ box, watch }) => {
-    const watchdog = await watch([
-      "--abort-after",
-      "1s",
-      "--dry-run-file",
-      box.write("switch", "on"),
-      ...ONLY_DEADLOCKS,
-    ]);
-    const run = await STALLS.worker_lock(box);
-    await watchdog.record("abort");
-    await sleep(2000);
-    expect(run.exit).toBeUndefined();
-    expect(watchdog.events("abort")).toMatchObject([{ dryRun: true }]);
-    box.write("switch", "off");
-    await until("nothing to be left", () => box.processes().length === 0);
-    expect(await watchdog.value("aborts_total")).toBe(1);
-  });
-
-  it("counts from when the reason began, not from the last progress", async ({ box, watch }) => {
-    const watchdog = await watch(["--abort-after", "2s", ...ONLY_DEADLOCKS]);
-    await box.reconcile([{ deadlock: { after: 3 } }]);
-    expect((await watchdog.record("abort")).quietSeconds).toBeGreaterThanOrEqual(4.5);
-  });
 });
 
-// The test of every stall reason holds the plainer ones.
-describe.concurrent("a healthy run that looks dead", () => {
-  const SOON = ["--abort-after", "2s", "--stall-after", "1500ms"];
+describe.concurrent("the abort command", () => {
+  it("ends one run with its temp directories, and leaves its twin's alone [versions]", async ({ box, watch }) => {
+    const twin = box.scenario("work_lock");
+    const other = await box.reconcile(twin.tasks, named("twin"));
+    const twinPid = await twin.pid();
+    const [processes, directories] = [box.processes(), tempDirectories(box)];
+    expect(directories).toHaveLength(PER_RUN);
+    const run = await box.reconcile(box.scenario("work_lock").tasks);
+    const watchdog = await watch(STALL);
+    const view = await stalledAs(watchdog, "module_lock", ({ job }) => job === run.job);
+    expect(tempDirectories(box)).toHaveLength(2 * PER_RUN);
 
-  async function expectKept(watchdog, run) {
-    await sleep(3000);
-    expect(watchdog.events("abort")).toEqual([]);
-    expect(run.exit).toBeUndefined();
-  }
-
-  it("is not aborted: a lookup that downloads in a pool", async ({ box, watch }) => {
-    const watchdog = await watch(SOON);
-    const run = await inLookup(box, ["in_pool", "download", await startPeer(box, "talks")]);
-    await stalledAs(watchdog, "worker_network", ({ wait }) => wait.connection === "moving");
-    await expectKept(watchdog, run);
+    const { status, stdout } = await command(box, "abort", "awx/prod/demo", ...STALL);
+    expect([status, box.processes(), tempDirectories(box)]).toEqual([0, processes, directories]);
+    expect(stdout).toContain("AWX prod/demo");
+    for (const wanted of ["runner", "playbook", "worker", "module"]) {
+      expect(stdout).toContain(`${wanted} (pid ${view.processes.find(({ role }) => role === wanted).pid})`);
+    }
+    expect(isRunning(box.operator.pid)).toBe(true);
+    release(twinPid);
+    await other.succeeds();
+    await watchdog.reaches("reconciles_total", {}, 2);
+    expect(watchdog.events("run_failed")).toMatchObject([{ job: run.job }]);
   });
 
-  it("is not aborted: a pause beside a worker that lingers", async ({ box, watch }) => {
-    const watchdog = await watch(SOON);
-    const tasks = [
-      { linger: {}, run_once: true },
-      { name: "Pause", pause: { seconds: 3600 } },
-    ];
-    const run = await onHosts(box, ["a", "b"], tasks);
-    const { processes } = await stalledAs(watchdog, "other", ({ task }) => task.name === "Pause");
-    expect(processes.filter(({ role }) => role === "worker")).toHaveLength(2);
-    await expectKept(watchdog, run);
+  it("is given by ps as it must be typed, and obeys dry run", async ({ box, watch }) => {
+    const run = await STALLS.worker_lock(box, { resource: "acme.io/v1/Fleet/demo" });
+    await stalledAs(await watch(STALL), "worker_lock");
+    const typed = /ansible-watchdog (abort \S+)$/m.exec((await command(box, "ps", ...STALL)).stdout)[1].split(" ");
+    expect(typed).toEqual(["abort", "Fleet/demo"]);
+
+    const dry = await command(box, ...typed, ...STALL, "--dry-run-file", box.write("switch", "on"));
+    expect([dry.status, dry.stdout + dry.stderr]).toEqual([1, expect.stringMatching(/dry run.*--force/is)]);
+    expect(isRunning(run.pid)).toBe(true);
+    expect((await command(box, ...typed, ...STALL)).status).toBe(0);
+    expect(box.processes()).toEqual([]);
   });
 
-  it("is not aborted: one host's worker is deadlocked while another's module works", async ({ box, watch }) => {
-    const watchdog = await watch(SOON);
-    const seconds = `{{ 3600 if inventory_hostname == 'a' else lookup('waits', 'deadlock') }}`;
-    const run = await onHosts(box, ["a", "b"], [{ command: `sleep ${seconds}` }], { env: LOOKUPS });
-    await stalledAs(watchdog, "module_child", ({ wait }) => wait.hosts?.length === 2);
-    await expectKept(watchdog, run);
+  it("refuses an unknown resource, and a run that is not stalled unless forced", async ({ box }) => {
+    const module = box.scenario("work_lock");
+    const run = await box.reconcile(module.tasks);
+    const pid = await module.pid();
+    for (const name of ["abort", "ps"]) {
+      expect(await command(box, name, "AWX/prod/dem")).toEqual(refusal(/"AWX\/prod\/dem".*AWX\/prod\/demo/s));
+    }
+    expect(await command(box, "abort", "AWX/demo", "--force")).toEqual(refusal(/AWX\/prod\/demo/));
+    expect(await command(box, "abort", "AWX/prod/demo")).toEqual(refusal(/not stalled.*--force/s));
+    expect(await command(box, "abort")).toMatchObject({ status: 2, stderr: expect.stringMatching(/resource/i) });
+    expect(isRunning(pid)).toBe(true);
+
+    expect((await command(box, "abort", run.job, "--force", "--dry-run")).status).toBe(0);
+    expect(box.processes()).toEqual([]);
   });
 
-  it("is not aborted: a playbook that computes, with no worker", async ({ box, watch }) => {
-    const watchdog = await watch(SOON);
-    // The playbook itself renders a task's name.
-    const run = await box.reconcile([{ name: lookup("compute", 3600, 0), debug: {} }], { env: LOOKUPS });
-    await watchdog.until("the line that computes", async () =>
-      (await watchdog.status()).runs[0]?.wait.where?.startsWith("compute "),
+  it("ends only the stalled one of a resource's two runs", async ({ box, watch }) => {
+    const watchdog = await watch(STALL);
+    const operator = await startOperator(box, [box.scenario("work_lock")]);
+    const lost = await stalledAs(watchdog, "module_lock");
+    process.kill(lost.pid, "SIGKILL");
+    await stalledAs(watchdog, "no_runner", ({ quietSeconds }) => quietSeconds > 5);
+    const module = box.scenario("work_lock");
+    const retry = await box.reconcile(module.tasks);
+    const pid = await module.pid();
+    const { quietSeconds } = await stalledAs(watchdog, "no_runner");
+    expect((await command(box, "abort", "AWX/prod/demo", "--stall-after", `${Math.floor(quietSeconds)}s`)).status).toBe(
+      0,
     );
-    await expectKept(watchdog, run);
-  });
-
-  it.for([
-    ["fetches pages over one connection", (port) => ["fetch_pages", port], "playbook_network"],
-    ["awaits a slow answer", (port) => ["await_answer", port], "playbook_network"],
-    ["makes a brief connection for each page", (port) => ["fetch_pages", port, false], "playbook_polls"],
-  ])("is not aborted: a playbook whose import_tasks lookup %s", async ([, terms, detail], { box, watch }) => {
-    const path = `${lookup(...terms(Number(await box.peer())))}.yml`;
-    const run = await box.reconcile([{ import_tasks: path }], { env: LOOKUPS });
-    const watchdog = await watch(SOON);
-    const isExplained = async () =>
-      (await watchdog.status()).runs.some(({ stalled, wait }) => stalled && wait.detail === detail);
-    await watchdog.until(detail, async () => run.exit !== undefined || (await isExplained()));
-    await expectKept(watchdog, run);
-  });
-
-  it("is not aborted: a playbook with no runner that polls after its first task", async ({ box, watch }) => {
-    const tasks = [{ command: "sleep 1" }, { name: lookup("fetch_pages", Number(await box.peer()), false), debug: {} }];
-    const watchdog = await watch(SOON);
-    const run = await box.playbook(tasks, { env: LOOKUPS });
-    await watchdog.until(
-      "the poll",
-      async () => run.exit !== undefined || (await watchdog.status()).runs[0]?.wait.detail === "playbook_polls",
-    );
-    await expectKept(watchdog, run);
-  });
-
-  it("is not aborted: a playbook whose inventory plugin fetches pages", async ({ box, watch }) => {
-    const env = {
-      ANSIBLE_INVENTORY: box.write("pages.yml", "plugin: paged\n"),
-      ANSIBLE_INVENTORY_ENABLED: "paged",
-      ANSIBLE_INVENTORY_PLUGINS: `${REPO}test/fixtures/inventory_plugins`,
-      PAGED_PORT: String((await startServers(box)).ports.http),
-    };
-    const run = await box.reconcile([{ debug: {} }], { env });
-    const watchdog = await watch(SOON);
-    const isExplained = ({ detail, connection }) => detail === "playbook_network" && connection === "moving";
-    await watchdog.until(
-      "the connection",
-      async () => run.exit !== undefined || (await watchdog.status()).runs.some(({ wait }) => isExplained(wait)),
-    );
-    await expectKept(watchdog, run);
-  });
-
-  it("is not aborted: a playbook whose inventory script computes", async ({ box, watch }) => {
-    const watchdog = await watch(SOON);
-    const inventory = box.write("busy-inventory", "#!/bin/sh\nwhile :; do :; done\n", 0o755);
-    const run = await box.reconcile([{ debug: {} }], { env: { ANSIBLE_INVENTORY: inventory } });
-    await watchdog.until("the script", async () =>
-      (await watchdog.status()).runs[0]?.processes.some(({ name }) => name === "busy-inventory"),
-    );
-    await expectKept(watchdog, run);
+    release(pid);
+    await retry.succeeds();
+    expect(box.processes()).toEqual([operator.pid]);
   });
 });

@@ -1,10 +1,13 @@
 import { readFileSync } from "node:fs";
 import { describe, expect } from "vitest";
+import { LOST_WITHOUT } from "../../src/report/messages/abilities.ts";
 import { it } from "../support/fixtures.ts";
 import { REPO } from "../support/sandbox.ts";
-import { STALLS } from "../support/stalls.ts";
-import { isRunning, sleep, until } from "../support/wait.ts";
+import { ask, command, STALLS, stalledAs } from "../support/stalls.ts";
+import { until } from "../support/wait.ts";
 import { cli } from "../support/watchdog.ts";
+
+const STALL = ["--stall-after", "1s"];
 
 describe.concurrent("the command line", () => {
   it("prints its help and version", async () => {
@@ -103,17 +106,104 @@ N reconcile, N stalled.
     });
     expect(view).toMatchObject({ pid, state: "exiting", reason: "finished and idle now", phase: "finalization" });
     expect((await ps(box, "--grace-period", "1ms")).status).toBe(0);
-    await sleep(200);
-    expect(isRunning(pid)).toBe(true);
+    expect(JSON.parse((await ps(box, "--json")).stdout).runs[0].modules).toMatchObject([{ pid }]);
   });
 });
 
 describe.concurrent("doctor", () => {
-  it("passes where it can see, read and signal", async ({ box }) => {
-    const result = await cli(["doctor", "--root-pid", String(box.operator.pid)]);
-    expect(result).toMatchObject({
-      status: 0,
-      stdout: expect.stringContaining("ok    their processes can be signalled"),
+  it("passes with no note on a platform that has every ability, as the sidecar's gauges do", async ({ box, watch }) => {
+    const watchdog = await watch();
+    const { status, stdout } = await command(box, "doctor");
+    expect([status, stdout]).toEqual([0, expect.stringContaining("ok    their processes can be signalled")]);
+    expect(stdout).toMatch(/^ok .*stack/m);
+    expect(stdout).not.toMatch(/^note /m);
+    await watchdog.scansFor(3000);
+    for (const gauge of ["can_inspect", ...Object.keys(LOST_WITHOUT)]) await watchdog.reaches(gauge, {}, 1);
+    expect(watchdog.records.map(({ event }) => event)).toEqual(["started"]);
+  });
+});
+
+describe.concurrent("the sidecar records", () => {
+  it("an abort by hand, which goes by the sidecar's --stall-after and dry run", async ({ box, watch }) => {
+    const file = box.write("switch", "on");
+    const watchdog = await watch([...STALL, "--dry-run-file", file]);
+    const run = await STALLS.worker_lock(box);
+    await stalledAs(watchdog, "worker_lock");
+    expect(await ask(box, watchdog, "abort", "AWX/prod/demo")).toMatchObject({
+      status: 1,
+      stderr: expect.stringContaining("dry run is on"),
     });
+    expect(watchdog.events("abort")).toEqual([]);
+    box.write("switch", "off");
+    expect(await ask(box, watchdog, "abort", "AWX/prod/demo")).toMatchObject({ status: 0 });
+    const failure = await watchdog.record("run_failed");
+    expect([failure.outcome, failure.cause, failure.task.name]).toEqual(["aborted", undefined, "Deadlock"]);
+    expect(watchdog.events("abort")).toMatchObject([{ by: "command", job: run.job, reason: "worker_lock" }]);
+    await watchdog.record("abort_outcome");
+    expect(watchdog.events("abort_outcome")).toMatchObject([{ outcome: "aborted" }]);
+    await watchdog.reaches("aborts_total", {}, 1);
+    await watchdog.reaches("reconciles_total", { outcome: "aborted" }, 1);
+  });
+
+  it("a cure by hand as one hang and one kill", async ({ box, watch }) => {
+    const watchdog = await watch(["--exclude-module", "scenario"]);
+    const run = await box.reconcile(box.scenario("hang_del").tasks);
+    await watchdog.record("hang_outcome");
+    expect(await ask(box, watchdog, "cure", "AWX/prod/demo")).toMatchObject({ status: 0 });
+    await run.succeeds();
+    await watchdog.reaches("kills_total", {}, 1);
+    await watchdog.record("hang_outcome", ({ outcome }) => outcome === "killed");
+    expect(watchdog.events("hang")).toMatchObject([
+      { by: "sidecar", action: "excluded" },
+      { by: "command", action: "kill", repeated: true, task: { name: "Run hang_del" } },
+    ]);
+    expect(watchdog.events("hang_outcome").map(({ outcome }) => outcome)).toEqual(["excluded", "killed"]);
+    await watchdog.reaches("hangs_total", {}, 1);
+  });
+});
+
+const CANARY = "c4n4ry-s3cr3t";
+
+async function everyView(box, watchdog) {
+  const ps = (...args) => command(box, "ps", "--stall-after", "1s", ...args);
+  const commands = await Promise.all([ps(), ps("--json"), command(box, "doctor")]);
+  expect(commands.map(({ status }) => status)).toEqual([0, 0, 0]);
+  const pages = [await watchdog.get("/metrics"), await watchdog.get("/status"), watchdog.output];
+  return [...commands.map(({ stdout, stderr }) => stdout + stderr), ...pages].join("\n");
+}
+
+describe.concurrent("a secret", () => {
+  it("reaches no log, metric or command's output", async ({ box, watch }) => {
+    const args = ["--log-level", "trace", "--stall-after", "1s"];
+    const watchdog = await watch(args, { env: { ANSIBLE_WATCHDOG_TOKEN: CANARY } });
+    const keywords = { token: "{{ password }}", environment: { TMPDIR: box.mkdir(CANARY), PASSWORD: CANARY } };
+    box.write("tmp/ansible-operator/runner/v1/Secret/prod/demo/env/extravars", JSON.stringify({ password: CANARY }));
+    const run = await box.reconcile(
+      [
+        { culprit: { mode: "thread", password: "{{ password }}" }, environment: keywords.environment },
+        { command: { argv: ["python3", "-c", "import time; time.sleep(3600)", CANARY] }, ignore_errors: true },
+        { debug: { msg: { task: CANARY, task_path: CANARY, event: "playbook_on_task_start" } } },
+        box.scenario("hang_failed", keywords).task,
+      ],
+      {
+        resource: "v1/Secret/prod/demo",
+        env: { PASSWORD: CANARY, ANSIBLE_DISPLAY_ARGS_TO_STDOUT: "true" },
+        args: ["-vvv", `--cmdline=-e other=${CANARY}`],
+      },
+    );
+    const { program } = await watchdog.record("stall", (record) => record.reason === "module_child");
+    let seen = await everyView(box, watchdog);
+    process.kill(program.pid, "SIGKILL");
+    await watchdog.record("run_failed");
+    seen += await everyView(box, watchdog);
+    const history = await command(box, "history", "Secret/prod/demo");
+    expect(history.status).toBe(0);
+    seen += history.stdout;
+
+    expect(run.output()).toContain(`failed on purpose ${CANARY}`);
+    expect(watchdog.events("hang")).toHaveLength(2);
+    expect(seen).toContain("Run hang_failed");
+    expect(seen).toContain("watch_pods (");
+    expect(seen).not.toContain(CANARY);
   });
 });

@@ -1,20 +1,16 @@
 import { execFileSync } from "node:child_process";
-import { cpSync, rmSync } from "node:fs";
+import { rmSync } from "node:fs";
 import { describe, expect } from "vitest";
-import { expectLeftAlone, expectSeen, itOnModules as it } from "../support/fixtures.ts";
+import { it } from "../support/fixtures.ts";
+import { PIPELINED } from "../support/keywords.ts";
+import { reconcile, startAll } from "../support/modules.ts";
 import { isRunning } from "../support/wait.ts";
-import { GRACE_MS, LONG_GRACE_MS } from "../support/watchdog.ts";
-
-async function hang(box, keywords = {}) {
-  const module = box.scenario("hang_thread", keywords);
-  const run = await box.reconcile(module.tasks);
-  return { run, pid: await module.pid() };
-}
+import { GRACE_MS } from "../support/watchdog.ts";
 
 describe.concurrent("the user's controls", () => {
-  it("decides, logs and counts once in dry run, and sends no signal", async ({ box, watch }) => {
+  it("decide, log and count once in dry run, and send no signal", async ({ box, watch }) => {
     const watchdog = await watch([], { env: { ANSIBLE_WATCHDOG_DRY_RUN: "Yes" } });
-    const { run, pid } = await hang(box);
+    const { run, pid } = await reconcile(box, "hang_thread");
     await watchdog.record("hang_outcome");
     await watchdog.scansFor(3 * GRACE_MS);
     expect(isRunning(pid)).toBe(true);
@@ -22,53 +18,24 @@ describe.concurrent("the user's controls", () => {
       { event: "hang", pid, action: "dry_run" },
       { event: "hang_outcome", outcome: "dry_run" },
     ]);
-    expect(await watchdog.value("hangs_total")).toBe(1);
-    expect(await watchdog.value("modules", { state: "hung" })).toBe(1);
-    expect(await watchdog.value("dry_run")).toBe(1);
+    await watchdog.reaches("hangs_total", {}, 1);
+    await watchdog.reaches("modules", { state: "hung" }, 1);
+    await watchdog.reaches("dry_run", {}, 1);
 
     process.kill(pid, "SIGKILL");
     await run.succeeds();
     await watchdog.record("hang_outcome", (record) => record.outcome === "gone");
-    expect(await watchdog.value("kills_total")).toBe(0);
-    expect(await watchdog.value("hang_duration_seconds_count")).toBe(1);
+    await watchdog.reaches("kills_total", {}, 0);
+    await watchdog.reaches("hang_duration_seconds_count", {}, 1);
   });
 
-  it("creates the hang's series at 0 when grace begins", async ({ box, watch }) => {
-    const watchdog = await watch(["--grace-period", "1h"]);
-    await hang(box);
-    await watchdog.reaches("modules", { state: "exiting" }, 1);
-    expect(await watchdog.value("hangs_total", { module: "scenario", phase: "shutdown" })).toBe(0);
-  });
-
-  it("gives each module its own grace period", async ({ box, watch }) => {
-    for (const name of ["patient", "unnamed"]) cpSync(box.path("library/scenario.py"), box.path(`library/${name}.py`));
-    const watchdog = await watch([
-      "--grace-period",
-      `${LONG_GRACE_MS}ms`,
-      "--grace-period",
-      `Acme.Tools.Scenario=${GRACE_MS}ms,patient=1h`,
-    ]);
-    const modules = Object.fromEntries(
-      ["scenario", "unnamed", "patient"].map((name) => [name, box.scenario("hang_del")]),
-    );
-    await box.sideBySide(Object.entries(modules).map(([name, { task }]) => [{ [name]: task.scenario }]));
-    const patient = { pid: await modules.patient.pid(), state: "exiting" };
-    await expectSeen(watchdog, patient);
-    const idleSeconds = async (name) => (await watchdog.record("hang", ({ module }) => module === name)).idleSeconds;
-    expect(await idleSeconds("scenario")).toBeGreaterThanOrEqual(GRACE_MS / 1000);
-    expect(await idleSeconds("scenario")).toBeLessThan(LONG_GRACE_MS / 1000);
-    expect(await idleSeconds("unnamed")).toBeGreaterThanOrEqual(LONG_GRACE_MS / 1000);
-    await expectLeftAlone(watchdog, patient);
-    await watchdog.reaches("kills_total", {}, 2);
-  });
-
-  it("follows --dry-run-file, and takes what it cannot understand as dry run", async ({ box, watch }) => {
+  it("follow --dry-run-file, and take an unclear value as dry run", async ({ box, watch }) => {
     const file = box.write("switch", "");
     const watchdog = await watch(["--dry-run-file", file]);
     await watchdog.reaches("dry_run", {}, 0);
     box.write("switch", '\uFEFF"True"\r\n');
     await watchdog.reaches("dry_run", {}, 1);
-    const { run, pid } = await hang(box);
+    const { run, pid } = await reconcile(box, "hang_thread");
     await watchdog.record("hang");
 
     box.write("switch.new", "ture");
@@ -82,7 +49,7 @@ describe.concurrent("the user's controls", () => {
     rmSync(file);
     await run.succeeds();
     await watchdog.reaches("kills_total", {}, 1);
-    expect(await watchdog.value("hangs_total")).toBe(1);
+    await watchdog.reaches("hangs_total", {}, 1);
     // The signal has a record of its own.
     expect(watchdog.events("hang")).toMatchObject([
       { action: "dry_run", repeated: false },
@@ -90,27 +57,25 @@ describe.concurrent("the user's controls", () => {
     ]);
   });
 
-  it.for([
-    ["an excluded module", "k8s, Acme.Tools.Scenario", {}],
-    ["a pipelined module when any module is excluded", "k8s", { vars: { ansible_pipelining: true } }],
-  ])("spares %s", async ([, names, keywords], { box, watch }) => {
-    const watchdog = await watch(["--exclude-module", names]);
-    const { pid } = await hang(box, keywords);
-    await watchdog.record("hang_outcome", (record) => record.outcome === "excluded");
+  it("spare an excluded module, and a pipelined one, whose name is not known", async ({ box, watch }) => {
+    const watchdog = await watch(["--exclude-module", "k8s, Acme.Tools.Scenario"]);
+    const { cases } = await startAll(box, [
+      ["plain", "hang_thread"],
+      ["pipelined", "hang_thread", {}, PIPELINED],
+    ]);
+    for (const { pid } of cases)
+      await watchdog.record("hang_outcome", (record) => record.pid === pid && record.outcome === "excluded");
     await watchdog.scansFor(3 * GRACE_MS);
-    expect(isRunning(pid)).toBe(true);
+    expect(cases.filter(({ pid }) => !isRunning(pid))).toEqual([]);
   });
 
-  it("cures a module that is not excluded", async ({ box, watch }) => {
-    const watchdog = await watch(["--exclude-module", "k8s", "--exclude-module", "scenario_two"]);
-    await (await hang(box)).run.succeeds();
-    await watchdog.reaches("kills_total", {}, 1);
-  });
-
-  it("leaves alone what is outside --root-pid, async modules too", async ({ box, watch }) => {
+  it("leave alone what is outside --root-pid, async modules too", async ({ box, watch }) => {
     const bystander = await box.spawn(["sleep", "3600"]);
     const watchdog = await watch(["--root-pid", String(bystander.pid)]);
-    const [plain, detached] = await Promise.all([hang(box), hang(box, { async: 120, poll: 5 })]);
+    const [plain, detached] = await Promise.all([
+      reconcile(box, "hang_thread"),
+      reconcile(box, "hang_thread", { async: 120, poll: 5 }),
+    ]);
     await watchdog.scansFor(3 * GRACE_MS);
     expect(await watchdog.status()).toMatchObject({ runs: [], otherModules: [] });
     expect([plain.pid, detached.pid].filter(isRunning)).toHaveLength(2);

@@ -1,26 +1,16 @@
 import { describe, expect } from "vitest";
 import { it, release, STACKS } from "../support/fixtures.ts";
-import { payloadsIn } from "../support/modules.ts";
+import { reconcile, untilHung } from "../support/modules.ts";
 import { named } from "../support/operator.ts";
-import { command, onHosts, STALLS } from "../support/stalls.ts";
-import { childrenOf, isRunning, readIfThere, until } from "../support/wait.ts";
+import { command, onHosts, refusal, STALLS } from "../support/stalls.ts";
+import { childrenOf, isRunning } from "../support/wait.ts";
 
 /** Port 0 keeps the command from asking whatever listens on the default port. */
 const cure = (box, ...args) => command(box, "cure", "--listen", "127.0.0.1:0", ...args);
-const refusal = (stderr) => ({ status: 1, stdout: "", stderr: expect.stringMatching(stderr) });
-
-async function start(box, mode, { resource, ...keywords } = {}) {
-  const module = box.scenario(mode, keywords);
-  const run = await box.reconcile(module.tasks, { resource });
-  return { run, module, pid: await module.pid() };
-}
 
 async function hang(box, mode, keywords) {
-  const started = await start(box, mode, keywords);
-  await until(
-    "the module to finish",
-    () => payloadsIn(box.tmp).length === 0 && /futex/.test(readIfThere(`/proc/${started.pid}/wchan`)),
-  );
+  const started = await reconcile(box, mode, keywords);
+  await untilHung(started.pid, box.tmp);
   return started;
 }
 
@@ -39,7 +29,7 @@ describe.concurrent("the cure command", () => {
 
   it("ends a module with its program, by what the sidecar saw, as the stall advises", async ({ box, watchWith }) => {
     const watchdog = await watchWith("off", ["--stall-after", "2s"]);
-    const { run, pid } = await start(box, "late_quiet_child");
+    const { run, pid } = await reconcile(box, "late_quiet_child");
     const [child] = childrenOf(pid);
     const { nextStep } = await watchdog.record("stall", ({ killPlan }) => killPlan?.plan === "at_work");
     const sidecar = ["--stacks", "off", "--listen", new URL(watchdog.url).host];
@@ -52,7 +42,7 @@ describe.concurrent("the cure command", () => {
   });
 
   it.for(STACKS)("refuses a working module with stacks %s, unless forced", async (stacks, { box }) => {
-    const { run, module, pid } = await start(box, "work_fork_exits");
+    const { run, module, pid } = await reconcile(box, "work_fork_exits");
     const expectRefused = async () =>
       expect(await cure(box, "AWX/prod/demo", "--stacks", stacks)).toEqual(
         refusal(/does not show that it has finished.*--force/s),

@@ -1,15 +1,10 @@
 import { describe, expect } from "vitest";
-import {
-  expectLeftAlone,
-  expectSeen,
-  itOnModules as it,
-  release,
-  STACKS,
-  severalGracePeriods,
-} from "../support/fixtures.ts";
+import { expectLeftAlone, expectSeen, it, release, STACKS } from "../support/fixtures.ts";
+import { startJob } from "../support/jobs.ts";
 import { PIPELINED, withLibraries } from "../support/keywords.ts";
-import { expectCured, MAY_BE_OWN, start, startAll } from "../support/modules.ts";
-import { isRunning } from "../support/wait.ts";
+import { expectCured, expectSpared, payloadsIn, start, startAll, untilHung } from "../support/modules.ts";
+import { waitingLine } from "../support/stalls.ts";
+import { readIfThere } from "../support/wait.ts";
 import { GRACE_MS } from "../support/watchdog.ts";
 
 const PYTHON = process.env.MODULE_PYTHON ?? "{{ ansible_playbook_python }}";
@@ -42,11 +37,11 @@ describe.concurrent.for(STACKS)("with stacks %s, a module that hangs at exit", (
       ["with a SIGTERM handler that prints", "hang_sigterm", still()],
     ]);
     await expectCured(watchdog, run, cases);
-    expect(await watchdog.value("hangs_total", { module: "scenario", phase: "finalization" })).toBe(2);
-    expect(await watchdog.value("hangs_total", { module: "scenario", phase: "shutdown" })).toBe(cases.length - 2);
+    await watchdog.reaches("hangs_total", { module: "scenario", phase: "finalization" }, 2);
+    await watchdog.reaches("hangs_total", { module: "scenario", phase: "shutdown" }, 8);
   });
 
-  it("is cured however it was launched [versions]", async ({ box, watchWith }) => {
+  it("is cured however it was launched [versions, launch]", async ({ box, watchWith }) => {
     const watchdog = await watchWith(stacks);
     const quoting = { environment: { NOTE: `it's "a; b" | $c\n` } };
     const bash = { ansible_shell_executable: "/bin/bash" };
@@ -71,14 +66,32 @@ describe.concurrent.for(STACKS)("with stacks %s, a module that hangs at exit", (
     expect(watchdog.events("scan_error")).toEqual([]);
   });
 
-  it("is cured whatever the size of its result", async ({ box, watchWith }) => {
-    const watchdog = await watchWith(stacks);
-    const [tiny, big] = [box.scenario("hang_tiny"), box.scenario("hang_big")];
-    const run = await box.playbook([tiny.task, { assert: { that: "out is changed" } }, ...big.tasks]);
-    const pid = await tiny.pid();
-    await expectSeen(watchdog, { pid, reason: /its stack shows|may be its payload directory|written no result/ });
-    release(pid);
-    await expectCured(watchdog, run, [{ module: tiny }, { module: big }]);
+  it("is cured after the restless grace period if it wakes or has something pending [versions]", async ({
+    box,
+    watchWith,
+  }) => {
+    const restlessMs = 4 * GRACE_MS;
+    const watchdog = await watchWith(stacks, ["--restless-grace-period", `${restlessMs}ms`]);
+    const restless = (fields) => ({ record: { kind: "restless", proof, ...fields } });
+    const peer = { peer: await box.peer() };
+    const { run, cases } = await startAll(box, [
+      ["its idle fork holds its output", "hang_forks", restless({ pending: "forks", forks: 1 })],
+      ["its fork has made itself a daemon", "hang_beside_daemon", { record: { forks: 0 } }],
+      ["a thread only wakes and sleeps", "hang_waker", restless()],
+      ["a thread serves a port that nobody calls", "hang_listener", restless()],
+      ["a thread wakes beside an idle connection", "hang_keepalive", restless(), peer],
+      ["an event loop ticks beside its self-pipe", "hang_self_pipe", restless()],
+      ["a thread wakes beside a self-pipe whose ends are numbered apart", "hang_pipe_apart", restless()],
+      ["its main thread sleeps, and not on a futex", "hang_sleep", restless()],
+      ["no answer comes", "hang_unanswered", restless({ pending: "answer" }), peer],
+      stacks === "on"
+        ? ["its timer is for tomorrow", "hang_timer", restless({ pending: "timer" })]
+        : ["it ran a program", "hang_after_child", restless({ pending: "had_child" })],
+    ]);
+    await expectCured(watchdog, run, cases, restlessMs);
+    // Of the two forks, only the daemon outlives its module.
+    const commandLines = box.processes().map((pid) => readIfThere(`/proc/${pid}/cmdline`) ?? "");
+    expect(commandLines.filter((line) => line.includes("AnsiballZ_scenario"))).toHaveLength(1);
   });
 
   it("is cured when the hang began before the watchdog started, after a whole grace period", async ({
@@ -89,52 +102,22 @@ describe.concurrent.for(STACKS)("with stacks %s, a module that hangs at exit", (
       ["plain", "hang_del", { record: { proof } }],
       ["pipelined", "hang_del", { record: { proof } }, PIPELINED],
     ]);
-    await severalGracePeriods();
-    expect(run.exit).toBeUndefined();
+    for (const [index, { pid }] of cases.entries()) await untilHung(pid, box.path(`tmp-${index}`));
     const watchdog = await watchWith(stacks);
     await expectCured(watchdog, run, cases);
     expect(watchdog.events("hang")[0].time - watchdog.events("started")[0].time).toBeGreaterThanOrEqual(GRACE_MS);
-  });
-
-  it("is cured when it wrote a large result before the watchdog started, and hangs after a slow finally", async ({
-    box,
-    watchWith,
-  }) => {
-    const { run, cases } = await startAll(box, [
-      ["buffered", "hang_slow_finally"],
-      // With no stack, nothing that the watchdog sees of these shows a result.
-      ...(stacks === "off"
-        ? []
-        : [
-            ["flushed", "hang_flushed_finally"],
-            ["unbuffered", "hang_slow_finally", {}, { environment: { PYTHONUNBUFFERED: "1" } }],
-          ]),
-    ]);
-    const watchdog = await watchWith(stacks);
-    const reason = { on: /its stack shows/, off: MAY_BE_OWN };
-    await expectLeftAlone(
-      watchdog,
-      cases.map(({ pid }) => ({ pid, reason })),
-    );
-    for (const { pid } of cases) release(pid);
-    await expectCured(watchdog, run, cases);
-  });
-
-  it("is cured beside a directory that a killed module of the same name leaked", async ({ box, watchWith }) => {
-    const victim = await start(box);
-    process.kill(victim.pid, "SIGKILL");
-    expect(await victim.run.ended()).toBe(2);
-    const watchdog = await watchWith(stacks);
-    const { run, module } = await start(box, "hang_del");
-    await expectCured(watchdog, run, { module });
   });
 });
 
 describe.concurrent("a module that hangs at exit", () => {
   it("is cured under ansible-runner, with all the evidence in the record", async ({ box, watch }) => {
     const watchdog = await watch();
-    const module = box.scenario("hang_thread");
+    const module = box.scenario("hang_after_work");
     const run = await box.reconcile(module.tasks);
+    const pid = await module.pid();
+    const isKnown = (view) => view.task && view.cpuCores !== undefined && view.modules.length > 0;
+    await watchdog.until("the task", async () => (await watchdog.status()).runs.some(isKnown));
+    release(pid);
     const record = {
       launch: "plain",
       by: "sidecar",
@@ -145,36 +128,14 @@ describe.concurrent("a module that hangs at exit", () => {
       cpuCores: expect.any(Number),
       resource: { group: "awx.ansible.com", version: "v1beta1", kind: "AWX", namespace: "prod", name: "demo" },
       job: run.job,
-      task: { name: "Run hang_thread", action: "scenario", path: expect.stringMatching(/playbook-\d+\.yml:\d+$/) },
+      task: { name: "Run hang_after_work", action: "scenario", path: expect.stringMatching(/playbook-\d+\.yml:\d+$/) },
     };
     await expectCured(watchdog, run, { module, record });
     expect(watchdog.events("hang")[0].idleSeconds).toBeGreaterThanOrEqual(GRACE_MS / 1000);
     expect(watchdog.events("hang")[0].memoryBytes).toBeGreaterThan(5e6);
     expect(watchdog.records.map(({ event }) => event)).toEqual(["started", "hang", "hang_outcome"]);
-    expect(await watchdog.value("hang_duration_seconds_count")).toBe(1);
+    await watchdog.reaches("hang_duration_seconds_count", {}, 1);
     expect((await watchdog.status()).recentKills).toMatchObject([{ module: "scenario", outcome: "killed" }]);
-  });
-
-  it("is cured async when its worker was never seen, and is tied to its reconcile", async ({ box, watch }) => {
-    const module = box.scenario("hang_thread", { async: 120, poll: 0, register: "job" });
-    const collect = { async_status: { jid: "{{ job.ansible_job_id }}" }, register: "out" };
-    const started = box.scenario("ok");
-    const run = await box.reconcile([
-      module.task,
-      started.task,
-      { ...collect, until: "out.finished", retries: 60, delay: 1 },
-      module.tasks[1],
-    ]);
-    await started.pid();
-    await expectCured(await watch(), run, { module, record: { launch: "async", resource: { name: "demo" } } });
-  });
-
-  it("is cured for every item of a loop", async ({ box, watch }) => {
-    const watchdog = await watch();
-    const { task } = box.scenario("hang_thread", { token: "{{ item }}", loop: ["a", "b", "c"] });
-    const check = { assert: { that: "out.results | map(attribute='token') | list == ['a', 'b', 'c']" } };
-    await (await box.playbook([task, check])).succeeds();
-    await watchdog.reaches("kills_total", {}, 3);
   });
 
   it("is cured after fail_json, and fails with its own message", async ({ box, watch }) => {
@@ -184,24 +145,47 @@ describe.concurrent("a module that hangs at exit", () => {
     await expectCured(watchdog, await box.playbook([module.task, check]), { module });
   });
 
-  it("is cured without stacks while a younger module of the same name works on", async ({ box, watchWith }) => {
-    const switchFile = box.write("dry-run", "true");
-    const watchdog = await watchWith("off", ["--dry-run-file", switchFile]);
-    const [hung, younger] = [box.scenario("hang_del"), box.scenario("work_lock")];
-    const run = await box.playbook(hung.tasks);
-    await watchdog.record("hang");
-    await box.playbook(younger.tasks);
-    const pid = await younger.pid();
-    await expectSeen(watchdog, pid);
-    box.write("dry-run", "false");
-    await run.succeeds();
-    expect(isRunning(pid)).toBe(true);
+  it("has the line that waits in its record [versions]", async ({ box, watch }) => {
+    const watchdog = await watch();
+    const culprits = { finalizer: "__del__", thread: "watch_pods", handler: "flush_reports" };
+    await (await box.playbook(Object.keys(culprits).map((mode) => ({ culprit: { mode } })))).succeeds();
+    await watchdog.until("three hangs", () => watchdog.events("hang").length === 3);
+    for (const [index, name] of Object.values(culprits).entries()) {
+      const { where, stack, proof } = watchdog.events("hang")[index];
+      const line = waitingLine("library/culprit.py", name);
+      // Which package holds a `library/` module depends on Ansible's version.
+      expect([where.replace("/legacy/", "/modules/"), proof]).toEqual([
+        `${name} (ansible/modules/culprit.py:${line})`,
+        "stack",
+      ]);
+      const frame = { function: name, file: expect.stringMatching(/culprit\.py$/), line };
+      expect(stack.flatMap(({ frames }) => frames)).toContainEqual(frame);
+      expect(JSON.stringify(stack)).not.toContain("_payload");
+    }
   });
 
-  it("is cured in a playbook that another playbook's module runs", async ({ box, watch }) => {
+  // A payload directory does not say whose it is, and modules of one name often share a TMPDIR.
+  it("waits for a working twin without stacks, and is cured at once by its stack", async ({ box, watchWith }) => {
+    const hung = await start(box, "hang_del", PIPELINED);
+    await untilHung(hung.pid, box.tmp);
+    const twin = await start(box, "work_lock", PIPELINED);
+    const reason = new RegExp(`${payloadsIn(box.tmp)[0]} may be`);
+    await expectLeftAlone(
+      await watchWith("off"),
+      [hung, twin].map(({ pid }) => ({ pid, reason })),
+    );
+    const watchdog = await watchWith("on");
+    await expectCured(watchdog, hung.run, { module: hung.module, record: { proof: "stack" } });
+    await expectSpared(watchdog, twin.run, { pid: twin.pid, reason: /its stack shows/ });
+  });
+
+  it("is cured in a job pod, under its job id", async ({ box, watch }) => {
     const watchdog = await watch();
-    const module = box.scenario("hang_thread");
-    const run = await box.reconcile([{ command: `ansible-playbook ${box.writePlaybook(module.tasks)}` }]);
-    await expectCured(watchdog, run, { module, record: { resource: { name: "demo" } } });
+    const job = await startJob(box, box.scenario("hang_after_work", { seconds: 2 }).tasks);
+    await job.succeeds();
+    expect(job.output()).toContain('"status": "successful"');
+    expect(await watchdog.record("hang")).toMatchObject({ job: "77", module: "scenario" });
+    await watchdog.reaches("reconciles_total", { outcome: "successful" }, 1);
+    await watchdog.reaches("reconciles_total", {}, 1);
   });
 });

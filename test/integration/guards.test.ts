@@ -1,32 +1,17 @@
 import { execFileSync } from "node:child_process";
-import { cpSync, writeFileSync } from "node:fs";
 import { describe, expect } from "vitest";
-import { WITH_FAULTS, watchWithFaults } from "../support/faults.ts";
-import { expectLeftAlone, expectSeen, itOnModules as it, release } from "../support/fixtures.ts";
-import { expectCured, expectSpared, payloadsIn, start, startAll } from "../support/modules.ts";
+import { expectLeftAlone, it, release } from "../support/fixtures.ts";
+import { expectCured, expectSpared, reconcile, start } from "../support/modules.ts";
 import { named } from "../support/operator.ts";
-import { REPO } from "../support/sandbox.ts";
-import { ask, command } from "../support/stalls.ts";
-import { childrenOf, isRunning, readIfThere, until } from "../support/wait.ts";
-import { CLI, execute, GRACE_MS } from "../support/watchdog.ts";
+import { ask, refusal } from "../support/stalls.ts";
+import { isRunning } from "../support/wait.ts";
+import { CLI, execute } from "../support/watchdog.ts";
 
 // Evidence that is missing, late or misleading must never permit a signal, nor block a cure for good.
 
 const DEMO = "AWX/prod/demo";
+
 const NO_SIDECAR = ["--listen", "127.0.0.1:0"];
-const SHORT_RESTLESS = ["--restless-grace-period", `${2 * GRACE_MS}ms`];
-const refusal = (stderr) => ({ status: 1, stdout: "", stderr: expect.stringMatching(stderr) });
-
-async function reconcile(box, mode, keywords = {}, options = {}) {
-  const module = box.scenario(mode, keywords);
-  const run = await box.reconcile(module.tasks, options);
-  return { run, module, pid: await module.pid() };
-}
-
-function workerOf(pid) {
-  const parent = Number(/\) . (\d+)/.exec(readIfThere(`/proc/${pid}/stat`))[1]);
-  return readIfThere(`/proc/${parent}/cmdline`).includes("ansible-playbook") ? parent : workerOf(parent);
-}
 
 /** A PATH whose py-spy gives only those frames of the real one for which `keep`, a Python expression, holds. */
 function pySpyKeeping(box, keep) {
@@ -42,26 +27,9 @@ print(json.dumps(threads))
   return { PATH: `${box.path("spy")}:${process.env.PATH}` };
 }
 
-/** Moves all that the sandbox starts from now on into a network of its own. Returns how to enter that network. */
-async function ownNetwork(box) {
-  const script = "ip link set lo up && ip address add 192.0.2.1/32 dev lo && echo ready && exec sleep 3600";
-  const unshare = ["unshare", "--user", "--map-root-user", "--net", "sh", "-c", script];
-  const holder = await box.spawn(unshare, { PATH: `${process.env.PATH}:/usr/sbin:/sbin` });
-  await until("a network namespace", () => holder.output() || holder.exit !== undefined);
-  expect(holder.output(), "this test needs iproute2, util-linux and user namespaces").toBe("ready\n");
-  box.enter = (argv) => ["nsenter", `--target=${holder.pid}`, "--user", "--net", "--preserve-credentials", ...argv];
-  return box.enter;
-}
-
-/** The test itself cannot reach a sidecar in another network, and so has only its log. */
-async function watchInNetwork(watch, enter, args = []) {
-  const watchdog = await watch(args, { command: enter([process.execPath, CLI]) });
-  return { watchdog: Object.assign(watchdog, { url: undefined }), address: watchdog.events("started")[0].address };
-}
-
 describe.concurrent("a stack with frames missing", () => {
   // Python 3.6 cannot decode this path in the C locale, and py-spy then leaves out the wrapper's frames.
-  it("[versions] does not end a working module whose wrapper has a path that is not ASCII", async ({
+  it("does not end a working module whose wrapper has a path that is not ASCII [versions]", async ({
     box,
     watchWith,
   }) => {
@@ -94,7 +62,7 @@ describe.concurrent("a stack with frames missing", () => {
     await run.succeeds();
   });
 
-  it("[versions] still proves a hang in a library's finalizer, beside a working twin", async ({ box, watchWith }) => {
+  it("still proves a hang in a library's finalizer, beside a working twin [versions]", async ({ box, watchWith }) => {
     const hung = await start(box, "hang_library_del");
     const twin = await start(box);
     const watchdog = await watchWith("on");
@@ -129,127 +97,5 @@ describe.concurrent("cure and abort", () => {
     expect(await watchdog.record("hang")).toMatchObject({ pid, by: "command", proof: "directory" });
     release(twin.pid);
     await Promise.all([run.succeeds(), twin.run.succeeds()]);
-  });
-
-  it("abort ends another program's dist/cli.js, and a copy of the command still tells the sidecar", async ({
-    box,
-    watch,
-  }) => {
-    const watchdog = await watch();
-    // The end of the runner hangs up the run's terminal, which would end most programs anyway.
-    const program = `process.on("SIGHUP", () => {});
-      require("fs").writeFileSync(process.argv[2], String(process.pid));
-      setInterval(() => {}, 1000);`;
-    const argv = [process.execPath, box.write("tool/dist/cli.js", program), box.path("tool/pid")];
-    await box.reconcile([{ command: { argv } }]);
-    const pid = await until("the program to start", () => Number(readIfThere(box.path("tool/pid"))));
-    await watchdog.until("the run", async () => (await watchdog.status()).runs.length > 0);
-    cpSync(CLI, box.path("copy/dist/cli.js"));
-    box.write("copy/package.json", '{ "type": "module" }');
-    const flags = ["--force", "--root-pid", String(box.operator.pid), "--listen", new URL(watchdog.url).host];
-    const answer = await execute([process.execPath, box.path("copy/dist/cli.js"), "abort", DEMO, ...flags]);
-    expect([answer.status, isRunning(pid)]).toEqual([0, false]);
-    expect(await watchdog.record("abort")).toMatchObject({ by: "command" });
-  });
-
-  it("abort leaves the payload directory of another run's module that it cannot read", async ({ box }) => {
-    const { pid, module } = await reconcile(box, "work_fork_exits");
-    release(pid);
-    await module.next();
-    const other = await reconcile(box, "work_lock", {}, named("other"));
-    const FAULTS = box.write("faults.json", JSON.stringify({ read: { code: "EIO", path: `^/proc/${other.pid}/` } }));
-    const flags = ["--force", "--stacks", "off", "--root-pid", String(box.operator.pid), ...NO_SIDECAR];
-    await execute([...WITH_FAULTS, "abort", DEMO, ...flags], { FAULTS });
-    expect(payloadsIn(box.tmp)).toHaveLength(1);
-    expect((await command(box, "abort", DEMO, ...flags)).status).toBe(0);
-    expect(payloadsIn(box.tmp)).toHaveLength(1);
-  });
-});
-
-describe.concurrent("the sidecar", () => {
-  it("does not end a module's daemon because a read of descriptors has failed", async ({ box, watch }) => {
-    const { run, pid } = await start(box, "hang_beside_daemon");
-    const [daemon] = childrenOf(pid);
-    const dryRun = box.write("switch", "on");
-    const { watchdog, cause } = await watchWithFaults(box, watch, {}, [...SHORT_RESTLESS, "--dry-run-file", dryRun]);
-    await watchdog.record("hang");
-    cause({ read: { code: "EIO", path: `^/proc/${workerOf(pid)}/fd$` } });
-    await watchdog.scansFor(GRACE_MS / 2);
-    box.write("switch", "off");
-    await watchdog.scansFor(3 * GRACE_MS);
-    cause({});
-    await run.succeeds();
-    expect(isRunning(daemon)).toBe(true);
-  });
-
-  it("keeps /status from a client that a mesh's proxy forwards from 127.0.0.6", async ({ box, watch }) => {
-    const enter = await ownNetwork(box);
-    const { address } = await watchInNetwork(watch, enter, ["--listen", "0.0.0.0:0"]);
-    const port = address.split(":")[1];
-    const statusOf = async (host, path) => {
-      const options = JSON.stringify({ host, port, path, localAddress: "127.0.0.6", agent: false });
-      const script = `http.get(${options}, (reply) => console.log(String(reply.resume().statusCode)))`;
-      return Number((await execute(enter([process.execPath, "-e", script]))).stdout);
-    };
-    expect(await statusOf("192.0.2.1", "/status")).toBe(403);
-    expect(await statusOf("192.0.2.1", "/metrics")).toBe(200);
-    expect(await statusOf("127.0.0.1", "/status")).toBe(200);
-  });
-
-  it("[versions] cures a module beside its forkserver, but not while the pool works", async ({ box, watchWith }) => {
-    const watchdog = await watchWith("on", SHORT_RESTLESS);
-    const { run, cases } = await startAll(box, [
-      ["a closed pool", "hang_after_pool", { record: { kind: "still", forks: 0 } }],
-      ["an idle pool", "hang_forkserver_pool", { record: { pending: "forks", forks: 1 } }],
-      ["a pool at work", "late_forkserver_job"],
-    ]);
-    const [closed, idle, working] = cases;
-    await expectLeftAlone(watchdog, { pid: working.pid, state: "finished", reason: /reads or writes/ });
-    writeFileSync(`${working.module.mark}.stop`, "");
-    await expectCured(watchdog, run, [closed, idle]);
-    expect(working.module.done()).toBe(true);
-  });
-
-  it("cures a hung module whose worker a task's timeout has ended, and spares a working one", async ({
-    box,
-    watchBoth,
-  }) => {
-    const dryRun = box.write("switch", "on");
-    const watchdogs = await watchBoth(["--dry-run-file", dryRun]);
-    const { run, cases } = await startAll(box, [
-      ["hung", "hang_thread", {}, { timeout: 3600 }],
-      ["working", "work_lock", {}, { timeout: 3600 }],
-    ]);
-    const [hung, working] = cases;
-    await expectSeen(watchdogs, working.pid);
-    await Promise.all(watchdogs.map((watchdog) => watchdog.record("hang", ({ pid }) => pid === hung.pid)));
-    // Ansible's timeout is an alarm in the worker, so this makes the time run out now.
-    for (const { pid } of cases) process.kill(workerOf(pid), "SIGALRM");
-    expect([await run.ended(), isRunning(hung.pid)]).toEqual([2, true]);
-    expect(run.output()).toMatch(/expected time frame|timed out/i);
-    for (const watchdog of watchdogs) {
-      await watchdog.scansFor(GRACE_MS);
-      expect(await watchdog.modules()).toContainEqual(expect.objectContaining({ pid: hung.pid, state: "hung" }));
-    }
-    box.write("switch", "off");
-    await until("the hung module to end", () => !isRunning(hung.pid));
-    await expectLeftAlone(watchdogs, { pid: working.pid, state: "working" });
-  });
-
-  it("cures a module with a connection among 34,000 sockets, and so does cure", async ({ box, watch }) => {
-    const enter = await ownNetwork(box);
-    const sockets = await box.spawn(["python3", `${REPO}test/fixtures/many_sockets.py`]);
-    const peer = String(await until("the sockets", () => Number(sockets.output()), { context: sockets.output }));
-    const first = await reconcile(box, "hang_connected", { peer });
-    await until("the module to finish", () => payloadsIn(box.tmp).length === 0);
-    const argv = [process.execPath, CLI, "cure", DEMO, "--root-pid", String(box.operator.pid), ...NO_SIDECAR];
-    expect(await execute(enter(argv))).toMatchObject({ status: 0, stderr: "" });
-    await first.run.succeeds();
-
-    // This module keeps waking, so it counts as idle only if ss has measured its connection.
-    const { watchdog } = await watchInNetwork(watch, enter, SHORT_RESTLESS);
-    const second = await start(box, "hang_keepalive", { peer });
-    await second.run.succeeds();
-    expect(await watchdog.record("hang")).toMatchObject({ pid: second.pid, kind: "restless" });
   });
 });

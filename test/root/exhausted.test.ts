@@ -1,10 +1,11 @@
 import { execFileSync } from "node:child_process";
-import { readFileSync, rmSync, statfsSync } from "node:fs";
+import { rmSync, statfsSync } from "node:fs";
 import { describe, expect } from "vitest";
 import { Cgroup } from "../support/cgroup.ts";
 import { it, release } from "../support/fixtures.ts";
 import { startJob } from "../support/jobs.ts";
-import { REPO } from "../support/sandbox.ts";
+
+import { startOperator } from "../support/operator.ts";
 import { command } from "../support/stalls.ts";
 import { readIfThere, until } from "../support/wait.ts";
 
@@ -26,6 +27,7 @@ describe("the volume of the artifacts", () => {
   });
 
   itOnVolume("is the cause when it fills up during a run, or is full at the start", async ({ box, volume, watch }) => {
+    await startOperator(box, []);
     const watchdog = await watch();
     const first = box.scenario("work_lock");
     const run = await box.reconcile([first.task, { debug: { msg: "{{ 'x' * 100000 }}" } }, { pause: { seconds: 60 } }]);
@@ -58,7 +60,7 @@ describe("a job's container", () => {
     startLimited: async ({ box }, use) => {
       const group = new Cgroup("memory");
       group.limitMemory(LIMIT);
-      box.write("library/hog.py", readFileSync(`${REPO}test/kernel/hog.py`));
+
       await use(async (watchdog) => {
         const mark = box.path("hog.pid");
         const job = await startJob(box, [{ hog: { mark } }], { enter: (argv) => group.enter(argv) });
@@ -88,6 +90,6 @@ describe("a job's container", () => {
     const watchdog = await watch();
     process.kill((await startLimited(watchdog)).pid, "SIGKILL");
     expect((await watchdog.record("run_failed")).cause).toBeUndefined();
-    expect(await watchdog.value("oom_kills_total")).toBe(0);
+    await watchdog.reaches("oom_kills_total", {}, 0);
   });
 });

@@ -1,7 +1,7 @@
 import { describe, expect } from "vitest";
-import { severalGracePeriods } from "../support/fixtures.ts";
+
 import { it } from "../support/pod.ts";
-import { readIfThere, sleep, until } from "../support/wait.ts";
+import { readIfThere, until } from "../support/wait.ts";
 import { execute } from "../support/watchdog.ts";
 
 // The watchdog reads only what the kernel's pid cursor says may be new. None of these may hide a module from it.
@@ -16,7 +16,7 @@ async function watchCrowd(pod) {
   await until("the crowd", () => readIfThere(pod.box.path("full")) !== undefined);
   const watchdog = await pod.watch();
   await watchdog.reaches("visible_processes", {}, 601);
-  await sleep(500);
+  await watchdog.scansFor(500);
   return { watchdog, crowd: readIfThere(pod.box.path("crowd")).trim().split("\n").map(Number) };
 }
 
@@ -43,7 +43,7 @@ describe.concurrent("a module is found", () => {
     const run = await pod.box.reconcile(pod.box.scenario("hang_del").tasks);
     pod.box.enter = enter;
     const watchdog = await pod.watch();
-    await severalGracePeriods();
+    await watchdog.scansFor(2000);
     await execute(["sh", "-c", `echo >${gate}`]);
     await run.succeeds();
     expect(watchdog.events("hang")).toMatchObject([{ resource: { name: "demo" } }]);
@@ -70,14 +70,14 @@ describe.concurrent("a module is found", () => {
     const { watchdog } = await watchCrowd(pod);
     const max = Number(await sh(pod, "cat /proc/sys/kernel/pid_max"));
     await sh(pod, `echo ${max - 100} >${LAST_PID}`);
-    await sleep(500);
+    await watchdog.scansFor(500);
     expect(await hangUnseen(pod, watchdog, { before: `echo ${max - 6} >${LAST_PID}` })).toBeLessThan(1000);
   });
 
   it("when the pids go all the way round between two scans", async ({ pod }) => {
     const { watchdog, crowd } = await watchCrowd(pod);
     await sh(pod, `echo 5000 >${LAST_PID}`);
-    await sleep(500);
+    await watchdog.scansFor(500);
     const before = `kill ${crowd.join(" ")}; sleep 1; echo ${crowd[0]} >${LAST_PID}`;
     expect(crowd).toContain(await hangUnseen(pod, watchdog, { before, after: `echo 5100 >${LAST_PID}` }));
   });

@@ -11,7 +11,7 @@ describe.concurrent("as 1001:0 with no capabilities and a /tmp of its own", () =
     expect(watchdog.events("hang")).toMatchObject([
       { resource: { name: "demo" }, task: { name: "Run hang_del" }, proof: "stack" },
     ]);
-    expect(await watchdog.value("kills_total")).toBe(1);
+    await watchdog.reaches("kills_total", {}, 1);
   });
 
   it.for([
@@ -78,7 +78,7 @@ describe.concurrent("when it cannot see or signal", () => {
     await watchdog.scansFor(3 * GRACE_MS);
     expect(run.exit).toBeUndefined();
     expect(watchdog.records.slice(1)).toMatchObject([{ event: "blind", fix: expect.stringContaining(fix) }]);
-    expect(await watchdog.value("can_inspect")).toBe(0);
+    await watchdog.reaches("can_inspect", {}, 0);
     expect(await watchdog.get("/healthz")).toBe("ok");
     expect(await pod.exec(user, ["doctor"])).toMatchObject({ status: 1, stdout: expect.stringContaining(fix) });
     expect(await pod.exec(user, ["ps"])).toMatchObject({ status: 0, stdout: expect.stringContaining(fix) });
@@ -91,13 +91,14 @@ describe.concurrent("when it cannot see or signal", () => {
     const { length } = watchdog.records;
     await watchdog.scansFor(3 * GRACE_MS);
     expect(watchdog.records.slice(length)).toEqual([]);
-    expect(await watchdog.value("can_inspect")).toBe(0);
+    await watchdog.reaches("can_inspect", {}, 0);
   });
 
   it("alone in a shared namespace, it says that the operator is down until the operator shows", async ({ pod }) => {
     const watchdog = await pod.watch();
     expect((await watchdog.record("blind")).fix).toContain("kubectl describe pod");
-    expect([await watchdog.value("visible_processes"), await watchdog.value("can_inspect")]).toEqual([0, 0]);
+    await watchdog.reaches("visible_processes", {}, 0);
+    await watchdog.reaches("can_inspect", {}, 0);
     const doctor = await pod.exec("1001:0", ["doctor"]);
     expect(doctor).toMatchObject({ status: 1, stdout: expect.stringContaining("the operator is down") });
     expect(watchdog.output + doctor.stdout).not.toContain("shareProcessNamespace");

@@ -9,8 +9,11 @@ import { CLI } from "../support/watchdog.ts";
 /** The defaults, and the chart's CPU request: all that a sidecar gets on a full node. */
 const GRACE_SECONDS = 30;
 const MILLICORES = 10;
-/** Each millisecond of CPU takes a tenth of a second, so the time of the cure follows the speed of the host. */
-const CURE_TIMEOUT_MS = 300_000;
+/**
+ * Each millisecond of CPU takes a tenth of a second, so the time of the cure follows the speed of the host.
+ * This limit shows that the watchdog does not fall ever further behind. It does not show that a cure is prompt.
+ */
+const CURE_TIMEOUT_MS = 10 * GRACE_SECONDS * 1000;
 
 /** Writes to two files in turn, since the kernel merges equal events that follow each other. */
 const FLOOD = `
@@ -33,7 +36,7 @@ function makeGroup(onTestFinished) {
 
 describe.concurrent("held to its CPU request beside 30 busy reconciles", () => {
   it.for(STACKS)(
-    "it still cures, and harms nothing, with stacks %s",
+    "it cures within ten grace periods, and harms nothing, with stacks %s",
     { timeout: CURE_TIMEOUT_MS + 120_000 },
     async (stacks, { box, watchWith, onTestFinished }) => {
       const group = makeGroup(onTestFinished);

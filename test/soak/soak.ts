@@ -195,7 +195,7 @@ console.log(
   `Seed ${SEED}, stacks ${STACKS}: ${serial} tasks in ${minutes()} minutes, the first ${TASKS} under ${restarts} restarts.`,
 );
 console.log(`Of ${hangs.length} hang records, ${byStack} were proved by a stack.`);
-console.log(`The soak itself ended ${endedByHand.size} hangs that began before a restart.\n`);
+console.log();
 printTable([
   ["Kind", "Tasks", "Ended with result and work intact"],
   ...[...tally].sort().map(([kind, counts]) => [kind, ...counts]),
@@ -205,6 +205,9 @@ printTable([
   ["Round", "RSS", "Descriptors", "Series", "Child processes"],
   ...rests.map(({ rss, fds, series, children }, round) => [round + 1, `${rss.toFixed(1)} MiB`, fds, series, children]),
 ]);
-const success = "No healthy task harmed or aborted, every hang cured, no result lost.";
-console.log(`\n${faults.length === 0 ? success : faults.join("\n")}`);
+const hangCount = [...tally].reduce((sum, [kind, [count]]) => sum + (kind.includes("hang") ? count : 0), 0);
+const cures = `The sidecar cured ${hangCount - endedByHand.size} of ${hangCount} hangs`;
+const byHand = `the soak itself ended ${endedByHand.size} that began before a restart`;
+const success = `${cures}, and ${byHand}. No healthy task was harmed or aborted, and no result was lost.`;
+console.log(`\n${faults.length === 0 ? success : `${faults.join("\n")}\nThe soak failed, for the reasons above.`}`);
 process.exitCode = faults.length === 0 ? 0 : 1;

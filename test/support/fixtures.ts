@@ -1,7 +1,7 @@
 import { inspect } from "node:util";
 import { expect, test } from "vitest";
 import { Sandbox } from "./sandbox.ts";
-import { isRunning, sleep, until } from "./wait.ts";
+import { isRunning, until } from "./wait.ts";
 import { FAST, GRACE_MS, Watchdog } from "./watchdog.ts";
 
 export const STACKS = ["on", "off"];
@@ -17,6 +17,7 @@ async function expectStacks(watchdog) {
 export const it = test.extend({
   box: async ({ task: _ }, use) => {
     const box = new Sandbox();
+    Object.assign(box.env, box.slowPolling());
     await use(box);
     await box.close();
   },
@@ -42,12 +43,10 @@ export const it = test.extend({
   },
 });
 
-/** For tests of the kill rule, which never looks at a playbook: one that polls at its usual rate takes a tenth of a core. */
-export const itOnModules = it.extend({
-  slowPolling: [({ box }, use) => use(Object.assign(box.env, box.slowPolling())), { auto: true }],
-});
-
-export const severalGracePeriods = () => sleep(3 * GRACE_MS);
+/** A playbook that polls at Ansible's default rate takes a tenth of a core, so only the tests that judge it have that. */
+export function pollAsByDefault(box) {
+  delete box.env.ANSIBLE_CONFIG;
+}
 
 /**
  * Waits until each watchdog shows each subject, and fails as soon as one calls it hung. A subject is the pid of a
@@ -75,7 +74,7 @@ export async function expectSeen(watchdogs, subjects) {
       return unseen.length === 0;
     };
     const context = async () => `${inspect(unseen)}\nstacks ${watchdog.stacks}: ${inspect(await watchdog.modules())}`;
-    await until("the watchdog to show these", seeAll, { everyMs: 100, context });
+    await until("the watchdog to show these", seeAll, { everyMs: 250, context });
   };
   await Promise.all([watchdogs].flat().map(look));
   return all;

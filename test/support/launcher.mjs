@@ -1,4 +1,4 @@
-// Stands in for the operator: the one parent of all that a test starts, and so its --root-pid.
+// The one parent of all that a test starts, and so its --root-pid.
 import { spawn } from "node:child_process";
 import { closeSync, openSync } from "node:fs";
 

@@ -1,19 +1,30 @@
 import { readdirSync, statSync } from "node:fs";
 import { expect } from "vitest";
 import { expectLeftAlone, release } from "./fixtures.ts";
+import { readIfThere, until } from "./wait.ts";
 import { GRACE_MS } from "./watchdog.ts";
 
 export const MAY_BE_OWN = /ansible_\S+_payload_\w+ may be its payload directory/;
 
-export const NO_RESULT = /it has written no result/;
 export const NOT_SEEN = /was not seen to write a result/;
 
 export const payloadsIn = (dir) => readdirSync(dir).filter((name) => name.includes("_payload_"));
+
+/** Waits until the module has removed its payload directory from `tmp`, and sleeps on a lock. */
+export const untilHung = (pid, tmp) =>
+  until("the module to hang", () => payloadsIn(tmp).length === 0 && /futex/.test(readIfThere(`/proc/${pid}/wchan`)));
 
 /** Starts one fixture module in a playbook of its own, and waits until it is in position. */
 export async function start(box, mode = "work_lock", keywords = {}) {
   const module = box.scenario(mode, keywords);
   const run = await box.playbook(module.tasks);
+  return { run, module, pid: await module.pid() };
+}
+
+/** Like `start`, as a reconcile of the operator. */
+export async function reconcile(box, mode, keywords = {}, options = {}) {
+  const module = box.scenario(mode, keywords);
+  const run = await box.reconcile(module.tasks, options);
   return { run, module, pid: await module.pid() };
 }
 

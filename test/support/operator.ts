@@ -1,4 +1,4 @@
-import { renameSync } from "node:fs";
+import { readFileSync, renameSync } from "node:fs";
 import { freePort } from "./ports.ts";
 import { AWX, REPO } from "./sandbox.ts";
 
@@ -16,8 +16,13 @@ export function startOperator(box, resources, { args = [], env = {}, prefix = []
       pause,
     };
   });
-  const file = box.write(`plan-${crypto.randomUUID()}.json`, JSON.stringify(plan));
-  return box.spawn([...prefix, "python3", `${REPO}test/fixtures/ansible-operator`, file, ...args], env);
+  const file = box.write(`plan-${crypto.randomUUID()}.json`, box.asSeenInside(JSON.stringify(plan)));
+  // A copy, since a pod may not see the checkout.
+  const program = box.write(
+    `operator-${crypto.randomUUID()}/ansible-operator`,
+    readFileSync(`${REPO}test/fixtures/ansible-operator`),
+  );
+  return box.spawn([...prefix, "python3", program, file, ...args], env);
 }
 
 /** The operator's own metrics for the Kind AWX, as the real one prints them. `names` are its resources in prod. */

@@ -11,6 +11,13 @@ open("/proc/self/comm", "w").write("pause")
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 signal.pause()`;
 
+/** Each container covers /tmp with its own, so the tools of a checkout in /tmp are mounted there again. */
+const TOOLS = process.env.TOOLS_DIR ?? `${REPO}.cache/tools`;
+const keepingTools = (cover) =>
+  TOOLS.startsWith("/tmp/")
+    ? `cd '${TOOLS}' && ${cover} && mkdir -p '${TOOLS}' && mount --no-canonicalize --bind . '${TOOLS}' && cd "$OLDPWD"`
+    : cover;
+
 /** A PID namespace with "containers" in it: each has a /tmp of its own, a user, and no capabilities. */
 export class Pod {
   // Not in /tmp, which each container covers with its own.
@@ -29,10 +36,16 @@ export class Pod {
     this.#pause = children();
     // The operator sees the sandbox's tmp as /tmp, and only there.
     this.box.env.TMPDIR = "";
-    this.box.enter = (argv) => {
-      const inside = argv.map((arg) => arg.replace(this.box.tmp, "/tmp"));
-      return this.container("1001:0", inside, `mount --bind ${this.box.tmp} /tmp`);
-    };
+    this.box.asSeenInside = (text) => text.replaceAll(this.box.tmp, "/tmp");
+    this.box.enter = (argv) => this.container("1001:0", argv, { tmp: this.box.tmp });
+    const check = 'for program; do command -v "$program" >/dev/null || echo "$program"; done';
+    const { stdout, stderr } = await execute(
+      this.container("1001:0", ["sh", "-c", check, "sh", this.cli[0], "ansible-runner", "py-spy", "ss"]),
+    );
+    if (stdout || stderr)
+      throw new Error(
+        `a pod needs tools that user 1001 can read, in ${TOOLS} or outside /tmp. It lacks:\n${stdout}${stderr}`,
+      );
     return this;
   }
 
@@ -41,7 +54,11 @@ export class Pod {
     return ["nsenter", "--target", this.#pause, "--pid", "--mount", `--wd=${this.box.dir}`, ...argv];
   }
 
-  container(user, argv, mounts = "mount -t tmpfs -o ro tmpfs /tmp") {
+  /** Its /tmp is the directory `tmp`, or else empty and read-only. `prepare` is a script that runs as root first. */
+  container(user, argv, { tmp, prepare = "true" } = {}) {
+    const mounts = tmp
+      ? keepingTools(`mount --bind ${tmp} /tmp`)
+      : `${keepingTools("mount -t tmpfs tmpfs /tmp")} && mount -o remount,ro /tmp`;
     const [uid, gid] = user.split(":");
     const drop = [
       "setpriv",
@@ -51,7 +68,16 @@ export class Pod {
       "--bounding-set=-all",
       "--no-new-privs",
     ];
-    return this.inside(["unshare", "--mount", "sh", "-c", `${mounts} && exec "$@"`, "sh", ...drop, ...argv]);
+    return this.inside([
+      "unshare",
+      "--mount",
+      "sh",
+      "-c",
+      `${mounts} && ${prepare} && exec "$@"`,
+      "sh",
+      ...drop,
+      ...argv,
+    ]);
   }
 
   async watch(user = "1001:0", args = [], command = this.container(user, this.cli)) {
@@ -73,13 +99,16 @@ export class Pod {
   }
 }
 
-export const it = test.extend({
-  pod: async ({ task: _ }, use) => {
-    const pod = new Pod();
-    try {
-      await use(await pod.start());
-    } finally {
-      await pod.close();
-    }
-  },
-});
+export const itIn = (Kind) =>
+  test.extend({
+    pod: async ({ task: _ }, use) => {
+      const pod = new Kind();
+      try {
+        await use(await pod.start());
+      } finally {
+        await pod.close();
+      }
+    },
+  });
+
+export const it = itIn(Pod);

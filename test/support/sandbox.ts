@@ -12,7 +12,7 @@ import { readIfThere, signal, until } from "./wait.ts";
 export const REPO = fileURLToPath(new URL("../..", import.meta.url));
 export const AWX = "awx.ansible.com/v1beta1/AWX/prod/demo";
 
-/** A directory of its own and a stand-in operator, under which real Ansible runs. */
+/** A directory of its own and a parent process, under which real Ansible runs. */
 export class Sandbox {
   dir;
   /** The modules' TMPDIR, and the home of the operator's directory layout. */
@@ -21,6 +21,8 @@ export class Sandbox {
   operator;
   /** Applied to each argv: a pod enters its container here. */
   enter = (argv) => argv;
+  /** Gives the paths in a text as those processes see them. */
+  asSeenInside = (text) => text;
   #count = 0;
   #listeners = new Map();
   #closers = [];
@@ -79,7 +81,13 @@ export class Sandbox {
         else if (pid) resolve(Object.assign(job, { pid }));
         else job.exit = exit;
       });
-      this.operator.send({ id, argv: this.enter(argv), env: { ...this.env, ...env }, cwd: this.path("home"), log });
+      this.operator.send({
+        id,
+        argv: this.enter(argv.map(this.asSeenInside)),
+        env: { ...this.env, ...env },
+        cwd: this.path("home"),
+        log,
+      });
     });
     const ended = async (timeoutMs = 90_000) => {
       await until(`${argv[0]} to end`, () => job.exit !== undefined, { context: job.output, timeoutMs });

@@ -1,5 +1,6 @@
 import { existsSync, readFileSync } from "node:fs";
-import { stringify } from "yaml";
+import { expect, vi } from "vitest";
+import { named } from "./operator.ts";
 import { REPO } from "./sandbox.ts";
 import { until } from "./wait.ts";
 import { cli } from "./watchdog.ts";
@@ -24,10 +25,12 @@ export async function startPeer(box, mode) {
 }
 
 /** Runs the tasks on the hosts of an inventory, given as its lines. They are local unless a line says otherwise. */
-export function onHosts(box, hosts, tasks, options = {}) {
-  const inventory = box.write("hosts", [...hosts, "[all:vars]", "ansible_connection=local"].join("\n"));
-  const vars = { ansible_python_interpreter: process.env.MODULE_PYTHON ?? "{{ ansible_playbook_python }}" };
-  const playbook = box.write("hosts.yml", stringify([{ hosts: "all", gather_facts: false, vars, tasks }]));
+export function onHosts(box, hosts, tasks, options = {}, keywords = {}) {
+  const inventory = box.write(
+    `hosts-${crypto.randomUUID()}`,
+    [...hosts, "[all:vars]", "ansible_connection=local"].join("\n"),
+  );
+  const playbook = box.writePlaybook(tasks, {}, undefined, { hosts: "all", ...keywords });
   return box.reconcile([], {
     ...options,
     env: { ...options.env, ANSIBLE_INVENTORY: inventory },
@@ -55,6 +58,9 @@ export const command = (box, ...args) => cli([...args, "--root-pid", String(box.
 /** Runs a command beside this sidecar, as `kubectl exec` would: with none of the sidecar's other flags. */
 export const ask = (box, watchdog, ...args) => command(box, ...args, "--listen", new URL(watchdog.url).host);
 
+/** Matches the answer of a command that refuses with these words. */
+export const refusal = (stderr) => ({ status: 1, stdout: "", stderr: expect.stringMatching(stderr) });
+
 const BEFORE_TASKS = ["no_worker", "starting", "prompt"];
 
 /** The view in /status of a run that is stalled in a task for this reason. A slow start can be a stall too. */
@@ -64,6 +70,40 @@ export function stalledAs(watchdog, reason, matches = () => true) {
       (run) => run.stalled && run.wait.reason === reason && (run.task || BEFORE_TASKS.includes(reason)) && matches(run),
     ),
   );
+}
+
+/**
+ * Starts each case, `[name, start, wait, task]`, for a resource of its own, and waits until /status shows it stalled
+ * with a wait and a task that match. Each comes back as `{ name, run, view }`.
+ */
+export async function expectStalls(box, watchdog, table) {
+  const runs = await Promise.all(table.map(([, start], index) => start(box, named(`case-${index}`))));
+  const cases = [];
+  for (const [index, [name, , wait, task]] of table.entries()) {
+    const run = runs[index];
+    const look = async () => {
+      const view = (await watchdog.status()).runs.find(({ pid }) => pid === run.pid);
+      expect(view, `${name}\n${run.output()}`).toMatchObject({ stalled: true, wait, ...(task && { task }) });
+      // A slow start is a stall too.
+      if (wait.reason && !BEFORE_TASKS.includes(wait.reason) && !wait.peers) expect(view.task, name).toBeDefined();
+      return view;
+    };
+    cases.push({ name, run, view: await vi.waitFor(look, { timeout: 90_000, interval: 250 }) });
+  }
+  return cases;
+}
+
+/** Shows that --abort-after has had its chance: a deadlock that begins now is aborted, and besides only these cases. */
+export async function expectAbortsOnly(box, watchdog, cases) {
+  const jobs = [await STALLS.worker_lock(box, named("dead")), ...cases.map(({ run }) => run)].map(({ job }) => job);
+  for (const job of jobs) await watchdog.record("abort", (record) => record.job === job);
+  expect(
+    watchdog
+      .events("abort")
+      .map(({ job }) => job)
+      .sort(),
+    watchdog.output,
+  ).toEqual(jobs.sort());
 }
 
 const inModule = (mode) => (box, options) => box.reconcile(box.scenario(mode).tasks, options);

@@ -67,10 +67,10 @@ export class Watchdog {
   }
 
   record(event, matches = () => true) {
-    return this.until(`a ${event} record`, () => this.events(event).find(matches));
+    return this.until(`a ${event} record`, () => this.events(event).find(matches), { everyMs: 50 });
   }
 
-  until(what, probe, { everyMs = 100 } = {}) {
+  until(what, probe, { everyMs = 250 } = {}) {
     const status = () => this.get("/status").catch(() => "");
     return until(what, probe, { everyMs, context: async () => `${this.output}\n${await status()}` });
   }
@@ -112,9 +112,10 @@ export class Watchdog {
     );
   }
 
-  /** Waits for this much time, and for as many scans as fit into it: a starved watchdog makes fewer. */
+  /** Waits for as many scans as fit into this time, failed ones too: a starved watchdog takes longer to make them. */
   async scansFor(ms) {
-    const scans = () => this.value("scan_duration_seconds_count");
+    const scans = async () =>
+      (await this.value("scan_duration_seconds_count")) + (await this.value("scan_errors_total"));
     const target = (await scans()) + ms / this.events("started")[0].intervalMs;
     await sleep(ms);
     await this.until(`${ms} ms of scans`, async () => (await scans()) >= target);

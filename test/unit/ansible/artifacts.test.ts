@@ -27,7 +27,7 @@ function tempDir() {
   return dir;
 }
 
-/** Writes artifacts as ansible-runner does, one event a second. test/integration/history.test.ts has the real ones. */
+/** Writes artifacts as ansible-runner does, one event a second. test/integration/outcomes.test.ts has the real ones. */
 class Run {
   counter = 0;
   runnerLives = true;

@@ -1,14 +1,14 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { beforeAll, describe, expect } from "vitest";
 import { parse } from "yaml";
-import { observeInterface } from "../interface/observe.ts";
 import { it } from "../support/fixtures.ts";
 import { REPO } from "../support/sandbox.ts";
 import { CLI, cli } from "../support/watchdog.ts";
+import { observeInterface } from "./interface/observe.ts";
 
-const releases = readdirSync(`${REPO}test/interface`)
+const releases = readdirSync(`${REPO}test/slow/interface`)
   .filter((file) => file.endsWith(".yaml"))
-  .map((file) => [file.replace(".yaml", ""), parse(readFileSync(`${REPO}test/interface/${file}`, "utf8"))]);
+  .map((file) => [file.replace(".yaml", ""), parse(readFileSync(`${REPO}test/slow/interface/${file}`, "utf8"))]);
 
 function flatten(node) {
   if (typeof node === "string") return node.split(" ");

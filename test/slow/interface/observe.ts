@@ -1,14 +1,14 @@
 // Drives the built command from outside, and lists every public name that it shows.
 import { readFileSync, rmSync } from "node:fs";
 import { parse } from "yaml";
-import { REPO, Sandbox } from "../support/sandbox.ts";
-import { STALLS } from "../support/stalls.ts";
-import { signal, until } from "../support/wait.ts";
-import { CLI, cli, execute, FAST, parseMetrics, Watchdog } from "../support/watchdog.ts";
+import { WITH_FAULTS } from "../../support/faults.ts";
+import { REPO, Sandbox } from "../../support/sandbox.ts";
+import { STALLS } from "../../support/stalls.ts";
+import { signal, until } from "../../support/wait.ts";
+import { cli, execute, FAST, parseMetrics, Watchdog } from "../../support/watchdog.ts";
 
 /** Labels and fields that take one of a few documented words, which queries depend on. */
 const WORDS = /^action$|(^|\.)(state|phase|outcome|reason|role|launch|payloadDirectory|proof|problem|cause)$/;
-const WITH_FAULTS = [process.execPath, "--import", `${REPO}test/fixtures/faults.mjs`, CLI];
 
 /** `{ a: [{ b: 1 }] }` gives `a:array`, `a[]:object` and `a[].b:number`. A word gives `reason=other` too. */
 function namesIn(value, path) {
@@ -98,6 +98,11 @@ async function observeRuns(names, box, watch) {
   // Neither waits long for tasks and usage, so on a busy machine one answer can lack them.
   const isComplete = ({ runs }) => runs.every((run) => run.task && run.cpuCores !== undefined);
   await until("a complete /status", async () => isComplete(await names.look(watchdog)));
+  await watchdog.until(
+    "the metrics of the stalls",
+    async () => (await watchdog.value("reconcile_task_info")) && (await watchdog.value("reconcile_cpu_cores")) >= 0,
+  );
+  await names.look(watchdog);
   await until("a complete ps", async () => isComplete(names.printed("ps", await cli(["ps", ...asJson(box)]))));
 
   rmSync(file);
@@ -107,6 +112,7 @@ async function observeRuns(names, box, watch) {
   for (const kind of ["Failing", "Locked", "Child"]) {
     await watchdog.record("run_failed", (record) => record.resource.kind === kind);
   }
+  await watchdog.reaches("reconcile_consecutive_failures", { kind: "Child" }, 1);
   await names.look(watchdog);
   names.printed("history", await cli(["history", "Failing/prod/demo", ...asJson(box)]));
   for (const route of ["/metrics", "/healthz", "/status"]) {

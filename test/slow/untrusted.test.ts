@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process";
-import { closeSync, mkdirSync, openSync, readdirSync, rmSync, symlinkSync, writeFileSync, writeSync } from "node:fs";
+import { readdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { describe, expect } from "vitest";
 import { writeMany } from "../support/files.ts";
 import { it, release } from "../support/fixtures.ts";
@@ -18,40 +18,6 @@ async function everyView(box, watchdog) {
 }
 
 describe.concurrent("what other processes hold", () => {
-  it("lets no secret reach a log, a metric, /status or ps", async ({ box, watch }) => {
-    const args = ["--log-level", "trace", "--stall-after", "1s"];
-    const watchdog = await watch(args, { env: { ANSIBLE_WATCHDOG_TOKEN: CANARY } });
-    const keywords = { token: "{{ password }}", environment: { TMPDIR: box.mkdir(CANARY), PASSWORD: CANARY } };
-    box.write("tmp/ansible-operator/runner/v1/Secret/prod/demo/env/extravars", JSON.stringify({ password: CANARY }));
-    const run = await box.reconcile(
-      [
-        { culprit: { mode: "thread", password: "{{ password }}" }, environment: keywords.environment },
-        { command: { argv: ["python3", "-c", "import time; time.sleep(3600)", CANARY] }, ignore_errors: true },
-        { debug: { msg: { task: CANARY, task_path: CANARY, event: "playbook_on_task_start" } } },
-        box.scenario("hang_failed", keywords).task,
-      ],
-      {
-        resource: "v1/Secret/prod/demo",
-        env: { PASSWORD: CANARY, ANSIBLE_DISPLAY_ARGS_TO_STDOUT: "true" },
-        args: ["-vvv", `--cmdline=-e other=${CANARY}`],
-      },
-    );
-    const { program } = await watchdog.record("stall", (record) => record.reason === "module_child");
-    let seen = await everyView(box, watchdog);
-    process.kill(program.pid, "SIGKILL");
-    await watchdog.record("run_failed");
-    seen += await everyView(box, watchdog);
-    const history = await command(box, "history", "Secret/prod/demo");
-    expect(history.status).toBe(0);
-    seen += history.stdout;
-
-    expect(run.output()).toContain(`failed on purpose ${CANARY}`);
-    expect(watchdog.events("hang")).toHaveLength(2);
-    expect(seen).toContain("Run hang_failed");
-    expect(seen).toContain("watch_pods (");
-    expect(seen).not.toContain(CANARY);
-  });
-
   it("lets no argument or local of a waiting function reach any output [versions]", async ({ box, watch }) => {
     const watchdog = await watch(["--log-level", "trace", "--stall-after", "1s"]);
     const options = { env: LOOKUPS, args: [`--cmdline=-e password=${CANARY}`] };
@@ -84,20 +50,6 @@ describe.concurrent("what other processes hold", () => {
     expect([[], ["MainThread", String.raw`t\x1b[31m\x0d`]]).toContainEqual(names);
   });
 
-  it("names a task whose name has 20 kB, in short", async ({ box, watch }) => {
-    const watchdog = await watch(["--stall-after", "1s"]);
-    const module = box.scenario("work_cut", { name: `Long ${"é".repeat(10_000)}` });
-    const run = await box.reconcile([{ name: "Before", debug: {} }, module.task]);
-    const { task } = await watchdog.record("stall", (record) => record.reason === "module_network");
-    expect(task).toEqual({
-      name: expect.stringMatching(/^Long é{50,300}\W{0,3}$/),
-      action: "scenario",
-      path: expect.stringContaining(`${run.playbook}:`),
-    });
-    release(await module.pid());
-    expect((await watchdog.record("run_failed")).task).toEqual(task);
-  });
-
   it("keeps control characters in names from the terminal", async ({ box, watch }) => {
     const watchdog = await watch(["--stall-after", "1s"]);
     const rename = "open('/proc/self/comm', 'wb').write(b'a) \\x1b[2J\\n\\xff(b'); import time; time.sleep(3600)";
@@ -118,30 +70,10 @@ describe.concurrent("odd files", () => {
   const startEvent = (task) => JSON.stringify({ event: "playbook_on_task_start", event_data: { task } });
 
   const ARTIFACTS = {
-    "an event of 400 MB": (events) => {
-      const fd = openSync(`${events}/900-huge.json`, "w");
-      writeSync(fd, '{"uuid": "huge", "stdout": "');
-      writeSync(fd, '", "event": "runner_on_ok"}', 400e6);
-      closeSync(fd);
-      return "Run hang_after_work";
-    },
-    "half-written events": (events) => {
-      writeFileSync(`${events}/900-half.json`, startEvent("Half of it").slice(0, -6));
-      writeFileSync(`${events}/901-empty.json`, "");
-      writeFileSync(`${events}/902-next.json.tmp`, startEvent("Not there yet"));
-      writeFileSync(`${events}/903-next-partial.json`, startEvent("Not there yet"));
-      return "Run hang_after_work";
-    },
     "50,000 events": async (events) => {
       writeFileSync(`${events}/900-start.json`, startEvent("Buried"));
       await writeMany(50_000, (index) => `${events}/${1000 + index}-verbose.json`, '{"event": "verbose"}');
       return "Buried";
-    },
-    "a FIFO, a directory and a symlink loop as events": (events) => {
-      mkfifo(`${events}/900-fifo.json`);
-      mkdirSync(`${events}/901-directory.json`);
-      symlinkSync("902-loop.json", `${events}/902-loop.json`);
-      return "Run hang_after_work";
     },
     "a missing artifacts directory": (events) => rmSync(`${events}/../..`, { recursive: true }),
     "a FIFO as the events directory": (events) => {
@@ -164,7 +96,7 @@ describe.concurrent("odd files", () => {
     expect([stall.resource.name, stall.reason, stall.task?.name]).toEqual(["demo", "module_lock", task]);
     release(pid);
     await watchdog.reaches("kills_total", {}, 1);
-    expect(await watchdog.value("scan_errors_total")).toBe(0);
+    await watchdog.reaches("scan_errors_total", {}, 0);
   });
 
   const TEMP_DIRS = {

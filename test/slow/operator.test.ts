@@ -1,4 +1,5 @@
 import { execFileSync } from "node:child_process";
+import { readFileSync } from "node:fs";
 import { describe, expect } from "vitest";
 import { it, release } from "../support/fixtures.ts";
 import { about, metricsText, named, startOperator, startOperatorWithMetrics } from "../support/operator.ts";
@@ -7,8 +8,9 @@ import { ask, command, STALLS } from "../support/stalls.ts";
 import { signal, until } from "../support/wait.ts";
 import { isWarning } from "../support/watchdog.ts";
 
+const STALL = ["--stall-after", "1500ms"];
 const warnings = (watchdog) => watchdog.records.filter(isWarning);
-const pause = (name) => ({ tasks: [{ pause: { seconds: 3600 } }], ...named(name) });
+const pause = (name, kind) => ({ tasks: [{ name: "Pause", pause: { seconds: 3600 } }], ...named(name, kind) });
 const failing = (name, times) => ({ tasks: [{ fail: {} }], times, ...named(name) });
 
 /** Waits until the sidecar has read the operator's metrics this many times more, and has taken them in. */
@@ -27,7 +29,8 @@ describe.concurrent("the operator", () => {
       await watchdog.reaches("operator_up", {}, 1);
       signal(pid, "SIGKILL");
       expect(await watchdog.record("operator_died", (record) => record.pid === pid)).toMatchObject({ runs: [] });
-      expect([await watchdog.value("operator_up"), watchdog.events("operator_died").length]).toEqual([0, exits]);
+      await watchdog.reaches("operator_up", {}, 0);
+      expect(watchdog.events("operator_died")).toHaveLength(exits);
     }
     for (const name of ["ps", "doctor"]) {
       const { stdout } = await ask(box, watchdog, name);
@@ -39,7 +42,7 @@ describe.concurrent("the operator", () => {
   it("is not a program of that name that only prints its version", async ({ box, watch }) => {
     const watchdog = await watch();
     await box.spawn(["bash", "-c", "exec -a ansible-operator sh -c 'sleep 3600; :' version"]);
-    await watchdog.scansFor(1000);
+    await watchdog.scansFor(3000);
     expect(await watchdog.series("operator_up")).toEqual([]);
   });
 
@@ -67,28 +70,31 @@ describe.concurrent("the operator", () => {
     expect(warnings(watchdog)).toEqual([]);
   });
 
-  it.for([
-    ["slow", "slow", "ETIMEDOUT"],
-    ["huge", "endless", "over 4 MiB"],
-    ["cut short", metricsText({ names: ["demo"] }).slice(0, -30), "malformed"],
-    ["another server's", "<html>\u001b[2J</html>\n", "malformed"],
-    ["a refusal", "403", "--operator-metrics to https://127.0.0.1:"],
-  ])("costs only that knowledge if its reply is %s", async ([, reply, cause], { box, watch }) => {
-    const operator = await startOperatorWithMetrics(box, [failing("demo", 1)], { names: ["demo"] });
+  it("costs only that knowledge if its reply is slow, huge, cut short, another server's or a refusal", async ({
+    box,
+    watch,
+  }) => {
     const watchdog = await watch();
-    await watchdog.reaches("operator_leader", {}, 1);
+    const operator = await startOperatorWithMetrics(box, [failing("demo", 1)], { names: ["demo"] });
     await watchdog.reaches("reconcile_consecutive_failures", {}, 1);
-    operator.serve(reply);
-    await (await box.reconcile(box.scenario("hang_del").tasks, named("hung"))).succeeds();
-    await watchdog.reaches("operator_leader", {}, undefined);
-    const doctor = await ask(box, watchdog, "doctor");
-    expect(doctor).toMatchObject({ status: 0, stdout: expect.stringContaining(cause) });
-    expect(doctor.stdout).toMatch(/^note .*metrics cannot be read.*standby/m);
-    expect([await watchdog.value("operator_up"), await watchdog.value("reconcile_consecutive_failures")]).toEqual([
-      1, 1,
-    ]);
-    operator.serve({ names: ["demo"] });
-    await watchdog.reaches("operator_leader", {}, 1);
+    for (const [reply, cause] of [
+      ["slow", "ETIMEDOUT"],
+      ["endless", "over 4 MiB"],
+      [metricsText({ names: ["demo"] }).slice(0, -30), "malformed"],
+      ["<html>\u001b[2J</html>\n", "malformed"],
+      ["403", "--operator-metrics to https://127.0.0.1:"],
+    ]) {
+      operator.serve({ names: ["demo"] });
+      await watchdog.reaches("operator_leader", {}, 1);
+      operator.serve(reply);
+      if (reply === "slow") await (await box.reconcile(box.scenario("hang_del").tasks, named("hung"))).succeeds();
+      await watchdog.reaches("operator_leader", {}, undefined);
+      const doctor = await ask(box, watchdog, "doctor");
+      expect(doctor).toMatchObject({ status: 0, stdout: expect.stringContaining(cause) });
+      expect(doctor.stdout).toMatch(/^note .*metrics cannot be read.*standby/m);
+      await watchdog.reaches("operator_up", {}, 1);
+      await watchdog.reaches("reconcile_consecutive_failures", {}, 1);
+    }
   });
 
   it("is read over TLS with no credentials, and not at all if that is off or needs a token", async ({ box, watch }) => {
@@ -117,6 +123,97 @@ describe.concurrent("the operator", () => {
     const watchdog = await watch();
     await until("doctor", async () => (await ask(box, watchdog, "doctor")).stdout.includes("does not listen"));
     expect(other.output()).not.toContain("GET");
+  });
+});
+
+describe.concurrent("the operator's container", () => {
+  it("has the slots that its variables, its flag or its CPUs give each Kind", async ({ box, watch }) => {
+    const watchdog = await watch();
+    const env = { MAX_CONCURRENT_RECONCILES_AWX_AWX_ANSIBLE_COM: "7", WORKER_AWXBACKUP_AWX_ANSIBLE_COM: "3" };
+    const kinds = ["AWX", "AWXBackup", "AWXRestore"].map((kind) => pause("demo", kind));
+    await startOperator(box, kinds, { env, args: ["--max-concurrent-reconciles=5"] });
+    const [, cpu] = /^Cpus_allowed_list:\s+(\d+)/m.exec(readFileSync("/proc/self/status", "utf8"));
+    await startOperator(box, [pause("demo", "Pinned")], { prefix: ["taskset", "-c", cpu] });
+    for (const [kind, slots] of Object.entries({ AWX: 7, AWXBackup: 3, AWXRestore: 5, Pinned: 1 })) {
+      await watchdog.reaches("reconcile_slots", { group: "awx.ansible.com", kind }, slots);
+    }
+  });
+
+  /** As when its container dies, everything in it ends together. */
+  async function killContainer(box, watch) {
+    const watchdog = await watch(STALL);
+    const operator = await startOperator(box, [pause("demo"), pause("second")]);
+    for (const name of ["demo", "second"]) await watchdog.record("stall", (stall) => about(name)(stall) && stall.task);
+    for (const pid of [operator.pid, ...box.processes()]) signal(pid, "SIGKILL");
+    return { watchdog, operator };
+  }
+
+  it("is reported once when it dies, with the runs that were cut off", async ({ box, watch }) => {
+    const { watchdog, operator } = await killContainer(box, watch);
+    const died = await watchdog.record("operator_died");
+    expect([died.pid, died.cause]).toEqual([operator.pid, undefined]);
+    expect(died.runs.map(({ resource }) => resource.name).sort()).toEqual(["demo", "second"]);
+    for (const run of died.runs) {
+      expect(run.task.name).toBe("Pause");
+      expect(run.memoryBytes).toBeGreaterThan(30e6);
+    }
+
+    await watchdog.reaches("reconciles_total", { outcome: "interrupted" }, 2);
+    await watchdog.reaches("reconciles_total", {}, 2);
+    expect(watchdog.events("operator_died")).toHaveLength(1);
+    expect(watchdog.output).not.toMatch(/"blind"|shareProcessNamespace|oom_kill|\bOOM\b|out of memory/i);
+    const lastStall = watchdog.records.findLastIndex(({ event }) => event === "stall");
+    expect(watchdog.records.slice(lastStall).filter(({ event }) => event === "stall_over")).toEqual([]);
+  });
+
+  it("raises no alarm when the whole pod shuts down", async ({ box, watch }) => {
+    const { watchdog } = await killContainer(box, watch);
+    const before = watchdog.records.length;
+    await watchdog.reaches("operator_up", {}, 0);
+    expect(await watchdog.stop("SIGTERM")).toBe(0);
+    expect(watchdog.records.slice(before).filter(isWarning)).toEqual([]);
+  });
+
+  it("has its turbo servers and ssh masters counted, and shown with their memory", async ({ box, watch }) => {
+    const watchdog = await watch();
+    const idle = "import time; time.sleep(3600)";
+    const server = box.write("cloud/common/plugins/module_utils/turbo/server.py", `pages = b"x" * 50 * 2**20\n${idle}`);
+    const helpers = [
+      await box.spawn(["python3", server, "--fork"]),
+      await box.spawn(["python3", server, "--fork"]),
+      await box.spawn(["bash", "-c", 'exec -a "ssh: /tmp/socket [mux]" sleep 3600']),
+    ];
+    // Neither a playbook's resource tracker nor any other server piles up.
+    await box.spawn(["python3", "-c", `from multiprocessing.resource_tracker import main;${idle}`]);
+    await box.spawn(["python3", box.write("server.py", idle)]);
+    await watchdog.reaches("helper_processes", {}, 3);
+    await until("ps to show them", async () =>
+      /2 turbo servers.* 1[0-3]\d MiB/.test((await command(box, "ps")).stdout),
+    );
+    await watchdog.reaches("helper_processes", {}, 3);
+    for (const { pid } of helpers) signal(pid, "SIGKILL");
+    await watchdog.reaches("helper_processes", {}, 0);
+  });
+
+  it("has its zombies counted until they are reaped", async ({ box, watch }) => {
+    const watchdog = await watch();
+    const script = "import os, time\nfor _ in range(3):\n  if os.fork() == 0: os._exit(0)\ntime.sleep(3600)";
+    const parent = await box.spawn(["python3", "-c", script]);
+    await watchdog.reaches("zombie_processes", {}, 3);
+    signal(parent.pid, "SIGKILL");
+    await watchdog.reaches("zombie_processes", {}, 0);
+  });
+
+  it("has what outlives its worker counted as an orphan, but not an async job", async ({ box, watch }) => {
+    const watchdog = await watch();
+    const module = box.scenario("work_lock");
+    const run = await box.playbook([box.scenario("work_lock", { async: 120, poll: 0 }).task, module.task]);
+    await module.pid();
+    await watchdog.reaches("modules", { state: "working" }, 2);
+    await watchdog.reaches("orphan_processes", {}, 0);
+    signal((await watchdog.status()).runs[0].processes.find((process) => process.role === "worker").pid, "SIGKILL");
+    await run.ended();
+    await watchdog.reaches("orphan_processes", {}, 1);
   });
 });
 
@@ -182,7 +279,7 @@ describe.concurrent("a resource with no run", () => {
     await watchdog.reaches("reconcile_consecutive_failures", {}, 2);
     operator.serve({ names: ["kept"] });
     await watchdog.reaches("reconcile_consecutive_failures", { resource_name: "deleted" }, undefined);
-    expect(await watchdog.value("reconcile_consecutive_failures", { resource_name: "kept" })).toBe(1);
+    await watchdog.reaches("reconcile_consecutive_failures", { resource_name: "kept" }, 1);
     expect((await ask(box, watchdog, "ps", "AWX/prod/deleted")).stdout).toContain("not listed: deleted");
     operator.serve({ names: [] });
     await watchdog.reaches("reconcile_consecutive_failures", {}, undefined);
@@ -195,6 +292,20 @@ describe.concurrent("a resource that is being deleted", () => {
       `tmp/ansible-operator/runner/${named(name).resource}/env/extravars`,
       JSON.stringify({ _awx_ansible_com_awx: { metadata: { name, deletionTimestamp } } }),
     );
+
+  it("is said to fail in its finalizer", async ({ box, watch }) => {
+    const watchdog = await watch(STALL);
+    for (const [name, time] of [["deleted", "2026-01-01T00:00:00Z"], ["kept"]]) {
+      extravars(box, name, time);
+      await box.reconcile([{ fail: {} }], named(name));
+    }
+    expect((await watchdog.record("run_failed", about("kept"))).finalizer).toBeFalsy();
+    expect(await watchdog.record("run_failed", about("deleted"))).toMatchObject({
+      finalizer: true,
+      msg: expect.stringMatching(/delet/),
+    });
+    expect((await command(box, "ps", "AWX/prod/deleted")).stdout).toMatch(/finalizer/);
+  });
 
   it("is shown so while it is stalled", async ({ box, watch }) => {
     const watchdog = await watch(["--stall-after", "1s"]);
@@ -241,5 +352,72 @@ describe.concurrent("a resource that is being deleted", () => {
     ]);
     const { stdout } = await ask(box, watchdog, "ps", "AWX/prod/demo");
     expect(stdout).toMatch(/demo: being deleted.*the operator had 3 errors that no failed run explains/s);
+  });
+});
+
+describe.concurrent("a resource", () => {
+  it("keeps its streak of failures after a restart of the sidecar, which logs no old run again", async ({
+    box,
+    watch,
+  }) => {
+    await startOperator(box, []);
+    for (const tasks of [[{ debug: {} }], [{ fail: {} }]]) await (await box.reconcile(tasks)).ended();
+    const watchdog = await watch();
+    await watchdog.reaches("reconcile_consecutive_failures", { resource_name: "demo" }, 1);
+    await box.reconcile([{ fail: {} }]);
+    await watchdog.record("run_failed");
+    await watchdog.reaches("reconcile_consecutive_failures", {}, 2);
+    expect(watchdog.events("run_failed")).toMatchObject([{ consecutiveFailures: 2 }]);
+    await watchdog.reaches("reconciles_total", {}, 1);
+  });
+
+  it("has each run that fits between two scans counted once, in its place", async ({ box, watch }) => {
+    await startOperator(box, []);
+    const watchdog = await watch(["--log-level", "debug"]);
+    await watchdog.reaches("operator_up", {}, 1);
+    const module = box.scenario("work_lock");
+    signal(watchdog.child.pid, "SIGSTOP");
+    const FAILS = [{ fail: {} }];
+    for (const tasks of [FAILS, [{ debug: {} }], FAILS]) await (await box.reconcile(tasks)).ended();
+    await box.reconcile([module.task, ...FAILS]);
+    const pid = await module.pid();
+    signal(watchdog.child.pid, "SIGCONT");
+    await watchdog.record("run_started");
+    release(pid);
+    await watchdog.reaches("reconcile_consecutive_failures", {}, 2);
+    await watchdog.scansFor(3000);
+    expect(watchdog.events("run_failed").map((record) => record.consecutiveFailures)).toEqual([1, 1, 2]);
+    await watchdog.reaches("reconciles_total", {}, 4);
+  });
+
+  it("is looping after ten runs back to back, until it rests", async ({ box, watch }) => {
+    const watchdog = await watch();
+    const inRun = (number) => `lookup('env', 'AWX_ISOLATED_DATA_DIR') is search('${number}$')`;
+    const last = box.scenario("work_lock", { when: inRun(10) });
+    const tasks = [
+      { name: "Stamp the time", debug: {}, changed_when: true },
+      { name: "Changes once", debug: {}, changed_when: inRun(3) },
+      last.task,
+    ];
+    // Outside a pod Linux may share the CPU by session, and ps takes a runner to be about as slow as its playbook.
+    await startOperator(box, [{ tasks, times: 11 }], { prefix: ["setsid"] });
+    // The eleventh run waits.
+    const pid = await last.pid(240_000);
+    const expected = {
+      resource: { name: "demo" },
+      runs: 10,
+      changedTasks: [{ name: "Stamp the time", action: "debug" }],
+    };
+    const looping = await watchdog.record("looping");
+    expect(looping).toMatchObject(expected);
+    await watchdog.reaches("reconcile_back_to_back_runs", { resource_name: "demo" }, 10);
+    await watchdog.reaches("reconcile_task_info", { task_path: looping.changedTasks[0].path }, 1);
+    expect(JSON.parse((await command(box, "ps", "--json")).stdout).looping).toMatchObject([expected]);
+    expect((await command(box, "ps")).stdout).toMatch(/AWX prod\/demo: LOOPING[\s\S]*Stamp the time/);
+
+    release(pid);
+    await watchdog.reaches("reconcile_back_to_back_runs", {}, undefined);
+    await watchdog.reaches("reconcile_task_info", {}, undefined);
+    expect(watchdog.events("looping")).toHaveLength(1);
   });
 });

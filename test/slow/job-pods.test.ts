@@ -2,21 +2,12 @@ import { execFileSync } from "node:child_process";
 import { describe, expect } from "vitest";
 import { it, release } from "../support/fixtures.ts";
 import { startJob } from "../support/jobs.ts";
+import { about } from "../support/operator.ts";
 import { REPO } from "../support/sandbox.ts";
-import { command, LONG_LOOP, startPeer } from "../support/stalls.ts";
-import { readIfThere, sleep, until } from "../support/wait.ts";
+import { command, expectAbortsOnly, LONG_LOOP, startPeer } from "../support/stalls.ts";
+import { readIfThere, until } from "../support/wait.ts";
 
 describe.concurrent("ansible-runner worker", () => {
-  it("has its hang cured, under its job id", async ({ box, watch }) => {
-    const watchdog = await watch();
-    const job = await startJob(box, box.scenario("hang_del").tasks);
-    await job.succeeds();
-    expect(job.output()).toContain('"status": "successful"');
-    expect(watchdog.events("hang")).toMatchObject([{ job: "77", module: "scenario" }]);
-    await watchdog.reaches("reconciles_total", { outcome: "successful" }, 1);
-    expect(await watchdog.value("reconciles_total")).toBe(1);
-  });
-
   it("makes progress with its events, stalls without them, and fails", async ({ box, watch }) => {
     const first = box.scenario("ok");
     const last = box.scenario("work_cut");
@@ -43,11 +34,12 @@ describe.concurrent("ansible-runner worker", () => {
     const job = await startJob(box, [{ deadlock: {} }], {
       before: `until [ -e ${box.path("go")} ]; do sleep 0.2; done`,
     });
-    await sleep(4500);
-    expect(watchdog.records.map(({ event }) => event)).toEqual(["started"]);
+    await expectAbortsOnly(box, watchdog, []);
+    expect(watchdog.events("stall").filter((stall) => !about("dead")(stall))).toEqual([]);
+    expect(job.exit).toBeUndefined();
     box.write("go", "");
     expect(await job.ended()).toBe("SIGKILL");
-    expect(await watchdog.record("abort")).toMatchObject({ job: "77", reason: "worker_lock" });
+    expect(await watchdog.record("abort", (record) => record.job === "77")).toMatchObject({ reason: "worker_lock" });
   });
 });
 

@@ -7,7 +7,9 @@ const RULES = "charts/ansible-watchdog/files/alerts.yaml";
 const read = (path) => readFileSync(path, "utf8");
 
 const rules = parse(read(RULES)).groups.flatMap((group) => group.rules);
-const caseFiles = readdirSync("test/alerts").map((name) => `test/alerts/${name}`);
+const caseFiles = readdirSync("test/alerts")
+  .filter((name) => name.endsWith(".yaml"))
+  .map((name) => `test/alerts/${name}`);
 const cases = caseFiles.flatMap((file) => parse(read(file)).tests.flatMap((test) => test.alert_rule_test ?? []));
 
 function expectPromtoolToPass(...args) {

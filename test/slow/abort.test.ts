@@ -1,0 +1,194 @@
+import { execFileSync } from "node:child_process";
+import { rmSync } from "node:fs";
+import { dirname } from "node:path";
+import { describe, expect } from "vitest";
+import { writeMany } from "../support/files.ts";
+import { it, pollAsByDefault, release, STACKS } from "../support/fixtures.ts";
+import { PIPELINED } from "../support/keywords.ts";
+import { payloadsIn } from "../support/modules.ts";
+import { named } from "../support/operator.ts";
+import { REPO } from "../support/sandbox.ts";
+import { startServers } from "../support/servers.ts";
+import {
+  command,
+  expectAbortsOnly,
+  expectStalls,
+  LOOKUPS,
+  lookup,
+  onHosts,
+  stalledAs,
+  startPeer,
+} from "../support/stalls.ts";
+
+const abort = (box, ...args) => command(box, "abort", "AWX/prod/demo", "--force", ...args);
+
+describe.concurrent("--abort-after", () => {
+  const SOON = ["--abort-after", "2s", "--stall-after", "1500ms"];
+  const playing =
+    (tasks, env = LOOKUPS) =>
+    (box, options) =>
+      box.reconcile(tasks, { ...options, env });
+
+  it("leaves a healthy run whose worker looks dead", async ({ box, watch }) => {
+    const { ports } = await startServers(box);
+    const paramiko = execFileSync(process.env.PYTHON_LIBRARIES, ["-c", "import paramiko; print(paramiko.__path__[0])"]);
+    const overParamiko = playing([{ ssh_in_worker: { port: ports.ssh, command: box.path("never") } }], {
+      PYTHONPATH: dirname(String(paramiko)),
+    });
+    const download = [{ debug: { msg: lookup("in_pool", "download", await startPeer(box, "talks")) } }];
+    const pause = [
+      { linger: {}, run_once: true },
+      { name: "Pause", pause: { seconds: 3600 } },
+    ];
+    const oneLocks = [{ command: "sleep {{ 3600 if inventory_hostname == 'a' else lookup('waits', 'deadlock') }}" }];
+    const onTwoHosts = (tasks) => (box, options) => onHosts(box, ["a", "b"], tasks, { ...options, env: LOOKUPS });
+    const watchdog = await watch(SOON);
+    const [lingering] = await expectStalls(box, watchdog, [
+      ["a pause beside a worker that lingers", onTwoHosts(pause), { reason: "other" }, { name: "Pause" }],
+      [
+        "one host's worker is deadlocked while another's module works",
+        onTwoHosts(oneLocks),
+        { reason: "module_child", hosts: { length: 2 } },
+      ],
+      [
+        "a lookup downloads in a pool",
+        playing(download),
+        { reason: expect.stringMatching(/^worker_/), connection: "moving" },
+      ],
+      [
+        "a worker waits for a silent command over paramiko",
+        overParamiko,
+        { reason: "worker_network", connection: "silent" },
+      ],
+    ]);
+    expect(lingering.view.processes.filter(({ role }) => role === "worker")).toHaveLength(2);
+    await expectAbortsOnly(box, watchdog, []);
+  });
+
+  it("leaves a healthy playbook that has no worker, since it waits for a server", async ({ box, watch }) => {
+    pollAsByDefault(box);
+    const port = Number(await box.peer());
+    const importing = (...terms) => playing([{ import_tasks: `${lookup(...terms)}.yml` }]);
+    const paged = {
+      ANSIBLE_INVENTORY: box.write("pages.yml", "plugin: paged\n"),
+      ANSIBLE_INVENTORY_ENABLED: "paged",
+      ANSIBLE_INVENTORY_PLUGINS: `${REPO}test/fixtures/inventory_plugins`,
+      PAGED_PORT: String((await startServers(box)).ports.http),
+    };
+    // The playbook itself renders a task's name.
+    const withNoRunner = (box) =>
+      box.playbook([{ command: "sleep 1" }, { name: lookup("fetch_pages", port, false), debug: {} }], { env: LOOKUPS });
+    const watchdog = await watch(SOON);
+    await expectStalls(box, watchdog, [
+      ["it fetches pages over one connection", importing("fetch_pages", port), { detail: "playbook_network" }],
+      ["it awaits a slow answer", importing("await_answer", port), { detail: "playbook_network" }],
+      [
+        "it makes a brief connection for each page",
+        importing("fetch_pages", port, false),
+        { detail: "playbook_polls" },
+      ],
+      ["it has no runner, and polls after its first task", withNoRunner, { detail: "playbook_polls" }],
+      [
+        "its inventory plugin fetches pages",
+        playing([{ debug: {} }], paged),
+        { detail: "playbook_network", connection: "moving" },
+      ],
+    ]);
+    await expectAbortsOnly(box, watchdog, []);
+  });
+
+  it("leaves a healthy playbook that has no worker, since it or its inventory script computes", async ({
+    box,
+    watch,
+  }) => {
+    const inventory = box.write("busy-inventory", "#!/bin/sh\nwhile :; do :; done\n", 0o755);
+    const watchdog = await watch(SOON);
+    await expectStalls(box, watchdog, [
+      [
+        "the playbook",
+        playing([{ name: lookup("compute", 3600, 0), debug: {} }]),
+        { where: expect.stringMatching(/^compute /) },
+      ],
+      ["its script", playing([{ debug: {} }], { ANSIBLE_INVENTORY: inventory }), {}],
+    ]);
+    await watchdog.until("the script", async () => (await watchdog.get("/status")).includes('"busy-inventory"'));
+    await expectAbortsOnly(box, watchdog, []);
+  });
+
+  it("names the task, however long that takes to find", async ({ box, watch }) => {
+    const run = await box.reconcile([{ name: "Deadlock", deadlock: {} }]);
+    const first = await watch(["--stall-after", "1s"]);
+    await first.record("stall", (record) => record.reason === "worker_lock");
+    await writeMany(50_000, (index) => `${run.artifacts}/job_events/${1000 + index}-verbose.json`, "{}");
+    const watchdog = await watch(["--abort-after", "1s", "--abort-reason", "worker_lock"]);
+    expect((await watchdog.record("abort")).task).toMatchObject({ name: "Deadlock" });
+    expect((await watchdog.record("run_failed")).task).toMatchObject({ name: "Deadlock" });
+  });
+});
+
+// What an abort must leave alone, though it looks like the run's own.
+describe.concurrent("an abort", () => {
+  it("leaves the jump connection of an ssh master that another run shares", async ({ box, watch }) => {
+    const { ports } = await startServers(box);
+    const config = box.write(
+      "ssh_config",
+      `Host target\n ProxyJump jump\nHost *\n HostName 127.0.0.1\n Port ${ports.ssh}\n BatchMode yes\n` +
+        " StrictHostKeyChecking no\n UserKnownHostsFile /dev/null\n IdentityFile none\n",
+    );
+    const overSsh = (stream) => ({
+      raw: stream,
+      delegate_to: "target",
+      vars: { ansible_connection: "ssh", ansible_ssh_common_args: `-F ${config}` },
+    });
+    const watchdog = await watch(["--stall-after", "1s"]);
+    // The server's command ends once the file exists.
+    const run = await box.reconcile([overSsh(box.write("at-once", "")), { deadlock: {} }]);
+    await stalledAs(watchdog, "worker_lock", () => run.exit === undefined || expect.fail(run.output()));
+    const other = await box.reconcile([overSsh(box.path("later"))], named("other"));
+    await stalledAs(watchdog, "worker_child", ({ job }) => job === other.job);
+
+    expect(await abort(box)).toMatchObject({ status: 0, stdout: expect.not.stringContaining("ssh (pid") });
+    box.write("later", "");
+    await other.succeeds();
+  });
+
+  describe.for(STACKS)("with stacks %s", (stacks) => {
+    async function start(box, keywords, options) {
+      const module = box.scenario("work_lock", keywords);
+      const run = await box.reconcile(module.tasks, options);
+      return { run, pid: await module.pid() };
+    }
+
+    it("removes the payload directory of a module that is alone", async ({ box }) => {
+      await start(box);
+      expect((await abort(box, "--stacks", stacks)).status).toBe(0);
+      expect(payloadsIn(box.tmp)).toEqual([]);
+    });
+
+    it.for([
+      ["a shim that does not exec", 'python3 "$@"\nexit $?'],
+      ["a shim that hides it altogether", 'python3 -c "import sys; exec(sys.stdin.read())"\nexit $?'],
+    ])("leaves the payload directory of another run's module, pipelined behind %s", async ([, script], { box }) => {
+      await start(box);
+      const [own] = payloadsIn(box.tmp);
+      const vars = {
+        ...PIPELINED.vars,
+        ansible_python_interpreter: box.write("bin/shim", `#!/bin/sh\n${script}\n`, 0o755),
+      };
+      const other = await start(box, { vars }, named("other"));
+      const others = payloadsIn(box.tmp).filter((name) => name !== own);
+      expect((await abort(box, "--stacks", stacks)).status).toBe(0);
+      expect(payloadsIn(box.tmp).filter((name) => name !== own)).toEqual(others);
+      release(other.pid);
+      await other.run.succeeds();
+    });
+
+    it("leaves a twin's payload directory when its own module's has gone", async ({ box }) => {
+      await start(box);
+      rmSync(`${box.tmp}/${payloadsIn(box.tmp)[0]}`, { recursive: true });
+      await start(box, {}, named("other"));
+      expect((await abort(box, "--stacks", stacks)).status).toBe(0);
+      expect(payloadsIn(box.tmp)).toHaveLength(1);
+    });
+  });
+});
