@@ -76,7 +76,8 @@ export class Watchdog {
   }
 
   async get(path) {
-    return (await fetch(this.url + path)).text();
+    // A connection that is kept could be closed by the server just as a starved test uses it again.
+    return (await fetch(this.url + path, { headers: { connection: "close" } })).text();
   }
 
   async status() {
