@@ -2,7 +2,7 @@ import { Command, CommanderError, Option } from "commander";
 import manifest from "../../package.json" with { type: "json" };
 import type { Files } from "../linux/host.ts";
 import { printable } from "../linux/printable.ts";
-import { parseBoolean } from "../model/boolean.ts";
+import { parseBoolean } from "../model/policy.ts";
 import { resolveSettings, SETTINGS, type Setting, type Settings, UsageError, wrongValue } from "./settings.ts";
 
 export const VERSION: string = manifest.version;

@@ -1,6 +1,5 @@
 import { isIPv6 } from "node:net";
-import { parseBoolean } from "../model/boolean.ts";
-import type { DurationByName } from "../model/policy.ts";
+import { type DurationByName, parseBoolean } from "../model/policy.ts";
 import type { Address } from "../report/http-server.ts";
 
 // Parsers for settings as people type them. Each returns undefined for a value that it does not accept.

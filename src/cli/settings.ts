@@ -1,6 +1,5 @@
 import { printable } from "../linux/printable.ts";
-import { parseBoolean } from "../model/boolean.ts";
-import type { DurationByName } from "../model/policy.ts";
+import { type DurationByName, parseBoolean } from "../model/policy.ts";
 import { STALL_REASONS, type StallReason } from "../model/wait.ts";
 import {
   parseAddress,

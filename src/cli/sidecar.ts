@@ -1,10 +1,10 @@
 import { isIPv6 } from "node:net";
+import type { Announcement } from "../inspection/abort-log.ts";
 import { attempt, errorCode } from "../linux/errors.ts";
 import type { Host, HttpReply } from "../linux/host.ts";
 import { printable } from "../linux/printable.ts";
 import type { Address } from "../report/http-server.ts";
-import type { Snapshot } from "../report/snapshot/views.ts";
-import type { Announcement } from "../scanner/announcements.ts";
+import type { Snapshot } from "../report/views.ts";
 
 // How the commands talk to the sidecar that listens at --listen.
 

@@ -1,15 +1,35 @@
-import { anyThreadWoke, cpuExcess, findWork, type Work } from "../linux/proc/activity.ts";
-import type { Socket } from "../linux/proc/sockets.ts";
-import { NEVER, type Scan } from "../model/scan.ts";
-import type { Family } from "./sample.ts";
-import { NO_SOCKET_PEERS, type SocketPeers, stepSocketPeers, withoutSelfPipes } from "./self-pipes.ts";
+import { isAlive, type Proc } from "../ansible/process-table.ts";
+import { isPoolHelper } from "../ansible/roles.ts";
+import { type Activity, anyThreadWoke, cpuExcess, findWork, readActivity } from "../linux/activity.ts";
+import { unlessGone } from "../linux/errors.ts";
+import type { Host } from "../linux/host.ts";
+import { isFutex, readWchan } from "../linux/proc.ts";
+import { type ConnectionsOf, type Socket, type SocketFacts, withoutSelfPipes } from "../linux/sockets.ts";
+import { NEVER } from "../linux/time.ts";
+import type { Evidence, GracePeriods, LateWork } from "./rule.ts";
 
-export type LateWork = Work | "connections" | "traffic" | "unmeasured";
+// For gates 3 and 4 of the kill rule: what a finished module and its descendants have done since the last reading.
 
-/** How long a finished module and its descendants have been idle. */
+/** An answer from ss lasts for a tenth of the time since the module finished, up to a minute. */
+const TRAFFIC_AGE_DIVISOR = 10;
+const MAX_TRAFFIC_AGE_MS = 60_000;
+
+/** A module with all its descendants. */
+interface Family {
+  activity: Activity;
+  /** The live descendants that still run the module's own program, parents first. */
+  forks: Proc[];
+  hasChildProgram: boolean;
+  connections: Socket[];
+  /** The threads that wait on a lock. */
+  onLocks: number[];
+}
+
 export interface Idle {
   family: Family;
-  /** Undefined at the first sample, which has nothing to be compared with. */
+  finishedAt: number;
+  readAt: number;
+  /** Undefined at the first reading, which has nothing to be compared with. */
   work?: LateWork | "none";
   /** The last work that the module showed, and when it first showed any. */
   lastWork?: LateWork;
@@ -17,116 +37,115 @@ export interface Idle {
   /** Since when no process has worked, and since when no thread has even woken. */
   idleSince: number;
   stillSince: number;
-  /** How many scans have shown a wake-up since `idleSince`. */
+  /** How many readings have shown a wake-up, or a main thread that is not on a lock, since `idleSince`. */
   wakeUps: number;
-  traffic?: TrafficMeasurement;
-  socketPeers: SocketPeers;
   cpuExcessMs: number;
+  measuredAt: number;
+  /** What ss said then. Undefined if the module's connections have changed since. */
+  measurement?: SocketFacts & { moving: boolean };
 }
 
-interface TrafficMeasurement {
-  at: number;
-  /** The connections that were measured. */
-  inodes: string;
-  /** Undefined if the measurement failed. */
-  bytes: number | undefined;
-  moving: boolean;
-  /** The inodes of the connections on which no request can be waiting for its answer. */
-  answered: readonly string[];
-}
-
-export function stepIdle(before: Idle | undefined, family: Family, onFutex: boolean, scan: Scan): Idle {
-  const { now, readsEndedAt } = scan;
-  if (!before) {
-    return {
-      family,
-      idleSince: readsEndedAt,
-      stillSince: readsEndedAt,
-      wakeUps: 0,
-      socketPeers: NO_SOCKET_PEERS,
-      cpuExcessMs: 0,
-    };
-  }
-  const [previous, activity] = [before.family.activity, family.activity];
-  const cpuExcessMs = cpuExcess(before.cpuExcessMs, activity.cpuMs - previous.cpuMs, scan.sinceLastMs);
-  const traffic = stepTraffic(before, family.connections, scan);
-  const socketPeers = stepSocketPeers(before.socketPeers, family.connections, scan);
-  const restless = !onFutex || anyThreadWoke(previous, activity);
-  const work =
-    findWork(previous, activity, cpuExcessMs) ??
-    findSocketWork(before, { family, traffic, socketPeers }, restless, scan);
+/** `members` are a module and all its descendants, parents first. Throws if a read fails. */
+export function readFamily(host: Host, members: readonly Proc[], connectionsOf: ConnectionsOf): Family {
+  const descendants = members.slice(1).filter((member) => isAlive(member) && !isPoolHelper(member));
+  const pids = members.map(({ pid }) => pid);
+  const activity = readActivity(host, pids);
   return {
-    family,
-    work: work ?? "none",
-    lastWork: work ?? before.lastWork,
-    firstWorkAt: before.firstWorkAt ?? (work && readsEndedAt),
-    // A freeze during a scan puts its `readsEndedAt` far ahead.
-    idleSince: work ? readsEndedAt : Math.min(before.idleSince, now),
-    stillSince: work || restless ? readsEndedAt : Math.min(before.stillSince, now),
-    wakeUps: work ? 0 : before.wakeUps + Number(restless),
-    traffic,
-    socketPeers,
-    cpuExcessMs,
+    activity,
+    forks: descendants.filter(({ stat }) => stat.forked),
+    hasChildProgram: descendants.some(({ stat }) => !stat.forked),
+    connections: connectionsOf(pids),
+    onLocks: [...activity.threads.keys()].filter((tid) => isFutex(unlessGone(() => readWchan(host, tid)) ?? "")),
   };
 }
 
-/**
- * Work comes in bursts, so a module still counts as working after a burst, for twice as long as its work has gone on.
- * A single short burst does not count for long, because it may be the module's exit.
- */
-export function recentWork({ work, lastWork, firstWorkAt, idleSince }: Idle, now: number, maxMs: number): Idle["work"] {
-  const holdMs = Math.min(maxMs, 2 * (idleSince - (firstWorkAt ?? idleSince)));
-  return holdMs > 0 && now - idleSince < holdMs ? lastWork : work;
+/** The reads began at `now`. They can be slow, so a period that ends in a signal starts at `endedAt`. */
+export function followIdleness(
+  before: Idle | undefined,
+  family: Family,
+  { pid, now, endedAt, sockets }: { pid: number; now: number; endedAt: number; sockets: SocketFacts | undefined },
+): Idle {
+  if (!before) {
+    const since = { idleSince: endedAt, stillSince: endedAt };
+    return { family, finishedAt: now, readAt: now, ...since, wakeUps: 0, cpuExcessMs: 0, measuredAt: NEVER };
+  }
+  const [previous, activity] = [before.family.activity, family.activity];
+  const cpuExcessMs = cpuExcess(before.cpuExcessMs, activity.cpuMs - previous.cpuMs, now - before.readAt);
+  const restless = !family.onLocks.includes(pid) || anyThreadWoke(previous, activity);
+  const hasSameConnections = inodesOf(before.family.connections) === inodesOf(family.connections);
+  const latest = sockets ? { ...sockets, moving: hasMoved(before, sockets, now) } : before.measurement;
+  const measurement = hasSameConnections ? latest : undefined;
+  const work =
+    findWork(previous, activity, cpuExcessMs) ??
+    (hasSameConnections ? findSocketWork(family, measurement, restless || before.wakeUps > 0) : "connections");
+  return {
+    ...before,
+    family,
+    readAt: now,
+    work: work ?? "none",
+    lastWork: work ?? before.lastWork,
+    firstWorkAt: before.firstWorkAt ?? (work && endedAt),
+    idleSince: work ? endedAt : before.idleSince,
+    stillSince: work || restless ? endedAt : before.stillSince,
+    wakeUps: work ? 0 : before.wakeUps + Number(restless),
+    cpuExcessMs,
+    measuredAt: sockets ? now : before.measuredAt,
+    measurement,
+  };
+}
+
+export function describeIdleness(idle: Idle, { stillMs }: GracePeriods, now: number): Partial<Evidence> {
+  const { family, work, lastWork, firstWorkAt, idleSince, stillSince } = idle;
+  // Work comes in bursts, so a module still counts as working after a burst, for twice as long as its work has gone on.
+  // A single short burst does not count for long, because it may be the module's exit.
+  const holdMs = Math.min(stillMs / 2, 2 * (idleSince - (firstWorkAt ?? idleSince)));
+  return {
+    work: holdMs > 0 && now - idleSince < holdMs ? lastWork : work,
+    hasChildProgram: family.hasChildProgram,
+    hasForks: family.forks.length > 0,
+    awaitsAnswer: awaitsAnswer(idle),
+    idleMs: Math.max(0, now - idleSince),
+    stillMs: Math.max(0, now - stillSince),
+  };
+}
+
+/** Whether it is time to ask ss about the connections of a module that has finished and lingers. */
+export function needsTraffic({ idle, graces }: { idle: Idle | undefined; graces: GracePeriods }, now: number): boolean {
+  // The peer of a local socket never changes.
+  const mayChange = ({ protocol, inode }: Socket): boolean =>
+    protocol === "tcp" || (protocol === "unix" && !idle?.measurement?.peers.has(inode));
+  if (!idle?.work || !idle.family.connections.some(mayChange)) return false;
+  const maxAgeMs = Math.min(MAX_TRAFFIC_AGE_MS, (now - idle.finishedAt) / TRAFFIC_AGE_DIVISOR);
+  return now - idle.measuredAt >= Math.max(graces.stillMs / 2, maxAgeMs);
 }
 
 /** Whether a thread may be waiting for the answer to a request. A connection that was not measured may carry one. */
-export function awaitsAnswer({ family, traffic, socketPeers }: Idle): boolean {
+function awaitsAnswer({ family, measurement }: Idle): boolean {
   const mayCarryRequest = ({ inode, state }: Socket): boolean =>
-    state === "connecting" || !traffic?.answered.includes(inode);
-  return family.mayWaitOnConnection && withoutSelfPipes(family.connections, socketPeers).some(mayCarryRequest);
+    state === "connecting" || !measurement?.traffic.get(inode)?.isAnswered;
+  const allOnLocks = family.onLocks.length === family.activity.threads.size;
+  return !allOnLocks && withoutSelfPipes(family.connections, measurement?.peers).some(mayCarryRequest);
 }
 
 /** Finds work on sockets, since send(2) and recv(2) do not show in the I/O counters. */
 function findSocketWork(
-  before: Idle,
-  { family: { connections }, traffic, socketPeers }: Pick<Idle, "family" | "traffic" | "socketPeers">,
-  restless: boolean,
-  scan: Scan,
+  { connections }: Family,
+  measurement: Idle["measurement"],
+  hasWoken: boolean,
 ): LateWork | undefined {
-  if (inodesOf(before.family.connections) !== inodesOf(connections)) return "connections";
-  if (traffic?.moving) return "traffic";
-  // A measurement can fail between two wake-ups, and at the very scan that would send the signal.
-  if (!restless && before.wakeUps === 0) return undefined;
-  const failed = !scan.canMeasureTraffic || (traffic !== undefined && traffic.bytes === undefined);
-  const outward = withoutSelfPipes(connections, socketPeers);
-  return outward.some(({ protocol }) => failed || protocol !== "tcp") ? "unmeasured" : undefined;
+  if (measurement?.moving) return "traffic";
+  // Before the first measurement, a TCP connection only awaits one: the signal is never sent without it.
+  const isUnmeasured = ({ protocol, inode }: Socket): boolean =>
+    protocol !== "tcp" || (measurement !== undefined && !measurement.traffic.get(inode));
+  return hasWoken && withoutSelfPipes(connections, measurement?.peers).some(isUnmeasured) ? "unmeasured" : undefined;
 }
 
-function stepTraffic(before: Idle, connections: readonly Socket[], scan: Scan): TrafficMeasurement | undefined {
-  const tcp = connections.filter(({ protocol }) => protocol === "tcp");
-  const inodes = inodesOf(tcp);
-  const last = before.traffic?.inodes === inodes ? before.traffic : undefined;
-  const answer = scan.answers.traffic;
-  if (tcp.length === 0) return undefined;
-  // Without ss the last measurement would never expire, so drop it. Wake-ups then decide.
-  if (!answer) return scan.canMeasureTraffic ? last : undefined;
-  // ss was started before the module had these connections.
-  if (!tcp.every(({ inode }) => answer.has(inode))) return last;
-  const counters = tcp.flatMap(({ inode }) => answer.get(inode) ?? []);
-  if (counters.length < tcp.length) return { at: scan.now, inodes, bytes: undefined, moving: false, answered: [] };
-  const bytes = counters.reduce((sum, counter) => sum + counter.bytes, 0);
-  const moving =
-    last?.bytes === undefined
-      ? counters.some(({ silentMs }) => silentMs < scan.now - before.idleSince)
-      : last.bytes !== bytes;
-  const answered = tcp.map(({ inode }) => inode).filter((inode) => answer.get(inode)?.isAnswered);
-  return { at: scan.now, inodes, bytes, moving, answered };
-}
-
-/** When the module's connections were last measured. Undefined if there is nothing to measure. */
-export function trafficMeasuredAt(idle: Idle, scan: Scan): number | undefined {
-  const measurable = scan.canMeasureTraffic && idle.family.connections.some(({ protocol }) => protocol === "tcp");
-  return measurable ? (idle.traffic?.at ?? NEVER) : undefined;
+/** Compares with the last measurement, or else goes by the kernel's own time since the last data. */
+function hasMoved({ measurement, idleSince }: Idle, { traffic }: SocketFacts, now: number): boolean {
+  return [...traffic].some(([inode, { bytes, silentMs }]) => {
+    const lastBytes = measurement?.traffic.get(inode)?.bytes;
+    return lastBytes === undefined ? silentMs < now - idleSince : lastBytes !== bytes;
+  });
 }
 
 function inodesOf(connections: readonly Socket[]): string {

@@ -1,12 +1,13 @@
-import type { Launch } from "../ansible/processes/roles.ts";
-import type { Stack } from "../ansible/python/stack.ts";
+import type { Launch } from "../ansible/roles.ts";
+import type { Stack } from "../ansible/stack.ts";
+import type { Work } from "../linux/activity.ts";
 import type { HangPlan } from "../model/events.ts";
 import { durationFor, type Policy } from "../model/policy.ts";
-import type { LateWork } from "./idle.ts";
-import type { Payload, Stdout } from "./sample.ts";
+import type { Payload } from "./payload-candidates.ts";
+import type { Stdout } from "./watches.ts";
 
 // The kill rule, which docs/design/kill-rule.md explains. The sidecar ends a module only if `decide` plans a kill,
-// both at a scan and on a fresh reading just before the signal.
+// both at a pass and on a fresh reading just before the signal.
 // A failed read of /proc blocks the kill. A missing stack or watch blocks it unless there is other proof.
 
 /** What is known of a module at one moment. */
@@ -109,6 +110,8 @@ export function stackProvesExit({ stack, payload, isFinalizing }: Evidence): boo
 }
 
 // 3. Idleness: is the finished module doing nothing?
+
+export type LateWork = Work | "connections" | "traffic" | "unmeasured";
 
 export type Busy = LateWork | "first_reading" | "program";
 

@@ -1,17 +1,33 @@
-import type { Stack } from "../ansible/python/stack.ts";
-import type { Scan } from "../model/scan.ts";
-import type { ModuleSample } from "./sample.ts";
+import type { Stack } from "../ansible/stack.ts";
+import { isFutex } from "../linux/proc.ts";
+import { NEVER } from "../linux/time.ts";
+import type { Idle } from "./idle.ts";
+import type { Payload } from "./payload-candidates.ts";
+import { type Evidence, findOutOfScope, type GracePeriods } from "./rule.ts";
+import type { Stdout } from "./watches.ts";
+
+// When the hang loop reads a module's stack, and for how long that stack counts.
+
+/** Most modules that have finished exit within this time. */
+const LINGERS_AFTER_MS = 250;
+
+/** What can be seen of a module's end with no stack, and since when it has looked so. */
+export interface Signs {
+  stdout: Stdout;
+  payload: Payload["state"];
+  isFinalizing: boolean;
+  since: number;
+}
 
 /** The last attempt to read a module's stack, and the lasting facts from earlier attempts. */
 export interface StackReading {
   attemptedAt: number;
-  /** The scan and the time at which `stack` came. Both are older than the attempt if that failed and kept the stack. */
-  scan: number;
-  readAt: number;
-  /** Undefined if the attempt failed. */
+  /** The signs just before that attempt. */
+  attemptedWith: Signs;
+  /** Undefined if the attempt failed, unless an earlier stack that showed work still stands. */
   stack: Stack | undefined;
-  /** The module as it was just before that stack was read. */
-  sample: ModuleSample;
+  /** The signs just before `stack` was read. */
+  signs: Signs;
   sawModule: boolean;
   /** The name of the module's own payload directory, once a stack has shown it. */
   payload: string | undefined;
@@ -21,39 +37,74 @@ export interface StackReading {
   hasTimer: boolean;
 }
 
-/** `last` is the module at the previous scan, and `sample` is the module now. */
-export function stepStackReading(
-  before: StackReading | undefined,
-  last: ModuleSample,
-  sample: ModuleSample,
-  scan: Scan,
-): StackReading | undefined {
-  if (!scan.answers.stacks.has(sample.id)) return before;
-  const stack = scan.answers.stacks.get(sample.id);
+/** The part of a module that decides whether its stack is worth reading. All times are observed time. */
+export interface StackSubject {
+  readAt: number | undefined;
+  graces: GracePeriods;
+  /** The kernel function in which the main thread waits. */
+  wchan: string;
+  signs: Signs;
+  stackReading: StackReading | undefined;
+  /** Set while the module is proven finished. */
+  idle: Idle | undefined;
+  evidence: Evidence;
+}
+
+export function haveSameSigns(a: Omit<Signs, "since">, b: Signs): boolean {
+  return a.stdout === b.stdout && a.payload === b.payload && a.isFinalizing === b.isFinalizing;
+}
+
+/** Whether a stack could change what is known of a module, and none has been tried since its signs last changed. */
+export function lacksStack({ evidence, stackReading, signs }: StackSubject): boolean {
+  const outOfScope = findOutOfScope(evidence);
+  // Only a stack can show that a bare Python is a wrapper. A stack changes nothing else about scope.
+  const mayBeWrapper = outOfScope === "no_wrapper" && evidence.isWrapper === undefined;
+  if (!mayBeWrapper && (outOfScope || evidence.stdout === "empty")) return false;
+  return evidence.stack !== "shutdown" && stackReading?.attemptedWith !== signs;
+}
+
+/** A call of py-spy costs as much as a hundred passes, so it is made only for a module that lingers. */
+export function needsStack(module: StackSubject, now: number): boolean {
+  const { evidence, stackReading, signs, graces, idle, wchan, readAt = NEVER } = module;
+  if (lacksStack(module)) {
+    const looksHung = idle !== undefined || evidence.payload === "gone" || isFutex(wchan);
+    return readAt - signs.since >= (looksHung ? Math.min(LINGERS_AFTER_MS, graces.stillMs / 2) : graces.stillMs / 2);
+  }
+  // An unproven module can end its work with no change in its signs. Each further attempt waits twice as long.
+  const isUnproven = findOutOfScope(evidence) === undefined && evidence.stdout !== "empty" && !idle;
+  if (!stackReading || !isUnproven) return false;
+  return now - stackReading.attemptedAt >= Math.max(graces.stillMs, stackReading.attemptedAt - signs.since);
+}
+
+/** `before` is the module as it was just before py-spy ran. */
+export function addStack(
+  { stackReading: last, signs: signsNow }: StackSubject,
+  stack: Stack | undefined,
+  before: { signs: Signs; wroteOnlyZip: boolean },
+  now: number,
+): StackReading {
+  const attempted = { attemptedAt: now, attemptedWith: before.signs };
   // A read that failed, or that may have stopped short, does not undo a stack that showed work.
-  const hasFailed = !stack || stack.mayBeCutShort;
-  if (hasFailed && before && stackShows(before, sample) === "work") return { ...before, attemptedAt: scan.now };
-  const wroteOnlyZip = last.payload.state === "present" && last.payload.wroteOnlyZip;
+  if ((!stack || stack.mayBeCutShort) && last && stackShows(last, signsNow) === "work")
+    return { ...last, ...attempted };
   return {
-    scan: scan.number,
-    attemptedAt: scan.now,
-    readAt: scan.now,
+    ...attempted,
     stack,
-    sample: last,
-    sawModule: before?.sawModule === true || stack?.hasModuleFrame === true,
-    payload: stack?.payload ?? before?.payload,
-    sawResultToCome: before?.sawResultToCome === true || (stack?.shows === "work" && wroteOnlyZip),
-    hasTimer: stack?.hasTimer ?? before?.hasTimer ?? false,
+    signs: before.signs,
+    sawModule: last?.sawModule === true || stack?.hasModuleFrame === true,
+    payload: stack?.payload ?? last?.payload,
+    sawResultToCome: last?.sawResultToCome === true || (stack?.shows === "work" && before.wroteOnlyZip),
+    hasTimer: stack?.hasTimer ?? last?.hasTimer ?? false,
   };
 }
 
-/** A stack that shows the exit stays valid. A stack that shows work expires once the module writes or finalizes. */
-export function stackShows(reading: StackReading | undefined, sample: ModuleSample): Stack["shows"] {
+/** A stack that shows work expires once the module writes or finalizes. Any other stays valid. */
+export function stackShows(reading: StackReading | undefined, signs: Omit<Signs, "since">): Stack["shows"] {
   // While the module's own payload directory may exist, a missing wrapper means only that py-spy left it out.
-  const mayHaveOwnPayload = reading?.payload !== undefined && sample.payload.state !== "gone";
+  const mayHaveOwnPayload = reading?.payload !== undefined && signs.payload !== "gone";
   if (reading?.stack?.shows === "no_wrapper" && mayHaveOwnPayload) return "nothing";
   if (reading?.stack?.shows !== "work") return reading?.stack?.shows ?? "nothing";
-  const hasWritten = sample.stdout === "written" && reading.sample.stdout !== "written";
-  const beganFinalizing = sample.isFinalizing && !reading.sample.isFinalizing;
+  const hasWritten = signs.stdout === "written" && reading.signs.stdout !== "written";
+  const beganFinalizing = signs.isFinalizing && !reading.signs.isFinalizing;
   return hasWritten || beganFinalizing ? "nothing" : "work";
 }

@@ -1,11 +1,19 @@
 import { printableBytes } from "../linux/printable.ts";
-import type { Policy } from "../model/policy.ts";
-import { type Scan, seconds } from "../model/scan.ts";
+import { isFutex } from "../linux/proc.ts";
+import { seconds } from "../linux/time.ts";
+import type { Proof } from "../model/events.ts";
 import type { KillPlan } from "../model/wait.ts";
-import type { Cure } from "./cures.ts";
-import type { Module } from "./module.ts";
-import { type Busy, type MissingProof, type Pending, planFor } from "./rule.ts";
-import type { ModuleSample } from "./sample.ts";
+import { isProvenFinished, type Module } from "./evidence.ts";
+import {
+  type Busy,
+  findMissingProof,
+  findOutOfScope,
+  type MissingProof,
+  type Pending,
+  stackProvesExit,
+} from "./rule.ts";
+import { lacksStack } from "./stack-reading.ts";
+import type { Stdout } from "./watches.ts";
 
 // The kill rule's decision in words, for ps, /status and the records of stalls.
 
@@ -22,15 +30,17 @@ export interface Verdict {
 }
 
 export function verdictOf(module: Module): Verdict {
-  const { decision, sample, graces } = module;
+  const { decision, evidence, graces } = module;
   switch (decision.gate) {
     case "scope":
-      // The file of a young module is not read until the module writes.
-      if (decision.why === "no_wrapper" && !sample.counters) return running("it has written no result");
-      if (decision.why === "unreadable") return unproven(`cannot be inspected (${sample.unreadable})`);
+      // Little is read of a module until it writes.
+      if (module.readAt === undefined) return running("it is starting");
+      if (decision.why === "no_wrapper" && evidence.isWrapper === undefined && evidence.stdout === "empty")
+        return running("it has written no result");
+      if (decision.why === "unreadable") return unproven(`cannot be inspected (${evidence.unreadable})`);
       return running(`it is ${OUT_OF_SCOPE[decision.why]}, so the sidecar never ends it`);
     case "proof":
-      return describeMissingProof(decision.why, sample);
+      return describeMissingProof(decision.why, module);
     case "idleness":
       return { state: "finished", reason: `finished, but ${BUSY[decision.why]}` };
     case "grace": {
@@ -46,22 +56,21 @@ export function verdictOf(module: Module): Verdict {
 }
 
 /** Why a finished module is not ended, or after how long it will be. */
-export function killPlanOf(module: Module, cure: Cure | undefined, scan: Scan, policy: Policy): KillPlan {
-  const { decision, sample, graces } = module;
-  if (cure?.outcomes.includes("failed")) return { plan: "failed" };
+export function killPlanOf(module: Module): KillPlan {
+  const { decision, graces, cure, plan } = module;
+  if (cure.outcomes.includes("failed")) return { plan: "failed" };
   if (decision.gate === "idleness" && decision.why !== "first_reading") {
     return { plan: "at_work", objection: BUSY[decision.why] };
   }
   const graceMs = isRestless(module) ? graces.restlessMs : graces.stillMs;
   if (!Number.isFinite(graceMs)) return { plan: "restless_off" };
-  const plan = planFor(sample.name, policy, scan.dryRun);
   return plan === "kill" ? { plan, afterSeconds: seconds(graceMs) } : { plan };
 }
 
-function isRestless({ decision, idle, mainThread }: Module): boolean {
+function isRestless({ decision, idle, wchan }: Module): boolean {
   if (decision.gate === "hung") return decision.kind === "restless";
   if (decision.gate === "grace" && decision.pending) return true;
-  return idle !== undefined && (!mainThread.onFutex || idle.wakeUps >= RESTLESS_WAKE_UPS);
+  return idle !== undefined && (!isFutex(wchan) || idle.wakeUps >= RESTLESS_WAKE_UPS);
 }
 
 function running(detail: string): Verdict {
@@ -72,7 +81,7 @@ function unproven(reason: string): Verdict {
   return { state: "working", reason };
 }
 
-function describeMissingProof(why: MissingProof, { payload }: ModuleSample): Verdict {
+function describeMissingProof(why: MissingProof, { payload }: Module): Verdict {
   if (why === "stack_shows_work") return running("its stack shows that its code has not ended");
   if (why === "no_result") return running("it has written no result");
   if (why === "unwatched") return unproven('may have finished, but its stdout cannot be watched; "doctor" says why');
@@ -112,3 +121,40 @@ const HUNG = {
   still: "finished, and idle for the whole grace period",
   restless: "finished, and restless with no work for the whole restless grace period",
 };
+
+// What the `cure` command accepts as showing that a module has finished. A person has decided, so idleness, grace and
+// exclusion do not apply, and one sign is enough where the other could not be looked for.
+
+/** The payload directory is gone, no fork can have removed it, and it is not known whether the module wrote. */
+export function hasProbablyFinished({ evidence, stackReading }: Module): boolean {
+  // The main thread ran while py-spy read it.
+  if (stackReading?.stack?.mayBeCutShort) return false;
+  const missing = findOutOfScope(evidence) ?? findMissingProof(evidence);
+  return (missing === "write_not_seen" || missing === "unwatched") && !evidence.hadChild;
+}
+
+export interface Finish {
+  proof: Proof;
+  text: string;
+}
+
+/** Undefined if nothing shows that the module has finished, or if a stack that has yet to be read may show otherwise. */
+export function findFinish(module: Module, hasStacks: boolean): Finish | undefined {
+  const { evidence } = module;
+  if (stackProvesExit(evidence) && isProvenFinished(evidence))
+    return { proof: "stack", text: "its stack shows that Python is exiting" };
+  if (hasStacks && lacksStack(module)) return undefined;
+  const byDirectory = (more: string): Finish => ({
+    proof: "directory",
+    text: `its payload directory is gone, and ${more}`,
+  });
+  if (hasProbablyFinished(module))
+    return byDirectory("it has had no child that could have removed it; its result was not seen");
+  if (!isProvenFinished(evidence)) return undefined;
+  return byDirectory(evidence.stdout === "unknown" ? "Python is finalizing" : "it has written to stdout");
+}
+
+/** Whether a module is known not to have got as far as its result. */
+export function isWithoutResult({ looksHealthy, stdout }: Verdict & { stdout: Stdout }): boolean {
+  return looksHealthy === true && !stdout.startsWith("written");
+}

@@ -1,7 +1,6 @@
-import { errorCode, isGone } from "./errors.ts";
+import { errorCode, isGone, unlessGone } from "./errors.ts";
 import type { Host } from "./host.ts";
-import { procMatchesPidNamespace } from "./proc/access.ts";
-import { isZombie, readStat } from "./proc/stat.ts";
+import { isZombie, readStat } from "./proc.ts";
 
 // The only file that signals a process which the watchdog did not start.
 
@@ -23,4 +22,19 @@ export function kill(host: Host, pid: number, startMs: number): SignalResult {
   } catch (error) {
     return isGone(error) ? { result: "gone" } : { result: "failed", error: errorCode(error) };
   }
+}
+
+/** Whether /proc belongs to the watchdog's PID namespace. If not, its pids mean other processes to kill(2). */
+export function procMatchesPidNamespace(host: Host): boolean {
+  return unlessGone(() => host.readLink("/proc/self")) === String(host.self.pid);
+}
+
+/** A process that is still there this long after SIGKILL has survived it. */
+export const CONFIRM_WITHIN_MS = 5000;
+
+const MIN_CONFIRM_DELAY_MS = 25;
+
+/** The delay until the next look after a signal, which doubles each time. */
+export function confirmDelayMs(sinceSignalMs: number): number {
+  return sinceSignalMs < CONFIRM_WITHIN_MS ? Math.max(MIN_CONFIRM_DELAY_MS, sinceSignalMs) : Number.POSITIVE_INFINITY;
 }

@@ -1,9 +1,9 @@
 import type { Cause, Outcome, Task } from "../ansible/artifacts/types.ts";
-import type { Thread } from "../ansible/python/stack.ts";
+import type { Program } from "../ansible/process-table.ts";
 import type { Kind, Resource } from "../ansible/resource.ts";
+import type { Thread } from "../ansible/stack.ts";
 import type { Usage } from "../linux/host.ts";
-import type { MetricsProblem } from "./operator.ts";
-import type { Program, Wait } from "./wait.ts";
+import type { Wait } from "./wait.ts";
 
 // Everything that the watchdog reports, as plain data.
 // Where an event is logged, its log record has the same `event` and field names.
@@ -87,7 +87,7 @@ export interface RunResult extends RunIdentity {
 type QuietRun = RunIdentity & Wait & { quietSeconds: number };
 
 type RunEvent =
-  | ({ event: "run_started"; pid: number } & RunIdentity)
+  | ({ event: "run_started"; pid?: number } & RunIdentity)
   | ({ event: "stall"; taskTotalSeconds?: number; finalizer?: boolean } & QuietRun)
   /**
    * `taskFailed` is set if the run goes on after a task has failed, as in a `rescue` or an `always` block.
@@ -103,8 +103,9 @@ type RunEvent =
 
 /** A run that an OOM kill or the operator's death has affected. */
 export interface AffectedRun extends RunIdentity {
-  memoryBytes: number;
-  peakMemoryBytes: number;
+  /** Undefined for a run that no inspection saw. */
+  memoryBytes?: number;
+  peakMemoryBytes?: number;
 }
 
 type OperatorEvent =
@@ -147,3 +148,10 @@ type SelfEvent =
   | { event: "dry_run"; dryRun: boolean; file: string; trouble?: string }
   | { event: "kube_event"; outcome: "sent" | "failed" | "dropped" }
   | { event: "kube_events_failed"; error: string; fix: string };
+
+/** Why the operator's own metrics cannot be read. */
+export type MetricsProblem =
+  | { problem: "off" | "disabled" | "not_listening" | "no_token" | "forbidden" }
+  | { problem: "needs_token"; port: string }
+  /** `error` is an errno or a fixed phrase, and never text from the reply. */
+  | { problem: "failed"; error: string };

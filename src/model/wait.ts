@@ -1,7 +1,5 @@
-import type { Program } from "../ansible/processes/process-index.ts";
-import type { Thread } from "../ansible/python/stack.ts";
-
-export type { Program };
+import type { Program } from "../ansible/process-table.ts";
+import type { Thread } from "../ansible/stack.ts";
 
 export const STALL_REASONS = [
   "exit_hang",

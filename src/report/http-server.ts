@@ -15,7 +15,7 @@ export interface Routes {
   /** `selector` is a RESOURCE, as `ps` takes it. */
   status(selector?: string): Promise<object>;
   /** Returns whether the announcement was accepted. */
-  announce(body: unknown): boolean;
+  announce(body: unknown): Promise<boolean>;
 }
 
 export interface Address {
@@ -56,8 +56,8 @@ export function createServer(routes: Routes): FastifyInstance {
     const { resource } = request.query;
     return reply.type("application/json").send(await (typeof resource === "string" ? statusOf(resource) : status()));
   });
-  app.post("/announcements", { bodyLimit: MAX_ANNOUNCEMENT_BYTES }, (request, reply) =>
-    isLocal(request.socket) && routes.announce(request.body)
+  app.post("/announcements", { bodyLimit: MAX_ANNOUNCEMENT_BYTES }, async (request, reply) =>
+    isLocal(request.socket) && (await routes.announce(request.body))
       ? reply.code(204).send()
       : reply.code(403).send("only the cure and abort commands may announce what they end\n"),
   );

@@ -1,7 +1,7 @@
 import { type Level, type Logger, type LoggerOptions, stdTimeFunctions } from "pino";
 import type { Clocks } from "../linux/host.ts";
+import { NEVER } from "../linux/time.ts";
 import type { Sink, WatchdogEvent } from "../model/events.ts";
-import { NEVER } from "../model/scan.ts";
 import { isOnlySlow } from "../model/wait.ts";
 import { describeAccess, describeMetricsProblem } from "./messages/abilities.ts";
 import { describeEvent } from "./messages/records.ts";

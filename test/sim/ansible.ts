@@ -2,6 +2,7 @@
 
 const ZIP_BYTES = 120_000;
 const RESULT_BYTES = 20;
+export const RESOURCES = "/tmp/ansible-operator/runner/g.io/v1/AWX/prod";
 const PYTHON = "/usr/lib/python3.11";
 const THREADING = `${PYTHON}/threading.py`;
 export const LIBRARY = `${PYTHON}/site-packages/kubernetes/client/api_client.py`;
@@ -30,8 +31,31 @@ export class Operator {
     this.machine.write("/cgroup/cpu.stat", `nr_periods ${all}\nnr_throttled ${throttled}\n`);
   }
 
-  reconcile(name = "demo") {
-    return new Run(this.machine, this.process, name, String(++this.#jobs));
+  /** Serves its metrics on the default port. `names` are the resources that it lists. */
+  serve({ names = ["demo"], leader = true, errors = 0, more = [] } = {}) {
+    const controller = 'controller="awx-controller"';
+    const ofLeader = [
+      `controller_runtime_max_concurrent_reconciles{${controller}} 2`,
+      `controller_runtime_reconcile_total{${controller},result="error"} ${errors}`,
+      ...names.map(
+        (name) => `resource_created_at_seconds{group="g.io",kind="AWX",name="${name}",namespace="prod",version="v1"} 1`,
+      ),
+    ];
+    const lines = [
+      'ansible_operator_build_info{version="1"} 1',
+      `leader_election_master_status{name="lease"} ${Number(leader)}`,
+    ];
+    this.reply = { status: 200, body: [...lines, ...(leader ? ofLeader : []), ...more, ""].join("\n") };
+    this.process.sockets = [{ inode: 7, protocol: "tcp", state: "0A", local: "0100007F:1F90" }];
+  }
+
+  /** Writes the copy of a resource that its next run gets. */
+  handOver(metadata, name = "demo") {
+    this.machine.write(`${RESOURCES}/${name}/env/extravars`, JSON.stringify({ _g_io_awx: { metadata } }));
+  }
+
+  reconcile(name = "demo", job = String(++this.#jobs)) {
+    return new Run(this.machine, this.process, name, job);
   }
 }
 
@@ -40,11 +64,12 @@ export class Run {
   #tasks = 0;
 
   constructor(machine, operator, name, job) {
-    const directory = `/tmp/ansible-operator/runner/g.io/v1/AWX/prod/${name}`;
+    const directory = `${RESOURCES}/${name}`;
     Object.assign(this, { machine, job, artifacts: `${directory}/artifacts/${job}` });
     this.runner = machine.spawn(operator, ["python3", "/bin/ansible-runner", "run", directory, "-i", job]);
     const env = { AWX_ISOLATED_DATA_DIR: this.artifacts };
     this.playbook = machine.spawn(this.runner, ["python3", "/bin/ansible-playbook"], { env });
+    machine.write(`${this.artifacts}/command`, "{}");
     this.event("playbook_on_start");
   }
 
@@ -89,23 +114,28 @@ export class Run {
     return new Module(this.machine, this.startTask(), options);
   }
 
-  /** `result` is the last task's: changed, failed or rescued. */
+  /** `result` is the last task's: changed, failed, rescued or unreachable. */
   end(result = "changed") {
     const host = "localhost";
     if (result === "changed") this.event("runner_on_ok", { host, res: { changed: true } });
+    else if (result === "unreachable") this.event("runner_on_unreachable", { host, res: {} });
     else this.event("runner_on_failed", { host, res: {}, ignore_errors: null });
     const count = (name) => (result === name ? { localhost: 1 } : {});
     const stats = {
       changed: count("changed"),
-      dark: {},
+      dark: count("unreachable"),
       failures: count("failed"),
       ignored: {},
       ok: {},
+      processed: { localhost: 1 },
       rescued: count("rescued"),
     };
     this.task = undefined;
     this.event("playbook_on_stats", stats);
-    this.machine.write(`${this.artifacts}/status`, result === "failed" ? "failed" : "successful");
+    this.machine.write(
+      `${this.artifacts}/status`,
+      ["failed", "unreachable"].includes(result) ? "failed" : "successful",
+    );
     this.die();
   }
 

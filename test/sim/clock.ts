@@ -39,6 +39,7 @@ export class Clock {
 
   async run(ms) {
     const end = this.now + ms;
+    await new Promise(process.nextTick);
     for (let timer = this.#fireNext(end); timer; timer = this.#fireNext(end)) {
       // Lets the promises that it resolved run on.
       if (timer.owner) await new Promise(process.nextTick);

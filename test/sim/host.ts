@@ -138,9 +138,9 @@ export class SimHost {
   }
 
   list(path) {
+    const { process, file } = this.#resolve(path);
     // Node sorts a directory's names as text.
     if (path === "/proc") return [...this.machine.processes.keys()].map(String).sort();
-    const { process, file } = this.#resolve(path);
     if (process)
       return file === "fd"
         ? [...Object.keys(process.pipes), ...process.sockets.map((_, at) => String(at + 3))]
@@ -207,11 +207,12 @@ export class SimHost {
       return this.#inFiles(file.replace(/^fd\/(\d+)/, (_, fd) => this.held.get(fd)));
     if (process.uid !== undefined && !/^(stat|status|cmdline|task\/\d+\/(status|children)|)$/.test(file))
       throw errno("EACCES");
+    if (process.threads[0].state === "Z" && process.threads.length === 1 && file.startsWith("root")) return {};
     return file.startsWith("root/") ? this.#inFiles(file.slice(4)) : { process, file };
   }
 
   #inFiles(given) {
-    const path = (given.includes("..") ? normalize(given) : given.replace("//", "/")).replace(/\/$/, "");
+    const path = (/\.\.|\/\.(\/|$)/.test(given) ? normalize(given) : given.replace("//", "/")).replace(/\/$/, "");
     return { path, node: this.machine.files.get(path) };
   }
 }

@@ -1,6 +1,6 @@
 import { resolveSettings } from "../../src/cli/settings.ts";
-import { snapshotOf } from "../../src/report/snapshot/snapshot.ts";
-import { Loop } from "../../src/scanner/loop.ts";
+import { Watchdog } from "../../src/inspection/watchdog.ts";
+import { snapshotOf } from "../../src/report/snapshot.ts";
 import { Operator } from "./ansible.ts";
 import { SimHost } from "./host.ts";
 import { Machine } from "./machine.ts";
@@ -9,7 +9,10 @@ export const SECOND = 1000;
 export const MINUTE = 60_000;
 
 export function settingsOf(flags) {
-  return resolveSettings(new Map(Object.entries(flags).map(([flag, value]) => [flag, [value]])), {});
+  return resolveSettings(
+    new Map(Object.entries({ "operator-metrics": "off", ...flags }).map(([flag, value]) => [flag, [value]])),
+    {},
+  );
 }
 
 /** An operator with the real watchdog beside it, on a simulated machine. */
@@ -29,17 +32,19 @@ export class SimPod {
     this.stop();
     this.host = new SimHost(this.machine);
     this.host.beforeKill = (process) => void this.kills.push({ process, at: this.clock.now });
+    this.host.get = async () => this.operator.reply;
     prepare(this.host);
-    this.loop = new Loop(this.host, settings, (event) => this.events.push({ ...event, time: this.clock.now }));
+    const emit = (event) => this.events.push({ ...event, time: this.clock.now });
+    this.watchdog = new Watchdog(this.host, settings, { emit });
     // The record that says it has started.
     this.clock.slip(Number(this.machine.stampsPipes));
     this.machine.writeToPipe(this.host.process.pipes[1]);
-    this.loop.start();
+    this.watchdog.start();
     return this;
   }
 
   stop() {
-    this.loop?.stop();
+    this.watchdog?.stop();
     this.host?.exit();
   }
 
@@ -66,7 +71,7 @@ export class SimPod {
     await this.clock.run(ms);
   }
 
-  /** The next scan waits for a CPU as it begins, and `then` happens at the end of that wait. Resolves with that time. */
+  /** The next pass waits for a CPU as it begins, and `then` happens at the end of that wait. Resolves with that time. */
   async delayScan(ms, then) {
     this.host.beforeRead = (path) => {
       if (path !== "/proc/sys/kernel/ns_last_pid") return;
@@ -83,8 +88,18 @@ export class SimPod {
     return this.events.filter((one) => one.event === event);
   }
 
+  /** What /metrics shows: the last inspection, with the hang loop's present verdicts. */
   snapshot() {
-    return snapshotOf(this.host, this.loop.scanner);
+    return snapshotOf(this.watchdog, this.watchdog.last);
+  }
+
+  /** What /status shows, after an inspection of its own. */
+  async status(selector = undefined) {
+    let isDone = false;
+    const inspection = this.watchdog.inspect(selector);
+    void Promise.allSettled([inspection]).then(() => (isDone = true));
+    while (!isDone) await this.clock.run(10);
+    return snapshotOf(this.watchdog, await inspection, selector);
   }
 
   /** What the watchdog makes of a module. Undefined if it does not count it as one. */

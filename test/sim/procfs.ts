@@ -13,7 +13,7 @@ const SS_STATES = {
 const ticks = (ms) => Math.floor(ms / 10);
 const io = ({ read, written }) => `rchar: ${read}\nwchar: ${written}\nsyscr: 0\nsyscw: 0\n`;
 const status = (process, { state, sleeps, preemptions = 0 }) =>
-  `Name:\tx\nState:\t${state}\nUid:\t${process.uid ?? 1001}\t1001\nGid:\t0\t0\nThreads:\t${process.threads.length}\nCpus_allowed_list:\t0-1\nvoluntary_ctxt_switches:\t${sleeps}\nnonvoluntary_ctxt_switches:\t${preemptions}\n`;
+  `Name:\tx\nState:\t${state}\nUid:\t${process.uid ?? 1001}\t1001\nGid:\t0\t0\nThreads:\t${process.threads.length}\nRssAnon:\t${process.residentBytes / 2048} kB\nCpus_allowed_list:\t0-1\nvoluntary_ctxt_switches:\t${sleeps}\nnonvoluntary_ctxt_switches:\t${preemptions}\n`;
 
 function stat({
   pid,
@@ -56,7 +56,6 @@ export function processFile(machine, process, file) {
   if (file === "status") return status(process, process.threads[0]);
   if (file === "maps") return process.maps ?? "/usr/bin/python3\n";
   if (file === "smaps_rollup") return `x\nPrivate_Dirty: ${process.residentBytes / 2048} kB\n`;
-  if (file === "statm") return `0 ${process.residentBytes / 4096} ${process.residentBytes / 8192} 0\n`;
   if (file === "cgroup") return "0::/\n";
   if (file === "mountinfo") return `1 0 0:1 / ${process.cgroup ?? "/nowhere"} rw - cgroup2 cgroup2 rw\n`;
   if (file === "environ") return Object.entries(process.env).reduce((text, pair) => `${text}${pair.join("=")}\0`, "");

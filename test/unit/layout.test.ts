@@ -5,7 +5,7 @@ import { expect, it } from "vitest";
 
 const SRC = fileURLToPath(new URL("../../src", import.meta.url));
 /** Each folder may import only from those before it, as docs/design/architecture.md says. */
-const ORDER = ["linux", "ansible", "model", "hangs", "reconciles", "scanner", "report", "cli"];
+const ORDER = ["linux", "ansible", "model", "hangs", "reconciles", "inspection", "report", "cli"];
 
 const files = readdirSync(SRC, { recursive: true }).filter((file) => file.endsWith(".ts"));
 const sourceOf = (file) => readFileSync(join(SRC, file), "utf8");
@@ -17,13 +17,23 @@ it("has these top folders in src, and in the unit tests no others", () => {
   expect(ORDER).toEqual(expect.arrayContaining(testFolders));
 });
 
-it("imports one way only", () => {
-  const imports = files.flatMap((file) =>
-    [...sourceOf(file).matchAll(/"(\.[^"]+\.ts)"/g)].map(([, path]) => [
-      file,
-      relative(SRC, join(SRC, dirname(file), path)),
-    ]),
-  );
+const imports = files.flatMap((file) =>
+  [...sourceOf(file).matchAll(/"(\.[^"]+\.ts)"/g)].map(([, path]) => [
+    file,
+    relative(SRC, join(SRC, dirname(file), path)),
+  ]),
+);
+
+it("has no import cycle, even of types", () => {
+  const isInCycle = (start) => {
+    const reached = new Set([start]);
+    for (const from of reached) for (const [file, imported] of imports) if (file === from) reached.add(imported);
+    return imports.some(([file, imported]) => imported === start && reached.has(file));
+  };
+  expect(files.filter(isInCycle)).toEqual([]);
+});
+
+it("imports one way only between the folders", () => {
   expect(imports.length).toBeGreaterThan(files.length);
   expect(imports.filter(([file, imported]) => rankOf(imported) > rankOf(file))).toEqual([]);
 });

@@ -1,10 +1,10 @@
 import { dirname, resolve } from "node:path";
 import { attempt, unlessGoneOrDenied } from "../../linux/errors.ts";
 import type { Files, HeldDirectory, Host, OpenFile, Space } from "../../linux/host.ts";
-import { readCwd, resolveInRoot, rootOf } from "../../linux/proc/paths.ts";
-import { readVariables } from "../../linux/proc/process.ts";
-import type { TimeSlices } from "../../linux/time-slices.ts";
-import type { RunnerArgs } from "../processes/runner-args.ts";
+import { readCwd, resolveInRoot, rootOf } from "../../linux/paths.ts";
+import { readVariables } from "../../linux/proc.ts";
+import type { TimeSlices } from "../../linux/time.ts";
+import type { RunnerArgs } from "../command-line.ts";
 
 /** The artifacts directory of a process's run. The runner exports this variable, and its descendants inherit it. */
 export function readArtifactsVariable(host: Files, pid: number): string | undefined {
@@ -148,4 +148,12 @@ export function findNearShortage(space: Space): keyof Space | undefined {
 
 function findShortage(space: Space, minimumOf: (unit: keyof Space) => number): keyof Space | undefined {
   return (["bytes", "inodes"] as const).find((unit) => space[unit].total > 0 && space[unit].free < minimumOf(unit));
+}
+
+/** The runner writes `command` just before it starts the playbook. `latest` is a symbolic link, not a run. */
+export function readStartMs(host: Host, runDir: string): number | undefined {
+  const directory = host.stat(runDir);
+  if (directory?.type !== "directory") return undefined;
+  const commandMs = host.stat(`${runDir}/command`)?.mtimeMs;
+  return commandMs ?? (host.exists(eventsPath(runDir)) ? directory.birthtimeMs || directory.mtimeMs : undefined);
 }

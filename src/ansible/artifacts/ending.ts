@@ -1,6 +1,6 @@
 import type { Host } from "../../linux/host.ts";
 import { printable } from "../../linux/printable.ts";
-import { startTimeSlices, type TimeSlices } from "../../linux/time-slices.ts";
+import { startTimeSlices, type TimeSlices } from "../../linux/time.ts";
 import { hasCleanRecap, playbookDiedOfSignal, ranOutOfSpace, readStatus, readStatusWord } from "./directory.ts";
 import { type Event, hostOf, isFailure, isInTask, isResult, member, readEvent, taskIdOf, taskOf } from "./event.ts";
 import { listEvents, visitEvents, visitFiles } from "./event-files.ts";
@@ -118,7 +118,11 @@ async function findFailure(
   const { found } = await visitEvents(reader, runDir, { from: "newest", after }, matches);
   if (!found) return undefined;
   const killed = diedOfSigkill(readResult(reader.host, found));
-  return { cause: killed ? "process_killed" : undefined, ...(await readFailedTask(reader, runDir, found)) };
+  return {
+    cause: killed ? "process_killed" : undefined,
+    failedMs: found.writtenMs,
+    ...(await readFailedTask(reader, runDir, found)),
+  };
 }
 
 /** A task's result, which can hold secrets. Undefined if it is too large to parse. */

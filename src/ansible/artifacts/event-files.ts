@@ -1,4 +1,4 @@
-import type { TimeSlices } from "../../linux/time-slices.ts";
+import type { TimeSlices } from "../../linux/time.ts";
 import { eventsPath, readMtimeMs, visitNames } from "./directory.ts";
 import { type Event, readEvent } from "./event.ts";
 

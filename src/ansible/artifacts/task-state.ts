@@ -1,7 +1,7 @@
 import { attempt } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
 import { printable, printableBytes } from "../../linux/printable.ts";
-import { startTimeSlices, type TimeSlices } from "../../linux/time-slices.ts";
+import { startTimeSlices, type TimeSlices } from "../../linux/time.ts";
 import { readTail } from "./directory.ts";
 import { type Event, hostOf, isFailure, isInTask, isResult, member, taskIdOf, taskOf } from "./event.ts";
 import { type EventFile, listEvents, listLiveEvents, visitEvents, visitFiles } from "./event-files.ts";
@@ -48,11 +48,6 @@ export async function readTaskState(host: Host, runDir: string): Promise<TaskSta
   if (position) return toTaskState(position);
   const task = readTaskFromStdout(host, runDir);
   return task && { task, taskStartedMs: undefined, progress: undefined, attempts: 0, hosts: [], answered: 0 };
-}
-
-/** Whether the state has only a task's name, and says nothing about progress or hosts. */
-export function isFromStdout({ task, progress }: TaskState): boolean {
-  return task !== undefined && progress === undefined;
 }
 
 /** The task of the last banner. With `suppress_output_file` the runner keeps no stdout. */

@@ -1,5 +1,5 @@
 import type { Host } from "../../linux/host.ts";
-import { startTimeSlices, type TimeSlices } from "../../linux/time-slices.ts";
+import { startTimeSlices, type TimeSlices } from "../../linux/time.ts";
 import { type Event, isChange, isResult, taskIdOf, taskOf } from "./event.ts";
 import { visitEvents } from "./event-files.ts";
 import type { Task } from "./types.ts";

@@ -1,5 +1,3 @@
-import type { Resource } from "../resource.ts";
-
 // What is read from a run's artifacts. Strings are printable unless noted, and none holds a task's result or message.
 
 export interface Task {
@@ -41,6 +39,8 @@ export interface Ending {
   outcome: Exclude<Outcome, "aborted">;
   endedMs?: number;
   cause?: Cause;
+  /** When the task that ended the run failed. */
+  failedMs?: number;
   /** The task that failed, or that was cut off. */
   task?: Task;
   /** How long the task had been silent by then, and how long it had taken with all its attempts. */
@@ -57,22 +57,6 @@ export interface Ending {
 /** All that is kept of the custom resource itself. */
 export interface ResourceMetadata {
   uid: string | undefined;
-  /** The resource is being deleted, so the run is a finalizer's. */
-  finalizer: boolean;
-}
-
-/** A run that no scan saw, as its artifacts show it. */
-export interface MissedRun {
-  resource: Resource;
-  job: string;
-  startedMs: number;
-  endedMs: number;
-  ending: Ending;
-  facts: ResourceMetadata | undefined;
-  /** By how much the rest before the run may seem longer than it was. */
-  slackMs: number;
-  /** By how much `startedMs` lies before the run's first file. */
-  startupMs: number;
-  /** The run ended before the watchdog started. */
-  isBeforeStart: boolean;
+  /** The resource is being deleted, so the run is a finalizer's. Undefined if that is not known. */
+  finalizer: boolean | undefined;
 }

@@ -1,7 +1,7 @@
 import { stripVTControlCharacters } from "node:util";
 import type { Host } from "../../linux/host.ts";
 import { printable } from "../../linux/printable.ts";
-import { startTimeSlices, type TimeSlices } from "../../linux/time-slices.ts";
+import { startTimeSlices, type TimeSlices } from "../../linux/time.ts";
 import { failedItemsOf, readResult } from "../artifacts/ending.ts";
 import { type Event, isFailure, member, taskOf } from "../artifacts/event.ts";
 import { visitEvents } from "../artifacts/event-files.ts";

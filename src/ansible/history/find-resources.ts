@@ -1,8 +1,8 @@
 import { attempt } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
-import { resolveInRoot, rootOf } from "../../linux/proc/paths.ts";
-import { readVariables } from "../../linux/proc/process.ts";
-import { startTimeSlices } from "../../linux/time-slices.ts";
+import { resolveInRoot, rootOf } from "../../linux/paths.ts";
+import { readVariables } from "../../linux/proc.ts";
+import { startTimeSlices } from "../../linux/time.ts";
 import { visitNames } from "../artifacts/directory.ts";
 import { parseResource, type Resource } from "../resource.ts";
 
@@ -24,6 +24,8 @@ export interface RunnerDir {
 
 /** The processes in whose file systems artifacts are searched for. */
 export interface Locations {
+  /** Directories that are already known to hold all of an operator's runs. */
+  roots?: readonly string[];
   pids: readonly number[];
   runnerDirs: readonly RunnerDir[];
 }
@@ -36,9 +38,10 @@ export async function findResources(host: Host, locations: Locations): Promise<F
 }
 
 /** The watchdog's paths to the directories under which an operator keeps all its runs. */
-export function findRunnerRoots(host: Host, { pids, runnerDirs }: Locations): string[] {
+export function findRunnerRoots(host: Host, { roots: known = [], pids, runnerDirs }: Locations): string[] {
   const tried = new Set<string>();
   const roots = new Map<string, string>();
+  for (const path of known) roots.set(attempt(() => host.stat(path)?.id) ?? path, path);
   const addRoot = (pid: number, parent: string): void => {
     const place = `${host.stat(rootOf(pid))?.id} ${parent}`;
     if (!parent.startsWith("/") || tried.has(place)) return;

@@ -1,10 +1,10 @@
 import { attempt } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
-import { startTimeSlices } from "../../linux/time-slices.ts";
-import { eventsPath, readMtimeMs, visitNames } from "../artifacts/directory.ts";
+import { startTimeSlices } from "../../linux/time.ts";
+import { eventsPath, readMtimeMs, readStartMs, visitNames } from "../artifacts/directory.ts";
 import { readEnding } from "../artifacts/ending.ts";
 import type { Ending } from "../artifacts/types.ts";
-import { toJobId } from "../processes/runner-args.ts";
+import { toJobId } from "../command-line.ts";
 import type { FoundResource } from "./find-resources.ts";
 
 /** The operator keeps 20 runs by default, and can be set to keep more or all. */
@@ -12,7 +12,7 @@ const MAX_RUNS = 100;
 const MAX_ENTRIES = 50_000;
 const MAX_STARTUP_MS = 20_000;
 
-interface StartedRun {
+export interface StartedRun {
   job: string;
   startedMs: number;
   runDir: string;
@@ -21,8 +21,6 @@ interface StartedRun {
 export interface PastRun extends StartedRun {
   /** For a run that was cut off, the time of its last event. */
   endedMs: number;
-  /** By how much `startedMs` lies before the run's first file. This is an estimate. */
-  startupMs: number;
   ending: Ending;
   /** The run has not ended: its outcome is `unknown`, and its end is the time of reading. */
   isRunning?: true;
@@ -49,7 +47,6 @@ export async function readRuns(
       (run): PastRun => ({
         ...run,
         endedMs: Math.max(run.startedMs, endedMs),
-        startupMs: 0,
         ending: { outcome: "unknown", endedMs },
         isRunning: true,
       }),
@@ -57,12 +54,16 @@ export async function readRuns(
   return [...(await readEndings(host, found, ended, runs.at(-1))), ...running];
 }
 
-/** Reads how each of these runs ended. `newest` is the resource's newest run, which may be still running. */
+/**
+ * Reads how each of these runs ended. `newest` is the resource's newest run, which may be still running.
+ * `otherEndsMs` are the ends of its other runs.
+ */
 export async function readEndings(
   host: Host,
   found: FoundResource,
   runs: readonly StartedRun[],
-  newest?: StartedRun,
+  newest: StartedRun | undefined,
+  otherEndsMs: readonly number[] = [],
 ): Promise<PastRun[]> {
   const reader = startTimeSlices(host);
   const past: PastRun[] = [];
@@ -74,13 +75,13 @@ export async function readEndings(
     if (!host.exists(run.runDir)) continue;
     const endedMs = ending.endedMs ?? readMtimeMs(host, eventsPath(run.runDir)) ?? 0;
     // The start-up time is an estimate from the newest run, and must not make two runs overlap.
-    const notBeforeMs = Math.min(run.startedMs, past.at(-1)?.endedMs ?? 0);
+    const earlierEndsMs = [...otherEndsMs, past.at(-1)?.endedMs ?? 0].filter((ms) => ms <= run.startedMs);
+    const notBeforeMs = Math.max(0, ...earlierEndsMs);
     const startedMs = Math.max(notBeforeMs, run.startedMs - startupMs);
     past.push({
       ...run,
       startedMs,
       endedMs: Math.max(run.startedMs, endedMs),
-      startupMs: run.startedMs - startedMs,
       ending,
     });
   }
@@ -101,7 +102,7 @@ function readStartupMs(host: Host, { path }: FoundResource, newest: StartedRun |
  * How long a run's playbook took to write its first event. Its runner was about as slow to start and to exit,
  * which leaves no trace of its own, so a rest between two runs is unsure by that much.
  */
-export function readFirstEventDelayMs(host: Host, { runDir }: StartedRun): number {
+export function readFirstEventDelayMs(host: Host, runDir: string): number {
   const readOrThrow = (): number => {
     let entries = 0;
     for (const name of host.entries(eventsPath(runDir))) {
@@ -113,11 +114,6 @@ export function readFirstEventDelayMs(host: Host, { runDir }: StartedRun): numbe
     return 0;
   };
   return Math.min(MAX_STARTUP_MS, Math.max(0, attempt(readOrThrow) ?? 0));
-}
-
-/** When a run last wrote an event or its status. Opens no file. */
-export function readLastWriteMs(host: Host, { runDir }: StartedRun): number {
-  return Math.max(...[eventsPath(runDir), `${runDir}/status`].map((path) => readMtimeMs(host, path) ?? 0));
 }
 
 /** The newest runs, running ones too, oldest first. */
@@ -135,12 +131,4 @@ export async function listRuns(host: Host, { path }: FoundResource): Promise<Sta
   });
   trim();
   return runs.reverse();
-}
-
-/** The runner writes `command` just before it starts the playbook. `latest` is a symbolic link, not a run. */
-function readStartMs(host: Host, runDir: string): number | undefined {
-  const directory = host.stat(runDir);
-  if (directory?.type !== "directory") return undefined;
-  const commandMs = host.stat(`${runDir}/command`)?.mtimeMs;
-  return commandMs ?? (host.exists(eventsPath(runDir)) ? directory.birthtimeMs || directory.mtimeMs : undefined);
 }

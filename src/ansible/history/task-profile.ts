@@ -1,5 +1,5 @@
 import type { Host } from "../../linux/host.ts";
-import { startTimeSlices } from "../../linux/time-slices.ts";
+import { startTimeSlices } from "../../linux/time.ts";
 import { firstTasks, keepChanged, readTaskTotals, type TaskTotals } from "../artifacts/task-totals.ts";
 import type { Task } from "../artifacts/types.ts";
 import type { PastRun } from "./past-runs.ts";

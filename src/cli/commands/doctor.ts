@@ -1,10 +1,13 @@
 import { findNearShortage } from "../../ansible/artifacts/directory.ts";
 import { findRunnerRoots } from "../../ansible/history/find-resources.ts";
+import type { Inspection } from "../../inspection/inspect.ts";
+import { Watchdog } from "../../inspection/watchdog.ts";
 import { attempt } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
 import { trialSubjects } from "../../linux/node/trial-subjects.ts";
-import { procMatchesPidNamespace } from "../../linux/proc/access.ts";
+import { procMatchesPidNamespace } from "../../linux/signal.ts";
 import type { AccessProblem } from "../../model/events.ts";
+import { findArtifactLocations } from "../../reconciles/resources.ts";
 import {
   describeAccess,
   describeLoss,
@@ -15,14 +18,10 @@ import {
   NO_TRAFFIC,
 } from "../../report/messages/abilities.ts";
 import { type Advice, formatBytes } from "../../report/messages/format.ts";
-import { snapshotOf } from "../../report/snapshot/snapshot.ts";
-import type { OperatorView, Snapshot } from "../../report/snapshot/views.ts";
-import { findArtifactLocations } from "../../scanner/artifact-locations.ts";
-import type { Scanner } from "../../scanner/scanner.ts";
+import { snapshotOf } from "../../report/snapshot.ts";
+import type { OperatorView, Snapshot } from "../../report/views.ts";
 import type { Invocation } from "../arguments.ts";
 import type { CommandResult } from "../result.ts";
-import { scanInDetail } from "../scans.ts";
-import type { Settings } from "../settings.ts";
 import { fetchSidecarStatus } from "../sidecar.ts";
 import { renderDryRun, renderOperator, renderWhatIsOff } from "../text/operator-text.ts";
 
@@ -38,12 +37,13 @@ const CHECKS: [name: string, fails: (access: AccessProblem) => boolean][] = [
 ];
 
 export async function doctor(host: Host, { settings }: Invocation): Promise<CommandResult> {
-  // A scan may fail if /proc belongs to another PID namespace. The first check reports that.
-  const scanner = procMatchesPidNamespace(host) ? await scanAndTry(host, settings) : undefined;
-  const problem: AccessProblem | undefined = scanner ? scanner.state.health.problem : { problem: "foreign_proc" };
+  const watchdog = new Watchdog(host, settings);
+  // An inspection may fail if /proc belongs to another PID namespace. The first check reports that.
+  const inspection = procMatchesPidNamespace(host) ? await inspectAndTry(watchdog) : undefined;
+  const problem: AccessProblem | undefined = inspection ? inspection.access.problem : { problem: "foreign_proc" };
   // The sidecar knows more: how long the operator has been down, and of an overflow of the inotify queue. It may also
   // hold this uid's last inotify instance.
-  const status = (await fetchSidecarStatus(host, settings.listen)) ?? (scanner && (await snapshotOf(host, scanner)));
+  const status = (await fetchSidecarStatus(host, settings.listen)) ?? (inspection && snapshotOf(watchdog, inspection));
   const lines = status ? [...renderDryRun(status), ...renderOperator(status), ""] : [];
   for (const [name, fails] of CHECKS) {
     const failed = problem !== undefined && fails(problem);
@@ -54,11 +54,11 @@ export async function doctor(host: Host, { settings }: Invocation): Promise<Comm
   const advice = problem ? describeAccess(problem) : status?.problem;
   if (advice) {
     lines.push("", `Problem: ${advice.summary}.`, `Fix: ${advice.nextStep}`);
-  } else if (scanner && status) {
+  } else if (inspection && status) {
     lines.push(
-      ...checkAbilities(scanner, status),
+      ...checkAbilities(watchdog, inspection, status),
       ...checkOperatorMetrics(status.operator),
-      ...checkVolumes(host, scanner),
+      ...checkVolumes(watchdog, inspection),
     );
     lines.push("", `The watchdog can work here. Reconciles running now: ${status.runs.length}.`);
     lines.push(renderWhatIsOff(status));
@@ -66,19 +66,23 @@ export async function doctor(host: Host, { settings }: Invocation): Promise<Comm
   return { status: advice ? 1 : 0, text: `${lines.join("\n")}\n` };
 }
 
-async function scanAndTry(host: Host, settings: Settings): Promise<Scanner> {
-  const scanner = await scanInDetail(host, settings, { trySignal: true });
-  await scanner.trials.run(trialSubjects);
-  scanner.scan(0);
-  return scanner;
+/** The first inspection finds a Python whose stack can be tried, and the second takes in what the trials have shown. */
+async function inspectAndTry(watchdog: Watchdog): Promise<Inspection> {
+  await watchdog.inspect();
+  await watchdog.trials.runIfDue(trialSubjects);
+  return watchdog.inspect();
 }
 
-function checkAbilities({ tools, trials, state }: Scanner, { resultsProblem, stacksProblem }: Snapshot): string[] {
+function checkAbilities(
+  { stacks: reader, trials }: Watchdog,
+  { access }: Inspection,
+  { resultsProblem, stacksProblem }: Snapshot,
+): string[] {
   const check = (ability: keyof typeof LOST_WITHOUT, subject: string, verb: string, problem: Advice | undefined) =>
     problem
       ? `note  ${subject} cannot be ${verb}: ${describeLoss(problem, ability)}`
       : `ok    ${subject} can be ${verb}`;
-  const [noStacks, noTraffic] = [tools.whyNoStacks(), trials.whyNoTraffic()];
+  const [noStacks, noTraffic] = [reader.whyNot(), trials.whyNoTraffic()];
   // Between runs, only the sidecar knows how py-spy did on Ansible's own Python.
   const stacks = noStacks ? NO_STACKS[noStacks] : trials.stackOf === "ansible" ? undefined : stacksProblem;
   return [
@@ -86,12 +90,7 @@ function checkAbilities({ tools, trials, state }: Scanner, { resultsProblem, sta
       ? check("can_read_stacks", "Python stacks", "read", stacks)
       : "note  Python stacks were not tried, as no Python is running. Run doctor again during a reconcile.",
     check("can_see_results", "a module's write to its stdout", "seen", resultsProblem),
-    check(
-      "can_see_lock_waits",
-      "a wait on a lock (futex)",
-      "seen",
-      state.health.lacksLockWaits ? NO_LOCK_WAITS : undefined,
-    ),
+    check("can_see_lock_waits", "a wait on a lock (futex)", "seen", access.lacksLockWaits ? NO_LOCK_WAITS : undefined),
     noTraffic || trials.ssCounts
       ? check("can_measure_traffic", "network traffic", "measured", noTraffic && NO_TRAFFIC[noTraffic])
       : "note  ss was not tried, as the watchdog cannot open a connection to itself on 127.0.0.1.",
@@ -104,8 +103,8 @@ function checkOperatorMetrics(operator: OperatorView | undefined): string[] {
   return [`note  ${describeMetricsLoss(operator.metricsProblem)}`];
 }
 
-function checkVolumes(host: Host, { sampler, state }: Scanner): string[] {
-  const roots = findRunnerRoots(host, findArtifactLocations(sampler.processIndex, state));
+function checkVolumes({ host, scope }: Watchdog, { table, operators, runs }: Inspection): string[] {
+  const roots = findRunnerRoots(host, findArtifactLocations({ table, scope }, operators, runs));
   return roots.flatMap((root) => {
     const space = attempt(() => host.space(root));
     if (!space) return [];

@@ -2,12 +2,17 @@ import { readErrorText } from "../../ansible/history/error-text.ts";
 import { type FoundResource, findResources, type Locations } from "../../ansible/history/find-resources.ts";
 import { listRuns, readRuns } from "../../ansible/history/past-runs.ts";
 import { readProfile } from "../../ansible/history/task-profile.ts";
+import { ProcessTable } from "../../ansible/process-table.ts";
 import { matchesSelector, resourceKey } from "../../ansible/resource.ts";
+import { Scope } from "../../ansible/scope.ts";
 import type { Host } from "../../linux/host.ts";
-import { findArtifactLocations, listSeenRuns } from "../../scanner/artifact-locations.ts";
+import { ObservedClock, readMoment } from "../../linux/observed-clock.ts";
+import type { RunIdentity } from "../../model/events.ts";
+import { readOperators } from "../../reconciles/operator.ts";
+import { findArtifactLocations } from "../../reconciles/resources.ts";
+import { findRuns } from "../../reconciles/run-processes.ts";
 import type { Invocation } from "../arguments.ts";
 import { type CommandResult, unknownResource } from "../result.ts";
-import { scanOnce } from "../scans.ts";
 import {
   NO_HISTORY,
   type ResourceHistory,
@@ -18,19 +23,25 @@ import {
   viewRun,
 } from "../text/history-text.ts";
 
-export function history(host: Host, { settings, resource, json, errors }: Invocation): Promise<CommandResult> {
-  const { sampler, state } = scanOnce(host, { ...settings, stacks: false, operatorMetrics: "off" });
-  const locations = { ...findArtifactLocations(sampler.processIndex, state), runningJobs: listSeenRuns(state).jobs };
-  return readHistory(host, locations, resource, { json, errors });
+export async function history(host: Host, { settings, resource, json, errors }: Invocation): Promise<CommandResult> {
+  const moment = readMoment(host, new ObservedClock(host, settings.intervalMs));
+  const [table, scope] = [await ProcessTable.readAll(host), new Scope(host, settings.rootPid)];
+  const runs = findRuns(host, table, scope);
+  const locations = findArtifactLocations(
+    { table, scope },
+    readOperators(host, { table, scope, moment }, runs, []),
+    runs,
+  );
+  const running = runs.filter(({ runner }) => runner === "alive");
+  return readHistory(host, { ...locations, running, seenMs: moment.wallMs }, resource, { json, errors });
 }
 
 export async function readHistory(
   host: Host,
-  { runningJobs, ...locations }: Locations & { runningJobs: ReadonlySet<string> },
+  { running, seenMs, ...locations }: Locations & { running: readonly RunIdentity[]; seenMs: number },
   selector: string | undefined,
   { json, errors }: Pick<Invocation, "json" | "errors">,
 ): Promise<CommandResult> {
-  const seenMs = host.wallMs();
   const all = await findResources(host, locations);
   all.sort((a, b) => (resourceKey(a.resource) < resourceKey(b.resource) ? -1 : 1));
   const selected = selector === undefined ? all : await select(host, all, selector);
@@ -39,7 +50,9 @@ export async function readHistory(
 
   const resources: ResourceHistory[] = [];
   for (const found of selected) {
-    const kept = await readRuns(host, found, runningJobs, seenMs);
+    // Runs of different resources can have the same job id.
+    const own = running.filter(({ resource }) => resourceKey(resource) === resourceKey(found.resource));
+    const kept = await readRuns(host, found, new Set(own.flatMap(({ job }) => job ?? [])), seenMs);
     const named = kept.filter((run) => run.job === selector);
     const runs = named.length > 0 ? named : kept;
     const views: RunHistory[] = [];

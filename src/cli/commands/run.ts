@@ -1,4 +1,5 @@
 import { type Logger, pino } from "pino";
+import { Watchdog } from "../../inspection/watchdog.ts";
 import { errorCode } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
 import { openOutput } from "../../linux/node/log-output.ts";
@@ -10,14 +11,13 @@ import { createLogSink, createRecentSink, LOG_FORMAT, type RecentLists } from ".
 import { createCounterSink } from "../../report/metrics/counters.ts";
 import { createGauges } from "../../report/metrics/gauges.ts";
 import { createOwnMetrics, MetricRegistry } from "../../report/metrics/registry.ts";
-import { selectResource } from "../../report/snapshot/selection.ts";
-import { snapshotOf } from "../../report/snapshot/snapshot.ts";
-import { Loop } from "../../scanner/loop.ts";
+import { snapshotOf } from "../../report/snapshot.ts";
 import { type Invocation, VERSION } from "../arguments.ts";
 import type { CommandResult } from "../result.ts";
 import { type Settings, unknownVariables } from "../settings.ts";
 
-const STATUS_TIMEOUT_MS = 1000;
+/** After this long, /status gives the last inspection. The commands wait five seconds for it. */
+const INSPECTION_WITHIN_MS = 3000;
 
 /** Runs the sidecar until SIGTERM or SIGINT. */
 export async function run(host: Host, { settings }: Invocation): Promise<CommandResult> {
@@ -32,27 +32,28 @@ export async function run(host: Host, { settings }: Invocation): Promise<Command
     for (const sink of sinks) sink(event);
   };
   if (settings.kubeEvents) sinks.push(createKubeEventsSink(host, process.env, emit));
-  const loop = new Loop(host, settings, emit, ownMetrics.recordScan);
+  const watchdog = new Watchdog(host, settings, { emit });
   // Never crash: a sidecar in CrashLoopBackOff makes the pod unready, which takes the operator out of its Services.
-  process.on("uncaughtException", (error) => loop.scanner.reportError(error));
+  process.on("uncaughtException", (error) => watchdog.reportError(error));
   // Without a handler, SIGUSR1 makes Node open its debugger port.
   process.on("SIGUSR1", () => {});
 
   const setGauges = createGauges(registry);
   const routes: Routes = {
     metricsType: registry.contentType,
-    healthy: () => loop.healthy,
+    healthy: () => watchdog.hangs.isHealthy,
     async metrics() {
-      setGauges(await snapshotOf(host, loop.scanner, { inDetail: false }));
-      ownMetrics.update(loop.lastScanWallMs);
+      setGauges(snapshotOf(watchdog, watchdog.last ?? (await watchdog.inspect())));
+      ownMetrics.update(Math.round(host.wallMs() - watchdog.hangs.sinceLastPassMs));
       return registry.render();
     },
     async status(selector) {
-      await loop.scanInDetail(STATUS_TIMEOUT_MS, selector);
-      const all = await snapshotOf(host, loop.scanner);
-      return selector === undefined ? { ...all, ...recent } : selectResource(host, loop.scanner, all, selector);
+      const next = watchdog.inspect(selector);
+      await Promise.race([next, host.sleep(INSPECTION_WITHIN_MS)]);
+      const snapshot = snapshotOf(watchdog, watchdog.last ?? (await next), selector);
+      return selector === undefined ? { ...snapshot, ...recent } : snapshot;
     },
-    announce: (body) => loop.announce(body),
+    announce: (body) => watchdog.recordAnnouncement(body),
   };
   try {
     logStart(log, settings, await listen(createServer(routes), settings.listen));
@@ -61,12 +62,13 @@ export async function run(host: Host, { settings }: Invocation): Promise<Command
     const address = `${settings.listen.host ?? ""}:${settings.listen.port}`;
     return { status: 1, error: `cannot listen on ${address}: ${cause}; choose another with --listen` };
   }
-  loop.start();
-  void loop.scanner.trials.keepTrying(trialSubjects);
+  watchdog.start(trialSubjects, ownMetrics.recordScan);
 
   const signal = await stopSignal;
-  await loop.logLastJob(STATUS_TIMEOUT_MS);
-  loop.stop();
+  watchdog.stop();
+  // The sidecar of a job pod is stopped as soon as the job ends, which can be before an inspection has logged the outcome.
+  if (watchdog.last?.operators.some(({ role }) => role === "job"))
+    await Promise.race([watchdog.inspect().catch(() => {}), host.sleep(INSPECTION_WITHIN_MS)]);
   log.info({ event: "stopped", signal }, "stopping");
   await output.flush();
   return { status: 0 };

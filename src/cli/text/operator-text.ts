@@ -1,9 +1,9 @@
 import { kindKey, type Resource, resourceKey } from "../../ansible/resource.ts";
 import { isOnlySlow, type StallReason } from "../../model/wait.ts";
-import { isFull } from "../../reconciles/operator/workload.ts";
+import { isFull } from "../../reconciles/workload.ts";
 import { SEE_OPERATOR_LOG } from "../../report/messages/abilities.ts";
 import { type Advice, count, formatDuration, formatResource } from "../../report/messages/format.ts";
-import type { AtRestView, SlotsView, Snapshot, WaitingView } from "../../report/snapshot/views.ts";
+import type { AtRestView, SlotsView, Snapshot, WaitingView } from "../../report/views.ts";
 
 // The text about the operator, and about resources that have no run.
 
@@ -123,9 +123,12 @@ export function renderWaiting(waiting: readonly WaitingView[], slots: readonly S
   );
 }
 
-export function renderAtRest({ resource, deleted, lastRun }: AtRestView, slots: readonly SlotsView[]): string[] {
+export function renderAtRest(
+  { resource, deleted, listed, lastRun }: AtRestView,
+  slots: readonly SlotsView[],
+): string[] {
   const title = formatResource(resource);
-  if (deleted) return [`${title}: ${NOT_LISTED} in watches.yaml`];
+  if (deleted || listed === false) return [`${title}: ${NOT_LISTED} in watches.yaml`];
   const ended = lastRun?.outcome === "successful" ? "succeeded" : `ended as ${lastRun?.outcome}`;
   const last = lastRun
     ? `its last run (job ${lastRun.job}) ${ended} ${formatSeconds(lastRun.endedSecondsAgo)} ago`

@@ -1,14 +1,14 @@
 import type { Task } from "../../ansible/artifacts/types.ts";
-import { formatFrame } from "../../ansible/python/frames.ts";
-import type { Thread } from "../../ansible/python/stack.ts";
+import { formatFrame } from "../../ansible/frames.ts";
 import { kindKey } from "../../ansible/resource.ts";
+import type { Thread } from "../../ansible/stack.ts";
+import type { HelperProcess } from "../../inspection/inspect.ts";
 import { isOnlySlow } from "../../model/wait.ts";
-import { isFull } from "../../reconciles/operator/workload.ts";
+import { isFull } from "../../reconciles/workload.ts";
 import { count, formatBytes, formatDuration } from "../../report/messages/format.ts";
 import { describeFailure, describeLoop } from "../../report/messages/records.ts";
 import { commandFor, describeHeldUp } from "../../report/messages/stalls.ts";
-import type { HelperProcess, RunProcess } from "../../report/snapshot/process-listing.ts";
-import type { FailingView, LoopingView, ModuleView, RunView, Snapshot } from "../../report/snapshot/views.ts";
+import type { FailingView, LoopingView, ModuleView, RunProcess, RunView, Snapshot } from "../../report/views.ts";
 import {
   NOT_LISTED,
   nameStall,

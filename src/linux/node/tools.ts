@@ -23,8 +23,10 @@ export async function runProgram(
   const path = findProgram(name);
   if (path === undefined) return { failure: "missing" };
   const { spawn } = await import("node:child_process");
+  // A py-spy that fails takes 30 MiB more if it is asked for a backtrace.
+  const env = { ...process.env, RUST_LIB_BACKTRACE: "0" };
   // The tool gets its own process group, so that whatever it starts is killed with it.
-  const child = attempt(() => spawn(path, args, { stdio: ["ignore", "pipe", "pipe"], detached: true }));
+  const child = attempt(() => spawn(path, args, { stdio: ["ignore", "pipe", "pipe"], detached: true, env }));
   child?.on("error", () => {});
   const pid = child?.pid;
   if (!child || pid === undefined) return { failure: "failed" };

@@ -1,6 +1,6 @@
 import type { Clocks } from "../../linux/host.ts";
+import { NEVER } from "../../linux/time.ts";
 import type { Sink } from "../../model/events.ts";
-import { NEVER } from "../../model/scan.ts";
 import {
   type ApiHost,
   type EventSeries,

@@ -1,8 +1,7 @@
-import type { AccessProblem, WatchProblem } from "../../model/events.ts";
-import type { MetricsProblem } from "../../model/operator.ts";
-import type { Program } from "../../model/wait.ts";
-import type { NoStacksReason } from "../../scanner/tools.ts";
-import type { NoTrafficReason } from "../../scanner/trials.ts";
+import type { Program } from "../../ansible/process-table.ts";
+import type { NoStacksReason } from "../../ansible/stack.ts";
+import type { NoTrafficReason } from "../../inspection/trials.ts";
+import type { AccessProblem, MetricsProblem, WatchProblem } from "../../model/events.ts";
 import { type Advice, nameProgram } from "./format.ts";
 
 // What the watchdog cannot do in a pod: why, what that costs, and the fix.

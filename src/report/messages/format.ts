@@ -1,5 +1,5 @@
+import type { Program } from "../../ansible/process-table.ts";
 import type { Resource } from "../../ansible/resource.ts";
-import type { Program } from "../../model/wait.ts";
 
 export interface Advice {
   summary: string;

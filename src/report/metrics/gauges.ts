@@ -1,6 +1,6 @@
 import { type Resource, resourceKey } from "../../ansible/resource.ts";
 import type { ModuleState } from "../../hangs/verdict.ts";
-import type { RunView, Snapshot } from "../snapshot/views.ts";
+import type { RunView, Snapshot } from "../views.ts";
 import { type Gauge, KIND_LABELS, type Labels, MAX_KINDS, type MetricRegistry } from "./registry.ts";
 
 const MAX_RUNNING_RESOURCES = 100;

@@ -1,10 +1,10 @@
-import { Counter, Gauge, Histogram, Registry } from "prom-client";
+import { Counter, Histogram, Gauge as PromGauge, Registry } from "prom-client";
 import { attempt } from "../../linux/errors.ts";
 import type { Files } from "../../linux/host.ts";
 
 // Only this file imports prom-client, because its maintainers are renaming the package.
 
-export type { Gauge };
+export type Gauge = PromGauge;
 export type Labels = Record<string, string>;
 
 const PREFIX = "ansible_watchdog_";
@@ -21,7 +21,7 @@ export class MetricRegistry {
   }
 
   gauge(name: string, help: string, labelNames: readonly string[] = []): Gauge {
-    return new Gauge(this.options(name, help, labelNames));
+    return new PromGauge(this.options(name, help, labelNames));
   }
 
   histogram(name: string, help: string, buckets: number[], labelNames: readonly string[] = []): Histogram {

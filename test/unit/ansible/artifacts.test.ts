@@ -4,17 +4,12 @@ import * as fs from "node:fs";
 import { tmpdir } from "node:os";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { readEnding } from "../../../src/ansible/artifacts/ending.ts";
-import { readResourceMetadata } from "../../../src/ansible/artifacts/extravars.ts";
+import { readRunMetadata } from "../../../src/ansible/artifacts/extravars.ts";
 import { hasFailedSince, readTaskState } from "../../../src/ansible/artifacts/task-state.ts";
 import { readAlwaysChangedTasks } from "../../../src/ansible/artifacts/task-totals.ts";
 import { matchesSelector, resourceKey, resourceSelector } from "../../../src/ansible/resource.ts";
 import { readHistory } from "../../../src/cli/commands/history.ts";
 import { linuxHost as host } from "../../../src/linux/node/host.ts";
-import { Answers, Effects } from "../../../src/model/scan.ts";
-import { NO_WORKLOAD } from "../../../src/reconciles/operator/workload.ts";
-import { stepStreaks } from "../../../src/reconciles/streaks/live-streaks.ts";
-import { MissedRunFinder } from "../../../src/reconciles/streaks/missed-runs.ts";
-import { collectOutcomes } from "../../../src/reconciles/streaks/outcomes.ts";
 import { writeMany } from "../../support/files.ts";
 
 const CANARY = "c4n4ry-s3cr3t";
@@ -334,7 +329,8 @@ describe("the ending", () => {
     const run = new Run().task("Wait").retries(10).wait(29).failed({ msg: CANARY, rc: 1 });
     run.task("Always").failed({}, { ignore_errors: true }).recap({ failures: 1 }).end("failed");
     const task = { name: "Wait", action: "command", path: "/play.yml:1" };
-    const expected = { outcome: "failed", endedMs: run.nowMs, task, taskQuietMs: 30_000, taskTotalMs: 41_000 };
+    const times = { endedMs: run.nowMs, failedMs: expect.any(Number), taskQuietMs: 30_000, taskTotalMs: 41_000 };
+    const expected = { outcome: "failed", task, ...times };
     expect(await both(run)).toEqual([expected, expected]);
   });
 
@@ -533,7 +529,8 @@ describe("the resource's facts", () => {
     const dir = tempDir();
     fs.mkdirSync(`${dir}/env`);
     fs.writeFileSync(`${dir}/env/extravars`, typeof content === "string" ? content : JSON.stringify(content));
-    return readResourceMetadata(host, dir, resource);
+    fs.mkdirSync(`${dir}/artifacts/1`, { recursive: true });
+    return readRunMetadata(host, `${dir}/artifacts/1`, resource);
   };
 
   it("are its uid and whether it is being deleted, and nothing of its spec", async () => {
@@ -561,7 +558,7 @@ describe("the resource's facts", () => {
     ]) {
       expect(await read(content)).toBeUndefined();
     }
-    expect(await readResourceMetadata(host, tempDir(), AWX)).toBeUndefined();
+    expect(await readRunMetadata(host, tempDir(), AWX)).toBeUndefined();
   });
 });
 
@@ -585,7 +582,7 @@ describe("history", () => {
     const root = `${tempDir()}/ansible-operator/runner`;
     const runnerDirs = [{ pid: process.pid, directory: `${root}/v1/Secret/any` }];
     const ask = (selector, { json = false, errors = false, running = [] } = {}) =>
-      readHistory(host, { pids: [], runnerDirs, runningJobs: new Set(running) }, selector, { json, errors });
+      readHistory(host, { pids: [], runnerDirs, running, seenMs: Date.now() }, selector, { json, errors });
     const start = (job, minute, path = "awx.ansible.com/v1beta1/AWX/prod/demo") =>
       new Run(`${root}/${path}/artifacts/${job}`, T0 + minute * 60_000);
     return { root, ask, start };
@@ -616,7 +613,9 @@ Changed in all 2 successful runs
     const [one] = JSON.parse((await ask("5", { json: true })).text).resources;
     expect([one.runs.map(({ job }) => job), one.slowestTasks[0].meanSeconds]).toEqual([["5"], 30]);
     start("4", 9).task("Apply");
-    const [live] = JSON.parse((await ask("awx/prod/demo", { json: true, running: ["4"] })).text).resources;
+    const [live] = JSON.parse(
+      (await ask("awx/prod/demo", { json: true, running: [{ resource: AWX, job: "4" }] })).text,
+    ).resources;
     expect([live.runs.at(-1), live.comparedJobs]).toMatchObject([{ job: "4", outcome: "running" }, ["7", "5"]]);
   });
 
@@ -672,6 +671,15 @@ Changed in all 2 successful runs
     ]);
   });
 
+  it("does not take a killed run for a running one of another resource that has the same job id", async () => {
+    const { ask, start } = operator();
+    start("1", 0).task("Killed");
+    start("1", 0, "awx.ansible.com/v1beta1/AWX/prod/other").task("Running");
+    const running = [{ resource: { ...AWX, name: "other" }, job: "1" }];
+    const { resources } = JSON.parse((await ask(undefined, { json: true, running })).text);
+    expect(resources.map(({ runs }) => runs[0].outcome)).toEqual(["interrupted", "running"]);
+  });
+
   it("counts a slow runner's start-up as part of its run, but lets no runs overlap", async () => {
     const { ask, start } = operator();
     start("1", 1).wait(57).succeed();
@@ -687,60 +695,6 @@ Changed in all 2 successful runs
     expect(await starts(117)).toEqual([57, 118]);
     // It was written for a run that has no artifacts yet, or long before any.
     expect([await starts(125), await starts(0)].flat()).toEqual([60, 120, 60, 120]);
-  });
-
-  /** Successful runs of one resource, each after a rest. `nowMs` is when the last ended. */
-  function successes(count, restSeconds, slowSeconds) {
-    const { root, start } = operator();
-    let nowMs = T0;
-    for (let job = 1; job <= count; job++) {
-      const run = start(String(job), (nowMs + 1000 * restSeconds - T0) / 60_000).wait(slowSeconds);
-      nowMs = run.task("Step").succeed().nowMs;
-    }
-    return { found: { resource: AWX, path: `${root}/awx.ansible.com/v1beta1/AWX/prod/demo` }, nowMs };
-  }
-
-  /** The streak that a watchdog has when it starts at `wallMs`, beside these running runs. */
-  async function restoreStreak(host, { path }, wallMs, running = []) {
-    const busyKeys = new Set(running.map(({ resource }) => resourceKey(resource)));
-    const locations = { pids: [], runnerDirs: [{ pid: process.pid, directory: path }] };
-    const finder = new MissedRunFinder({ ...host, wallMs: () => wallMs + 1 });
-    const missed = await finder.search(locations, { wallMs, jobs: new Set(), busyKeys });
-    const effects = new Effects();
-    const runs = { outcomes: collectOutcomes([], missed, effects), running, workload: NO_WORKLOAD };
-    const streaks = stepStreaks(new Map(), runs, { now: 0, wallMs, answers: new Answers() }, effects);
-    expect(effects.events).toEqual([]);
-    return streaks.get(resourceKey(AWX));
-  }
-
-  it.for([
-    ["at once", 0, 0.3, 3],
-    ["at once, each slow to start", 0, 4, 3],
-    ["after a rest that their slow start explains", 6, 4, 3],
-    ["after a period", 6, 0.3, 1],
-  ])("restores the runs back to back that follow %s", async ([, restSeconds, slowSeconds, expected]) => {
-    const { found, nowMs } = successes(3, restSeconds, slowSeconds);
-    expect(await restoreStreak(host, found, nowMs)).toMatchObject({ backToBack: expected });
-  });
-
-  it.for([
-    ["keeps a streak whose running run was held up for a moment", 6, 4],
-    ["ends a streak whose running run came after a real rest", 30, undefined],
-  ])("%s", async ([, restSeconds, expected]) => {
-    const { found, nowMs } = successes(4, 0, 0.3);
-    const sample = { resource: AWX, job: "5", runner: "alive", startedWallMs: nowMs + 1000 * restSeconds };
-    expect((await restoreStreak(host, found, nowMs + 60_000, [sample]))?.backToBack).toBe(expected);
-  });
-
-  it("restores a failing resource while a retry may come, and opens nothing of one that is long gone", async () => {
-    const { root, start } = operator();
-    const run = start("1", 0).task("Bad").failed().recap({ failures: 1 }).end("failed");
-    fs.utimesSync(run.events, 0, run.nowMs / 1000);
-    const found = { resource: AWX, path: `${root}/awx.ansible.com/v1beta1/AWX/prod/demo` };
-    const after = (minutes) => T0 + minutes * 60_000;
-    expect(await restoreStreak(host, found, after(25))).toMatchObject({ failures: 1, last: { task: { name: "Bad" } } });
-    const { meter, used } = metered();
-    expect([await restoreStreak(meter, found, after(31)), used.opens]).toEqual([undefined, 0]);
   });
 
   it("says why there may be nothing to show", async () => {

@@ -1,9 +1,8 @@
 import { execFileSync } from "node:child_process";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { listZip } from "../../../src/ansible/modules/zip.ts";
-import { describeCommand } from "../../../src/ansible/processes/command-line.ts";
-import { shellLaunches, splitWords } from "../../../src/ansible/processes/shell.ts";
+import { describeCommand, shellLaunches, splitWords } from "../../../src/ansible/command-line.ts";
+import { listZip } from "../../../src/ansible/payload.ts";
 import { parseResource } from "../../../src/ansible/resource.ts";
 import { bytes, holds } from "../../support/property.ts";
 

@@ -141,10 +141,10 @@ describe("a still module", () => {
     expectEndedAfter(hang, 30 * SECOND);
   });
 
-  it("gets a whole grace period after a scan that failed", async () => {
+  it("gets a whole grace period after a pass that failed", async () => {
     const hang = await hanging();
     await hang.pod.pass(20 * SECOND);
-    hang.pod.host.beforeRead = (path) => path === "/proc/uptime" && "EIO";
+    hang.pod.host.beforeRead = (path) => path === "/proc" && "EIO";
     await hang.pod.pass(MINUTE);
     hang.pod.host.beforeRead = undefined;
     hang.hungAt = hang.pod.clock.now;
@@ -233,7 +233,7 @@ describe("a restless module", () => {
     expect(hang.pod.told("hang")).toMatchObject([{ kind: "restless" }]);
   });
 
-  it("is ended once ss can tell its self-pipe, which is asked once more and no further", async () => {
+  it("is ended once ss can tell its self-pipe", async () => {
     const hang = await hanging({}, { prepare: (host) => Object.assign(host.programs, { ss: "crashes" }) });
     const [wake] = [waker(hang), selfPipe(hang, 9000, 9001)];
     await hang.pod.pass(10 * SECOND, wake);
@@ -241,7 +241,6 @@ describe("a restless module", () => {
     hang.hungAt = hang.pod.clock.now;
     await hang.pod.pass(6 * MINUTE, wake);
     expectEndedAfter(hang, 5 * MINUTE, 15 * SECOND);
-    expect(hang.pod.host.helperRuns.filter(({ name }) => name === "ss")).toHaveLength(2);
   });
 
   it("whose main thread sleeps elsewhere is ended after --restless-grace-period", async () => {

@@ -33,7 +33,7 @@ describe("a stack cures a module whose write was missed", () => {
     const child = () => ({ pid: pod.machine.spawn(pod.host.process, ["node"]).pid, stop: async () => "SIGKILL" });
     const nothing = async () => undefined;
     const startChild = () => (children-- > 0 ? child() : undefined);
-    void pod.loop.scanner.trials.keepTrying({ startChild, startPython: nothing, connect: nothing });
+    pod.watchdog.subjects = { startChild, startPython: nothing, connect: nothing };
     await pod.pass(2 * MINUTE);
     const module = start(pod);
     await pod.pass(2 * SECOND);
@@ -48,9 +48,9 @@ describe("a stack cures a module whose write was missed", () => {
     await pod.pass(10 * SECOND);
     expect(pod.machine.watches.size).toBe(0);
     let module = null;
-    // The scan that ends the pause waits for a CPU after it has read the process table.
+    // The pass that ends the pause waits for a CPU after it has listed the processes.
     pod.host.beforeRead = (path) => {
-      if (module || path !== "/proc/uptime") return;
+      if (module || path !== `/proc/${pod.operator.process.pid}/ns/mnt`) return;
       module = runs[0].startModule();
       pod.clock.after(60, () => module.unpack());
       pod.clock.after(300, () => module.hang("thread"));

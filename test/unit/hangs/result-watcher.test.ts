@@ -130,8 +130,10 @@ describe("a write from before the watchdog", () => {
     await pod.watch({ ...NO_STACKS, "stall-after": "20s" }).pass(MINUTE);
     expect(pod.told("hang")).toMatchObject(Array(kills).fill({ proof: "directory", resultWritten: false }));
     expect(pod.told("stall").filter(({ module }) => module)).toMatchObject(
-      Array(1 - kills).fill({ reason: "module_lock", detail: "result_not_seen" }),
+      Array(1 - kills).fill({ reason: "exit_hang", detail: "result_not_seen" }),
     );
+    // AnsibleModuleHangNotCured goes by this state.
+    expect(pod.snapshot().runs[0].modules).toMatchObject(Array(1 - kills).fill({ state: "finished" }));
   });
 
   it.each([

@@ -43,9 +43,9 @@ describe("the signal", () => {
 });
 
 describe("the last reading before the signal", () => {
-  /** Makes a change in the scan that decides on the kill, once that scan has read all else: the dry-run file comes last. */
+  /** Makes a change between the pass that finds the module hung and the reading before the signal. */
   async function changeAtTheLastMoment(change, flags = {}) {
-    const play = async (atRead, act) => {
+    const play = async (act) => {
       const pod = new SimPod();
       pod.machine.write("/switch", "off");
       pod.watch({ stacks: "off", "dry-run-file": "/switch", ...flags });
@@ -54,21 +54,20 @@ describe("the last reading before the signal", () => {
       module.process.sockets.push(socket);
       await pod.pass(12_500);
       module.hang();
-      let reads = 0;
-      pod.host.beforeRead = (path) => {
-        if (path !== "/switch" || pod.kills.length > 0) return;
-        reads++;
-        if (reads === atRead) act({ pod, module, socket });
+      // The usage figures are read for the record of a module that is about to be ended.
+      const { usage } = pod.host;
+      pod.host.usage = () => {
+        pod.host.usage = usage;
+        act({ pod, module, socket });
+        return usage();
       };
       await pod.pass(33 * SECOND);
-      return { pod, module, reads };
+      return { pod, module };
     };
-    const control = await play();
+    const control = await play(() => {});
     expect(control.pod.kills).toHaveLength(1);
-    return play(control.reads - Number(!change.ofSwitch), change);
+    return play(change);
   }
-
-  const ofSwitch = (change) => Object.assign(change, { ofSwitch: true });
 
   it.each([
     ["a read or write", ({ module }) => module.process.read++],
@@ -82,19 +81,20 @@ describe("the last reading before the signal", () => {
     ],
     ["a module that has become another program", ({ module }) => module.process.argv.splice(1, 0, "-u")],
     ["a read that fails", ({ module }) => Object.assign(module.process, { uid: 0 })],
-    ["dry run", ofSwitch(({ pod }) => pod.machine.write("/switch", "on"))],
+    ["dry run", ({ pod }) => pod.machine.write("/switch", "on")],
   ])("finds %s, and no signal is sent or announced", async (_, change) => {
     const { pod } = await changeAtTheLastMoment(change);
     expect(pod.kills).toEqual([]);
     expect(pod.told("hang").filter(({ action }) => action === "kill")).toEqual([]);
   });
 
-  it("does not lose the cure if it fails once", async () => {
+  it("that fails once starts the grace period again, and does not lose the cure", async () => {
     const { pod, module } = await changeAtTheLastMoment(({ pod, module }) => {
       module.process.uid = 0;
-      pod.clock.after(0, () => delete module.process.uid);
+      pod.clock.after(500, () => delete module.process.uid);
     });
-    await pod.pass(3 * SECOND);
+    expect(pod.kills).toEqual([]);
+    await pod.pass(33 * SECOND);
     expect(pod.kills).toMatchObject([{ process: module.process }]);
   });
 

@@ -4,11 +4,10 @@ import fc from "fast-check";
 import { afterAll, describe, expect, it } from "vitest";
 import { attempt } from "../../../src/linux/errors.ts";
 import { linuxHost } from "../../../src/linux/node/host.ts";
+import { resolveInRoot } from "../../../src/linux/paths.ts";
 import { printable } from "../../../src/linux/printable.ts";
-import { resolveInRoot } from "../../../src/linux/proc/paths.ts";
-import { parseIo, parseThreadStatus, pickVariables } from "../../../src/linux/proc/process.ts";
-import { parseEndpoint } from "../../../src/linux/proc/sockets.ts";
-import { isZombie, parseStat, readStat } from "../../../src/linux/proc/stat.ts";
+import { isZombie, parseIo, parseStat, parseThreadStatus, pickVariables, readStat } from "../../../src/linux/proc.ts";
+import { parseEndpoint } from "../../../src/linux/sockets.ts";
 import { bytes, holds } from "../../support/property.ts";
 
 function statLine(comm, values) {

@@ -1,13 +1,24 @@
-import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { createServer } from "node:net";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { linuxHost } from "../../../src/linux/node/host.ts";
-import { electsLeader } from "../../../src/reconciles/operator/metrics-endpoint.ts";
-import { controllerOf, parseOperatorMetrics } from "../../../src/reconciles/operator/metrics-text.ts";
+import { controllerOf, parseOperatorMetrics } from "../../../src/reconciles/metrics-text.ts";
 import { metricsText } from "../../support/operator.ts";
 
 describe("a reply with the operator's metrics", () => {
+  it("names a controller with or without the version", () => {
+    const text = metricsText({ slots: 3, busy: 2, queued: 1, errors: 4 });
+    for (const variant of [text, text.replaceAll("awx-controller", "awx-v1beta1-controller")]) {
+      const controller = controllerOf(parseOperatorMetrics(variant), "awx.ansible.com/v1beta1/AWX");
+      expect(controller).toEqual({ slots: 3, busy: 2, queued: 1, errors: 4 });
+    }
+  });
+
+  it("gives no resource whose name is unfit for a terminal", () => {
+    const { resources } = parseOperatorMetrics(metricsText({ names: ["demo", "a\u001b[2J", "a/b"] }));
+    expect([...resources.keys()]).toEqual(["awx.ansible.com/v1beta1/AWX/prod/demo"]);
+  });
+
   it("is kept if a queue's depth is negative, and only that depth is unknown", () => {
     const metrics = parseOperatorMetrics(metricsText({ names: ["demo"], slots: 3, busy: 2, queued: -1 }));
     expect(metrics.resources.size).toBe(1);
@@ -31,16 +42,4 @@ describe("a reply with the operator's metrics", () => {
     const url = `http://127.0.0.1:${server.address().port}/metrics`;
     expect(await linuxHost.get(url, { timeoutMs: 60_000, maxBytes: 100 })).toMatchObject({ status: 101 });
   }, 10_000);
-});
-
-it.each([
-  ["--leader-elect", true],
-  ["--enable-leader-election=True", true],
-  ["--leader-elect=false", false],
-  ["--leader-election-id=awx", false],
-])("tells from the argument %s whether an operator elects a leader", async (flag, expected) => {
-  const child = spawn("sh", ["-c", "echo; read line", "run", flag]);
-  onTestFinished(() => void child.kill());
-  await once(child.stdout, "data");
-  expect(electsLeader(linuxHost, child.pid)).toBe(expected);
 });

@@ -1,69 +1,184 @@
 import { describe, expect, it } from "vitest";
-import { Answers, Effects } from "../../../src/model/scan.ts";
-import { controllerOf, parseOperatorMetrics } from "../../../src/reconciles/operator/metrics-text.ts";
-import { isDeleted, updateResourceList } from "../../../src/reconciles/operator/resource-list.ts";
-import { addFailure, addReading, NO_ERRORS } from "../../../src/reconciles/operator/unexplained-errors.ts";
-import { NO_WORKLOAD } from "../../../src/reconciles/operator/workload.ts";
-import { stepStreaks } from "../../../src/reconciles/streaks/live-streaks.ts";
-import { metricsText } from "../../support/operator.ts";
+import { Operator, RESOURCES } from "../../sim/ansible.ts";
+import { MINUTE, SECOND, SimPod } from "../../sim/pod.ts";
 
-const KIND = "awx.ansible.com/v1beta1/AWX";
-const KEY = `${KIND}/prod/demo`;
-const parse = (options) => parseOperatorMetrics(metricsText(options));
+// What the operator's own metrics add, on the simulated host.
 
-describe("the operator's metrics", () => {
-  it("are found under a controller's name with or without the version", () => {
-    const text = metricsText({ slots: 3, busy: 2, queued: 1, errors: 4 });
-    for (const variant of [text, text.replaceAll("awx-controller", "awx-v1beta1-controller")]) {
-      expect(controllerOf(parseOperatorMetrics(variant), KIND)).toEqual({ slots: 3, busy: 2, queued: 1, errors: 4 });
-    }
+const AUTO = { "operator-metrics": "auto" };
+const DEMO = "AWX/prod/demo";
+const failing = (pod) =>
+  pod.snapshot().failing.map(({ resource, consecutiveFailures }) => [resource.name, consecutiveFailures]);
+
+function serving(metrics = {}, operator = {}) {
+  const pod = new SimPod(operator);
+  pod.operator.serve(metrics);
+  return pod.watch(AUTO);
+}
+
+async function reconcile(pod, result, times = 1, after = (_count) => {}) {
+  for (let count = 1; count <= times; count++) {
+    const run = pod.operator.reconcile();
+    run.startTask();
+    await pod.pass(2500);
+    run.end(result);
+    after(count);
+    await pod.pass(200);
+  }
+}
+
+describe("a failing resource", () => {
+  async function failingPod(metrics = {}) {
+    const pod = serving(metrics);
+    await reconcile(pod, "failed", 3);
+    await pod.pass(20 * SECOND);
+    expect(failing(pod)).toEqual([["demo", 3]]);
+    return pod;
+  }
+
+  it("is reported for as long as the operator lists it", async () => {
+    const pod = await failingPod();
+    await pod.pass(60 * MINUTE);
+    expect(failing(pod)).toEqual([["demo", 3]]);
   });
 
-  it("give no resource whose name is unfit for a terminal", () => {
-    expect([...parse({ names: ["demo", "a\u001b[2J", "a/b"] }).resources.keys()]).toEqual([KEY]);
+  it("is not reported by a standby", async () => {
+    const pod = await failingPod();
+    pod.operator.serve({ leader: false });
+    await pod.pass(20 * SECOND);
+    expect(failing(pod)).toEqual([]);
+    expect((await pod.status(DEMO)).known).toEqual([]);
+  });
+
+  it.each([
+    ["its artifacts have gone with the container", true],
+    ["its artifacts are on a volume", false],
+  ])("is not reported after a failover, when %s", async (_, areArtifactsLost) => {
+    const pod = await failingPod();
+    pod.machine.exit(pod.operator.process);
+    if (areArtifactsLost) pod.machine.remove("/tmp/ansible-operator");
+    await pod.pass(5 * SECOND);
+    // Its metrics are closed, so nothing says that it is a standby.
+    pod.operator = new Operator(pod.machine);
+    await pod.pass(20 * SECOND);
+    expect([pod.snapshot().operator.up, failing(pod)]).toEqual([true, []]);
+  });
+
+  it("starts from nothing once its artifacts have gone", async () => {
+    const pod = await failingPod();
+    pod.machine.remove(RESOURCES);
+    await reconcile(pod, "failed");
+    await pod.pass(20 * SECOND);
+    expect(failing(pod)).toEqual([["demo", 1]]);
+  });
+
+  it("is deleted once it has left the operator's list", async () => {
+    const pod = await failingPod();
+    pod.operator.serve({ names: [] });
+    await pod.pass(20 * SECOND);
+    expect(await pod.status(DEMO)).toMatchObject({ failing: [], atRest: [{ deleted: true }] });
+  });
+
+  it("counts, and is not called deleted, if a selector hides it from that list", async () => {
+    const pod = await failingPod({ names: ["other"] });
+    pod.operator.reconcile();
+    expect((await pod.status(DEMO)).runs).toMatchObject([{ deleted: false }]);
   });
 });
 
-describe("a resource that is not listed", () => {
-  it("is not deleted while a new operator has yet to list its resources", () => {
-    const first = updateResourceList(undefined, parse(), 1000, 0);
-    expect(isDeleted(first, KEY, 0)).toBe(false);
-    expect(isDeleted(updateResourceList(first, parse(), 31_000, 0), KEY, 0)).toBe(true);
-  });
-
-  it("is not deleted if it had a run after the list was read", () => {
-    const list = updateResourceList(undefined, parse({ names: ["other"] }), 1000, 0);
-    expect([isDeleted(list, KEY, 999), isDeleted(list, KEY, 1001)]).toEqual([true, false]);
-  });
+it("reports a run that reached no host until its resource has run again, though the metrics are closed", async () => {
+  const pod = new SimPod().watch(AUTO);
+  await reconcile(pod, "unreachable");
+  await pod.pass(120 * MINUTE);
+  expect(pod.snapshot().failing).toMatchObject([{ cause: "unreachable" }]);
+  await reconcile(pod, "changed");
+  await pod.pass(20 * SECOND);
+  expect(failing(pod)).toEqual([]);
 });
 
 describe("an error of the operator", () => {
-  const read = (count) => (errors, now) => addReading(errors, count, true, now);
+  const errorsOf = (pod) => pod.told("operator_errors").reduce((sum, { errors }) => sum + errors, 0);
 
   it.each([
-    ["a run that failed just before", [read(0), addFailure, read(1), read(1)], 0],
-    ["a run that is recorded one reading later", [read(0), read(1), addFailure, read(1)], 0],
-    ["a run that failed minutes before", [read(0), addFailure, ...Array(5).fill(read(0)), read(1), read(1)], 1],
-    ["no run", [read(7), read(9), read(9)], 2],
-  ])("beside %s", (_, steps, unexplained) => {
-    expect(steps.reduce((errors, step, index) => step(errors, index * 15_000), NO_ERRORS).total).toBe(unexplained);
+    ["a run that has just failed", 0, 0],
+    ["a run that failed half a minute ago", 30 * SECOND, 0],
+    ["a run that failed minutes ago", 3 * MINUTE, 1],
+  ])("beside %s", async (_, delayMs, unexplained) => {
+    const pod = serving();
+    await pod.pass(20 * SECOND);
+    await reconcile(pod, "failed");
+    await pod.pass(delayMs);
+    pod.operator.serve({ errors: 1 });
+    await pod.pass(2 * MINUTE);
+    expect(errorsOf(pod)).toBe(unexplained);
+  });
+
+  it("counts only from when the watchdog could first read the metrics", async () => {
+    const pod = serving({ errors: 7 });
+    await pod.pass(20 * SECOND);
+    pod.operator.serve({ errors: 9 });
+    await pod.pass(MINUTE);
+    expect(errorsOf(pod)).toBe(2);
   });
 
   it.each([
-    ["after each successful run means that the runs are no loop", (runs) => runs, false],
-    ["now and then does not hide a loop", (runs) => Math.floor(runs / 5), true],
-  ])("%s", (_, errorsAfter, isLoop) => {
-    const resource = { group: "awx.ansible.com", version: "v1beta1", kind: "AWX", namespace: "prod", name: "demo" };
-    const effects = new Effects();
-    let streaks = new Map();
-    for (let run = 1; run <= 15; run++) {
-      const now = run * 1000;
-      const result = { resource, outcome: "successful" };
-      const outcomes = [{ result, runId: "run", startedWallMs: now - 900, endedWallMs: now, slackMs: 0, startupMs: 0 }];
-      const workload = { ...NO_WORKLOAD, errors: new Map([[KIND, { ...NO_ERRORS, total: errorsAfter(run) }]]) };
-      const scan = { now, wallMs: now, answers: new Answers() };
-      streaks = stepStreaks(streaks, { outcomes, running: [], workload }, scan, effects);
+    ["after each successful run means that the runs are no loop", (runs) => runs, 0],
+    ["now and then does not hide a loop", (runs) => Math.floor(runs / 8), 1],
+  ])("%s", async (_, errorsAfter, loops) => {
+    const pod = serving();
+    await reconcile(pod, "changed", 40, (runs) => pod.operator.serve({ errors: errorsAfter(runs) }));
+    expect(pod.told("looping")).toHaveLength(loops);
+  });
+});
+
+describe("the operator's metrics", () => {
+  it("are logged as closed once for each cause, and not while the operator starts", async () => {
+    const pod = new SimPod().watch(AUTO);
+    await pod.pass(5 * SECOND);
+    await pod.status();
+    pod.operator.serve();
+    await pod.pass(MINUTE);
+    expect([pod.snapshot().canReadOperatorMetrics, pod.told("cannot_read_operator_metrics")]).toEqual([true, []]);
+    for (const status of [401, 200, 401, 101]) {
+      pod.operator.reply.status = status;
+      await pod.pass(MINUTE);
+      expect(pod.snapshot().canReadOperatorMetrics).toBe(status === 200);
     }
-    expect(effects.requests.some(({ kind }) => kind === "changes")).toBe(isLoop);
+    expect(pod.told("cannot_read_operator_metrics").map(({ problem }) => problem.problem)).toEqual([
+      "needs_token",
+      "failed",
+    ]);
+    pod.operator.serve();
+    expect((await pod.status()).canReadOperatorMetrics).toBe(true);
+  });
+
+  it("have no gauge and no record with --operator-metrics off", async () => {
+    const pod = new SimPod().watch({ "operator-metrics": "off" });
+    await pod.pass(MINUTE);
+    expect(pod.snapshot()).toMatchObject({ operator: { up: true }, canReadOperatorMetrics: undefined });
+    expect(pod.events).toEqual([]);
+  });
+
+  it("leave nothing behind of Kinds that have gone", async () => {
+    const pod = serving();
+    for (let round = 0; round < 20; round++) {
+      const labels = (index) => `group="g",kind="K${round}x${index}",name="a",version="v1"`;
+      pod.operator.serve({
+        more: Array.from({ length: 300 }, (_, index) => `resource_created_at_seconds{${labels(index)}} 1`),
+      });
+      await pod.pass(15 * SECOND);
+    }
+    const { slots, errors, list } = pod.watchdog.last.workload;
+    expect([slots.size, errors.size, list.resources.size]).toEqual([100, 100, 301]);
+  });
+
+  it.each([
+    ["--leader-elect", false],
+    ["--enable-leader-election=True", false],
+    ["--leader-elect=false", undefined],
+    ["--leader-election-id=awx", undefined],
+  ])("of an old operator with %s and no controller give %s for whether it leads", async (flag, leader) => {
+    const pod = serving({}, { argv: ["ansible-operator", "run", flag] });
+    pod.operator.reply.body = 'rest_client_requests_total{code="200"} 4\n';
+    expect((await pod.status()).operator.leader).toBe(leader);
   });
 });

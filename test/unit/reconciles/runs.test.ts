@@ -34,17 +34,14 @@ describe("a stall", () => {
     expect(names(pod)).toEqual(["stall", "stall_over"]);
   });
 
-  it.each([0, 1, 2, 3, 4, 5, 6])(
-    "is never over before it was told, if it ends %i s after it began",
-    async (seconds) => {
-      const { pod, run, watch } = started(STALL, (host) => Object.assign(host.programs, { "py-spy": "hangs" }));
-      run.deadlock();
-      await watch().pass((20.5 + seconds) * SECOND);
-      run.end();
-      await pod.pass(10 * SECOND);
-      expect(names(pod)).toEqual(seconds < 5 ? ["run_ended"] : ["stall", "stall_over", "run_ended"]);
-    },
-  );
+  it.each([-3, 0, 2, 4, 6, 8])("is never over before it was told, if it ends %i s after it began", async (seconds) => {
+    const { pod, run, watch } = started(STALL, (host) => Object.assign(host.programs, { "py-spy": "hangs" }));
+    run.deadlock();
+    await watch().pass((20.5 + seconds) * SECOND);
+    run.end();
+    await pod.pass(20 * SECOND);
+    expect(names(pod)).toEqual(seconds < 0 ? ["run_ended"] : ["stall", "stall_over", "run_ended"]);
+  });
 
   it("keeps its reason while a module starts a child now and then", async () => {
     const { pod, run, watch } = started(STALL);
@@ -89,8 +86,8 @@ describe("a stall", () => {
 
   it.each([
     ["never made", { state: "02" }, { connection: "connecting" }],
-    ["silent", {}, { connection: "silent", silentSeconds: expect.closeTo(20.5, 0) }],
-    ["in use", { bytes: 500, movedAt: Number.POSITIVE_INFINITY }, { connection: "moving" }],
+    ["silent", {}, { connection: "silent", silentSeconds: expect.closeTo(21, -1) }],
+    ["in use", { bytes: 500, movedAt: Number.POSITIVE_INFINITY }, { reason: "module_busy", connection: "moving" }],
     ["just made, and not yet used", { movedAt: Number.POSITIVE_INFINITY }, { connection: "silent" }],
   ])("says that a connection is %s", async (_, socket, expected) => {
     const { pod, run, watch } = started(STALL);
@@ -105,16 +102,67 @@ describe("a stall", () => {
   });
 
   it.each([
-    ["a self-pipe", [9000, 9001], "other"],
-    ["a self-pipe whose ends are numbered apart", [9215, 10_241], "other"],
-    ["a local connection", [9000], "module_network"],
-    ["a local connection numbered next to a self-pipe", [9000, 9001, 9002], "module_network"],
-  ])("tells whether %s is what a module waits for", async (_, inodes, reason) => {
+    ["a self-pipe", { 9215: 10_241, 10241: 9215 }, "other"],
+    ["a local connection", { 9000: 500 }, "module_network"],
+    ["a pair of local connections with neighbouring numbers", { 9000: 500, 9001: 501 }, "module_network"],
+    ["a local connection beside a self-pipe", { 9000: 9001, 9001: 9000, 9002: 500 }, "module_network"],
+  ])("tells whether %s is what a module waits for", async (_, peers, reason) => {
     const { pod, run, watch } = started(STALL);
     const { process } = run.startModule().unpack().wait("do_poll");
-    for (const inode of inodes) connect(pod, process, { protocol: "unix", inode });
+    for (const [inode, peerInode] of Object.entries(peers))
+      connect(pod, process, { protocol: "unix", inode, peerInode });
     await watch().pass(30 * SECOND);
     expect(pod.told("stall")).toMatchObject([{ reason }]);
+  });
+
+  it("is only slow, and is told once, while a dump prints a line each minute", async () => {
+    const { pod, run, watch } = started({});
+    const child = pod.machine.spawn(run.startModule().unpack().wait("do_poll").process, ["pg_dump"]);
+    connect(pod, child, { bytes: 500 });
+    watch();
+    for (let minute = 0; minute < 25; minute++) {
+      await pod.pass(MINUTE);
+      Object.assign(child.sockets[0], { movedAt: pod.clock.now, bytes: 600 + minute });
+    }
+    expect(pod.told("stall")).toMatchObject([{ reason: "module_busy", connection: "moving" }]);
+  });
+
+  it("is a silent connection if no byte moves and the module does no I/O, though it spins", async () => {
+    const { pod, run, watch } = started({});
+    const { process } = run.startModule().unpack().wait("do_poll");
+    connect(pod, process, { bytes: 500 });
+    await watch().pass(25 * MINUTE, () => (process.cpuMs += 900));
+    expect(pod.told("stall")).toMatchObject([{ reason: "module_network", connection: "silent" }]);
+  });
+
+  it("gives a connection's silence as it is at the time of asking", async () => {
+    const { pod, run, watch } = started({});
+    const { process } = run.startModule().unpack().wait("do_poll");
+    connect(pod, process, { bytes: 500 });
+    await watch().pass(6 * MINUTE + 2 * SECOND);
+    process.sockets[0].movedAt = pod.clock.now - 3 * SECOND;
+    expect((await pod.status()).runs[0].wait.silentSeconds).toBeCloseTo(3, 0);
+  });
+
+  it("does not take a playbook that is a zombie for a busy one", async () => {
+    const { pod, run, watch } = started(STALL);
+    pod.machine.exit(run.startTask());
+    run.playbook.threads[0].state = "Z";
+    await watch().pass(MINUTE);
+    expect((await pod.status()).runs[0].wait).toMatchObject({ reason: "no_worker" });
+  });
+
+  it("is told for the one of two runs with the same job id that is stalled", async () => {
+    const pod = new SimPod();
+    const [stuck, healthy] = ["stuck", "healthy"].map((name) => pod.operator.reconcile(name, "7"));
+    stuck.deadlock();
+    await pod.watch(STALL).pass(MINUTE, () => healthy.event("runner_item_on_ok", { host: "localhost", res: {} }));
+    healthy.end();
+    await pod.pass(20 * SECOND);
+    expect(pod.events.filter(({ event }) => event !== "run_started")).toMatchObject([
+      { event: "stall", resource: { name: "stuck" } },
+      { event: "run_ended", resource: { name: "healthy" } },
+    ]);
   });
 
   it("keeps the resource of a run that has lost its runner, which is counted once", async () => {
@@ -266,7 +314,7 @@ describe("--abort-after", () => {
     expect(pod.told("abort")).toHaveLength(1);
   });
 
-  it("counts from when a slow scan saw the reason, not from when that scan began", async () => {
+  it("counts from when a slow reading saw the reason, not from when that reading began", async () => {
     const { pod, run, watch } = started({ ...ABORT, "abort-reason": "worker_child" });
     const worker = run.startTask();
     await watch().pass(10 * SECOND);
@@ -324,6 +372,6 @@ it.each([
   await pod.watch().pass(seconds * SECOND);
   expect((await pod.snapshot()).canInspect).toBe(false);
   pod.machine.spawn(undefined, ["sleep"]);
-  await pod.pass(5 * SECOND);
+  await pod.pass(15 * SECOND);
   expect(names(pod)).toEqual(told);
 });

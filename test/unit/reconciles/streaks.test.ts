@@ -1,6 +1,5 @@
 import { describe, expect, it } from "vitest";
-import { findCgroupPath } from "../../../src/linux/proc/cgroup.ts";
-import { estimateSlacks } from "../../../src/reconciles/streaks/missed-runs.ts";
+import { findCgroupPath } from "../../../src/linux/cgroup.ts";
 import { MINUTE, SECOND, SimPod } from "../../sim/pod.ts";
 
 // What is told of a resource across its runs, and of the operator, on the simulated host.
@@ -13,12 +12,13 @@ async function reconcile(pod, result, restMs = 200) {
   await pod.pass(restMs);
 }
 
-const failures = async (pod) => (await pod.snapshot()).failing.map((one) => one.consecutiveFailures);
+const failures = async (pod) => (await pod.status()).failing.map((one) => one.consecutiveFailures);
 
 describe("a resource that fails", () => {
   it("is counted as the operator counts it, until a run succeeds", async () => {
     const pod = new SimPod().watch();
     for (const result of ["failed", "rescued", "changed", "failed"]) await reconcile(pod, result, 2 * SECOND);
+    await pod.status();
     expect(pod.told("run_failed")).toMatchObject([
       { consecutiveFailures: 1, task: { name: "Restart it" } },
       { consecutiveFailures: 2, cause: "rescued", task: { name: "Restart it" } },
@@ -29,22 +29,43 @@ describe("a resource that fails", () => {
   it("starts from nothing when it is created again under the same name", async () => {
     const pod = new SimPod().watch();
     for (const uid of ["old", "old", "new"]) {
-      const extravars = JSON.stringify({ _g_io_awx: { metadata: { uid } } });
-      pod.machine.write("/tmp/ansible-operator/runner/g.io/v1/AWX/prod/demo/env/extravars", extravars);
-      await reconcile(pod, "failed", 2 * SECOND);
+      pod.operator.handOver({ uid });
+      await reconcile(pod, "failed", 20 * SECOND);
     }
     expect(pod.told("run_failed").map(({ consecutiveFailures }) => consecutiveFailures)).toEqual([1, 2, 1]);
   });
 
-  it("is forgotten once its retry is clearly overdue", async () => {
+  it.each([
+    ["is deleted during a run that then fails", 0, undefined],
+    ["is deleted during a long run that then fails", MINUTE, false],
+  ])("and %s has only the next run called its finalizer", async (_, runMs, finalizer) => {
+    const pod = new SimPod().watch();
+    await reconcile(pod, "changed", 13 * SECOND);
+    pod.operator.handOver({ uid: "a" });
+    const run = pod.operator.reconcile();
+    await pod.pass(runMs + SECOND);
+    run.startTask();
+    run.end("failed");
+    pod.operator.handOver({ uid: "a", deletionTimestamp: "now" });
+    await reconcile(pod, "failed", 20 * SECOND);
+    expect(pod.told("run_failed").map((one) => one.finalizer)).toEqual([finalizer, true]);
+  });
+
+  it("is counted from its artifacts by a watchdog that starts late, which logs none of those runs", async () => {
+    const pod = new SimPod();
+    for (let run = 0; run < 3; run++) await reconcile(pod, "failed");
+    expect([await failures(pod.watch()), pod.events]).toEqual([[3], []]);
+  });
+
+  it("is no longer reported once its retry is clearly overdue", async () => {
     const pod = new SimPod().watch();
     for (let run = 0; run < 3; run++) await reconcile(pod, "failed");
     await pod.pass(50 * SECOND);
     expect(await failures(pod)).toEqual([3]);
     await pod.pass(20 * SECOND);
     expect(await failures(pod)).toEqual([]);
-    // Those of its cgroup and of the operator's.
-    expect(pod.host.held.size).toBe(2);
+    // The operator's two cgroups, and its artifacts.
+    expect(pod.host.held.size).toBe(3);
   });
 
   it("is kept while every slot is taken", async () => {
@@ -66,16 +87,20 @@ describe("a resource that fails", () => {
 describe("a resource that succeeds", () => {
   it("is looping at ten runs back to back, which is told once, until it rests", async () => {
     const pod = new SimPod().watch();
-    for (let run = 0; run < 14; run++) await reconcile(pod, "changed");
+    for (let run = 0; run < 9; run++) await reconcile(pod, "changed");
+    expect((await pod.status()).looping).toEqual([]);
+    await reconcile(pod, "changed");
+    await pod.status();
+    for (let run = 0; run < 8; run++) await reconcile(pod, "changed");
     expect(pod.told("looping")).toMatchObject([{ runs: 10, changedTasks: [{ name: "Restart it" }] }]);
     expect((await pod.snapshot()).looping).toHaveLength(1);
-    await pod.pass(15 * SECOND);
+    await pod.pass(25 * SECOND);
     expect(await pod.snapshot()).toMatchObject({ looping: [], backToBack: [] });
   });
 
   it.each([
     ["before the watchdog started", false, 10],
-    ["between two scans", true, 11],
+    ["between two inspections", true, 10],
   ])("is looping though its tenth run came %s, and the next runner was slow to start", async (_, isWatched, runs) => {
     const pod = new SimPod();
     if (isWatched) pod.watch();
@@ -96,6 +121,7 @@ describe("a resource that succeeds", () => {
   it("is not looping with a reconcilePeriod", async () => {
     const pod = new SimPod().watch();
     for (let run = 0; run < 14; run++) await reconcile(pod, "changed", 3 * SECOND);
+    await pod.status();
     expect([pod.told("run_ended").length, pod.told("looping")]).toEqual([14, []]);
   });
 });
@@ -122,7 +148,7 @@ describe("when the operator dies", () => {
     const runs = ["a", "b"].map((name) => ({
       resource: { name },
       task: { name: "Look it up" },
-      memoryBytes: 80 * 2 ** 20,
+      memoryBytes: 60 * 2 ** 20,
     }));
     const interrupted = { event: "run_failed", outcome: "interrupted", cause: cause ?? "operator_died" };
     expect(pod.events).toMatchObject([
@@ -134,7 +160,36 @@ describe("when the operator dies", () => {
     expect(pod.host.held.size).toBe(0);
   });
 
-  it("no stall is told as over though the playbooks outlive their runners for a scan", async () => {
+  it.each([
+    [-4, "operator_died"],
+    [4, "operator_died"],
+    [-8, "runner_killed"],
+    [8, "runner_killed"],
+  ])("a run that ends with no status %i s from that exit has the cause %s", async (seconds, cause) => {
+    const pod = new SimPod().watch();
+    const run = pod.operator.reconcile();
+    run.startTask();
+    pod.clock.after(MINUTE, () => pod.machine.exit(pod.operator.process));
+    pod.clock.after(MINUTE + seconds * SECOND, () => run.die());
+    await pod.pass(3 * MINUTE);
+    expect(pod.told("run_failed")).toMatchObject([{ cause }]);
+  });
+
+  it("a run that no inspection had seen is cut off too", async () => {
+    const pod = new SimPod().watch();
+    await reconcile(pod, "changed", 13 * SECOND);
+    const run = pod.operator.reconcile();
+    run.startTask();
+    await pod.pass(7 * SECOND);
+    run.die();
+    pod.machine.exit(pod.operator.process);
+    // With the container gone, no process leads to its files.
+    pod.host.beforeRead = (path) => /^\/proc\/\d+\/root\//.test(path) && "ENOENT";
+    await pod.pass(MINUTE);
+    expect(pod.told("operator_died")).toMatchObject([{ runs: [{ job: run.job }] }]);
+  });
+
+  it("no stall is told as over though the playbooks outlive their runners for a moment", async () => {
     const { pod, runs, die } = await dying();
     for (const { runner } of runs) pod.machine.exit(runner);
     pod.machine.exit(pod.operator.process);
@@ -151,7 +206,7 @@ describe("when the operator dies", () => {
     await pod.pass(5 * SECOND);
     die();
     await pod.pass(MINUTE);
-    expect(pod.told("operator_died")[0].runs.map(({ memoryBytes }) => memoryBytes / 2 ** 20)).toEqual([80, 80]);
+    expect(pod.told("operator_died")[0].runs.map(({ memoryBytes }) => memoryBytes / 2 ** 20)).toEqual([60, 60]);
   });
 
   it("as the pod shuts down, nothing is told", async () => {
@@ -223,16 +278,4 @@ it.each([
   ["another's mount", "0::/../op", "1 0 0:1 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw", undefined],
 ])("finds the memory cgroup on %s", (_, cgroups, mountinfo, expected) => {
   expect(findCgroupPath(cgroups, mountinfo, "memory")).toBe(expected);
-});
-
-it.each([
-  ["a loop with one slow start", [0.1, 0.2, 4.5, 0.1], 12],
-  ["a period with one run for a change", [5, 5, 0.1, 5], 2],
-])("allows for %s when it judges past runs", (_, restsSeconds, slackSeconds) => {
-  const past = [{ startedMs: 0, endedMs: 0 }];
-  for (const rest of restsSeconds) {
-    const startedMs = past.at(-1).endedMs + rest * SECOND;
-    past.push({ startedMs, endedMs: startedMs + SECOND });
-  }
-  expect(estimateSlacks(past, Array(5).fill(SECOND)).at(-1)).toBe(slackSeconds * SECOND);
 });

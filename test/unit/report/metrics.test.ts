@@ -1,9 +1,9 @@
 import { readFileSync } from "node:fs";
 import { beforeAll, describe, expect, it } from "vitest";
-import { MAX_STREAKS } from "../../../src/reconciles/streaks/live-streaks.ts";
 import { createCounterSink } from "../../../src/report/metrics/counters.ts";
 import { createGauges } from "../../../src/report/metrics/gauges.ts";
 import { createOwnMetrics, MetricRegistry } from "../../../src/report/metrics/registry.ts";
+import { MAX_STREAKS } from "../../../src/report/snapshot.ts";
 import { parseMetrics } from "../../support/watchdog.ts";
 
 const CROWD = 10_000;

@@ -1,0 +1,41 @@
+import type { Files, Host } from "./host.ts";
+
+/** The time of something that has not happened: earlier than any other. */
+export const NEVER = Number.NEGATIVE_INFINITY;
+
+/** File times and process start times can be this far behind the wall clock. */
+export const FILE_TIME_SLACK_MS = 1000;
+
+export function seconds(ms: number): number {
+  return Math.round(ms) / 1000;
+}
+
+/** The wall time of the boot, from which process start times count. Errs early, and moves when the clock steps. */
+export function readBootWallMs(host: Host): number {
+  return host.wallMs() - readUptimeMs(host);
+}
+
+export function readUptimeMs(host: Files): number {
+  return Number.parseFloat(host.readShort("/proc/uptime")) * 1000;
+}
+
+const SLICE_MS = 5;
+
+/** Cuts a long read into time slices, between which the hang loop and scrapes can run. */
+export interface TimeSlices {
+  host: Host;
+  isDue(): boolean;
+  yieldToEventLoop(): Promise<void>;
+}
+
+export function startTimeSlices(host: Host): TimeSlices {
+  let sliceEnd = host.monotonicMs() + SLICE_MS;
+  return {
+    host,
+    isDue: () => host.monotonicMs() > sliceEnd,
+    async yieldToEventLoop() {
+      await host.sleep(0);
+      sliceEnd = host.monotonicMs() + SLICE_MS;
+    },
+  };
+}

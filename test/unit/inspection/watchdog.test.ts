@@ -1,0 +1,133 @@
+import { describe, expect, it } from "vitest";
+import { MINUTE, SECOND, SimPod } from "../../sim/pod.ts";
+
+// What the two loops leave unread, what they must not miss for that, and how they keep out of each other's way.
+
+const MIB = 2 ** 20;
+const RUNNER = ["python3", "/bin/ansible-runner", "run", "/tmp/ansible-operator/runner/v1/Pod/late", "-i", "9"];
+
+function countReads(pod, pattern) {
+  const reads = [];
+  pod.host.beforeRead = (path) => void (pattern.test(path) && reads.push(path));
+  return reads;
+}
+
+describe("the watchdog", () => {
+  it.for([
+    ["a CPU before its exec", "R", ["ansible-operator"], true],
+    ["a disk before its exec", "D", ["ansible-operator"], true],
+    ["a CPU in the middle of its exec", "R", [], false],
+    ["a disk in the middle of its exec", "D", [], false],
+  ])("finds a runner that waited long for %s", async ([, state, argv, forked]) => {
+    const pod = new SimPod().watch();
+    const fork = pod.machine.spawn(pod.operator.process, argv, { forked });
+    fork.threads[0].state = state;
+    await pod.pass(5 * SECOND);
+    Object.assign(fork, { argv: RUNNER, forked: false });
+    await pod.pass(5 * MINUTE);
+    expect(pod.told("run_started")).toMatchObject([{ job: "9" }]);
+  });
+
+  it.for([
+    ["module_lock", (module) => module.unpack()],
+    ["exit_hang", (module) => module.unpack().hang()],
+  ])("tells %s for a module whose shell became it between two reads", async ([reason, goOn]) => {
+    const pod = new SimPod().watch({ "dry-run": "true" });
+    const module = pod.operator.reconcile().startModule({ shell: "none" });
+    const { pid, argv } = module.process;
+    module.process.argv = ["/bin/sh", "-c", argv.join(" ")];
+    pod.host.beforeRead = (path) => void (path === `/proc/${pid}/cmdline` && Object.assign(module.process, { argv }));
+    await pod.pass(3 * SECOND);
+    goOn(module);
+    await pod.pass(10 * MINUTE);
+    const where = expect.stringContaining("modules/k8s.py");
+    expect(pod.told("stall")).toMatchObject([{ reason, module: "k8s", pid, where }]);
+  });
+
+  it("finds within five minutes an old process that has become a runner, among a thousand", async () => {
+    const pod = new SimPod();
+    const crowd = Array.from({ length: 1000 }, () => pod.machine.spawn(pod.operator.process, ["sleep"]));
+    await pod.watch().pass(5 * SECOND);
+    crowd.at(-1).argv = RUNNER;
+    await pod.pass(5 * MINUTE);
+    expect(pod.told("run_started")).toMatchObject([{ job: "9" }]);
+  });
+
+  it("says that it is alone at the second inspection, with no process to prompt it", async () => {
+    const pod = new SimPod();
+    pod.machine.exit(pod.operator.process);
+    await pod.watch().pass(9 * SECOND);
+    expect(pod.events).toEqual([]);
+    await pod.pass(7 * SECOND);
+    expect(pod.told("blind")).toMatchObject([{ cause: { problem: "alone" } }]);
+  });
+
+  it("seldom reads a stalled run's silent module, yet sees its brief work and cures its hang on time", async () => {
+    const pod = new SimPod().watch();
+    const module = pod.operator.reconcile().startModule().unpack();
+    await pod.pass(6 * MINUTE);
+    const reads = countReads(pod, new RegExp(`^/proc/${module.process.pid}/io$`));
+    await pod.pass(MINUTE);
+    expect(reads.length).toBe(4);
+    module.write(1);
+    await pod.pass(30 * SECOND);
+    expect(pod.told("stall").map(({ reason }) => reason)).toEqual(["module_lock", "module_busy"]);
+    module.hang();
+    await pod.pass(32 * SECOND);
+    expect(pod.kills.map(({ process }) => process)).toEqual([module.process]);
+  });
+
+  it.for([3, 4, 5, 6, 7])("spares a module that hung at %i s, whose worker execs as grace ends", async (at) => {
+    const pod = new SimPod().watch({ stacks: "off" });
+    const [module, control] = ["a", "b"].map((name) => pod.operator.reconcile(name).startModule({ name }).unpack());
+    await pod.pass(at * SECOND);
+    for (const one of [module, control]) one.hang();
+    await pod.pass(30 * SECOND - 1);
+    Object.assign(module.worker, { argv: ["sleep"], forked: false });
+    await pod.pass(MINUTE);
+    expect(pod.kills.map(({ process }) => process.pid)).toEqual([control.process.pid]);
+  });
+
+  it.each([
+    ["never gets the operator's metrics", (host) => Object.assign(host, { get: () => new Promise(() => {}) })],
+    ["fails", (host) => Object.assign(host, { beforeRead: (path) => path === "/proc/self/task" && "EIO" })],
+  ])("cures a hang on time while the inspection %s", async (_, prepare) => {
+    const pod = new SimPod();
+    pod.operator.serve();
+    const module = pod.operator.reconcile().startModule().unpack();
+    await pod.watch({ "operator-metrics": "auto" }, prepare).pass(5 * SECOND);
+    module.hang();
+    await pod.pass(32 * SECOND);
+    expect([pod.watchdog.last, pod.kills.map(({ process }) => process)]).toEqual([undefined, [module.process]]);
+  });
+
+  it("reads no process but the operator in an idle pod", async () => {
+    const pod = new SimPod();
+    const other = pod.machine.spawn(pod.operator.process, ["sleep"]);
+    const reads = countReads(pod.watch(), new RegExp(`^/proc/${other.pid}/`));
+    await pod.pass(MINUTE);
+    expect(reads.splice(0)).not.toEqual([]);
+    await pod.pass(3 * MINUTE);
+    expect(reads).toEqual([]);
+  });
+
+  it("counts a run's memory without what a fork shares", async () => {
+    const pod = new SimPod().watch();
+    pod.operator.reconcile().startTask();
+    // Each process has 40 MiB, half of it shared.
+    expect((await pod.status()).runs[0].memoryBytes).toBe(60 * MIB);
+  });
+
+  it("runs py-spy once for a stall of an hour, and ss once for each inspection", async () => {
+    const pod = new SimPod();
+    const { process } = pod.operator.reconcile().startModule().unpack().wait("do_poll");
+    process.sockets.push({ inode: pod.machine.nextInode(), protocol: "tcp", bytes: 9, movedAt: pod.clock.now });
+    await pod.watch().pass(4 * MINUTE);
+    pod.host.helperRuns.length = 0;
+    await pod.pass(61 * MINUTE);
+    expect(pod.told("stall")).toMatchObject([{ reason: "module_network" }]);
+    const runs = (program) => pod.host.helperRuns.filter(({ name }) => name === program).length;
+    expect(runs("py-spy")).toBe(1);
+    expect(runs("ss")).toSatisfy((count) => count > 4 * 60 && count <= 4 * 61);
+  });
+});
