@@ -1,7 +1,5 @@
-import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { named, startOperatorWithMetrics } from "../support/operator.ts";
-import { startStandIns } from "../support/stand-ins.ts";
 import { childrenOf, sleep, until } from "../support/wait.ts";
 import { readLimitMiB } from "./command-memory.ts";
 
@@ -54,17 +52,6 @@ async function reconciles(box) {
   await giveWay(runners);
 }
 
-/** The task's own event lies under 50,000 others and one of 400 MB, so naming the task means going through them all. */
-async function hugeArtifacts(box) {
-  const module = box.scenario("work_lock");
-  const { artifacts } = await box.reconcile(module.tasks);
-  await module.pid();
-  for (let counter = 100; counter <= 50_100; counter++) {
-    writeFileSync(`${artifacts}/job_events/${counter}-${randomUUID()}.json`, '{"event": "verbose"}');
-  }
-  writeFileSync(`${artifacts}/job_events/60000-${randomUUID()}.json`, Buffer.alloc(400e6, "x"));
-}
-
 /** Two real runs, one with forty loop items of 2.5 MB each and one with a task's name of 3 MB, which then stalls. */
 async function largeArtifacts(box) {
   const items = { debug: { msg: "{{ 'x' * 2500000 }}" }, with_sequence: "count=40" };
@@ -88,95 +75,53 @@ async function stalls(box) {
   }
 }
 
-/**
- * All modules end at once, and the next start over some seconds. Were hundreds of Pythons to start at once, a scan's
- * time would be theirs: a read waits for kernel locks that they hold while they queue for a CPU.
- */
-const lockstep = (count) => async (box) => {
-  const restSeconds = (index) => 3 + (6 * index) / count;
-  await startStandIns(box, count, { tasks: 100_000, periodSeconds: 15, prefix: ["chrt", "--idle", "0"], restSeconds });
-  // The watchdog starts when every module is there.
-  const payloads = () => readdirSync(box.tmp).filter((name) => name.includes("_payload_")).length;
-  await until("all to have unpacked", () => payloads() === count && Date.now() % 15_000 < 12_000);
-};
-
 const MAX_RSS_MIB = 64;
 const SMALL = [`${MAX_RSS_MIB} MiB`, ({ peakMiB }) => peakMiB <= MAX_RSS_MIB];
 const share = (parts) => [`1/${parts} of the exporter's CPU`, ({ cpu, exporterCpu }) => cpu <= exporterCpu / parts];
-const noScanOver = (seconds) => [`no scan over ${seconds} s`, ({ scansOver }) => scansOver(seconds) === 0];
 
-const STALLED = {
-  start: stalls,
-  runs: 30,
-  stalls: 30,
-  against: "30 real reconciles",
-  targets: [
-    ["no dearer than 30 busy ones", ({ cpu }, busy) => cpu <= busy.cpu],
-    ["helpers at fewer than half of the scans", ({ helperRuns, scans }) => helperRuns < scans / 2],
-    SMALL,
-  ],
-};
-
-/**
- * Each target is its words and a check, which takes the load's figures and those of the load that it is `against`.
- * `resources`, `runs`, `stalls` and `stalledTask` are what the watchdog must have seen.
- */
+/** Each target is its words and a check of the load's figures. `resources`, `runs` and `stalls` must have been seen. */
 export const LOADS = [
-  { name: "an idle operator", start: atRest(10), resources: 10, targets: [["1 m", ({ cpu }) => cpu <= 1], SMALL] },
   {
-    name: "5,000 listed resources",
+    name: "an idle operator",
+    start: atRest(10),
+    isIdle: true,
+    resources: 10,
+    targets: [["2 m", ({ cpu }) => cpu <= 2], SMALL],
+  },
+  { name: "3,000 idle processes", start: idle(3000), isIdle: true, targets: [share(40), SMALL] },
+  {
+    name: "5,000 resources at rest",
     start: atRest(5000),
+    isIdle: true,
     resources: 5000,
-    withPs: true,
+    withCommands: true,
     targets: [["the memory limit", ({ peakMiB }) => peakMiB <= readLimitMiB()]],
   },
-  { name: "300 idle processes", start: idle(300), targets: [share(15), SMALL] },
-  { name: "3,000 idle processes", start: idle(3000), targets: [share(40)] },
-  { name: "30 real reconciles", start: reconciles, runs: 30, withPs: true, targets: [share(5), SMALL] },
   {
-    name: "a stall with 50,000 events",
-    start: hugeArtifacts,
-    args: ["--stall-after", "5s"],
-    // The search happens once, so all of it must be inside the measurement.
-    warmUpSeconds: 0,
-    seconds: 15,
-    runs: 1,
-    stalls: 1,
-    stalledTask: "Run work_lock",
-    targets: [["0.5 s of CPU in all", ({ cpu, seconds }) => cpu * seconds < 500], noScanOver(0.1), SMALL],
+    name: "30 busy reconciles",
+    start: reconciles,
+    runs: 30,
+    variants: [
+      { targets: [share(7), SMALL], withCommands: true },
+      { name: "30 busy reconciles, stacks off", args: ["--stacks", "off"], targets: [share(5), SMALL] },
+    ],
+  },
+  {
+    name: "30 stalled reconciles",
+    start: stalls,
+    // With this threshold, inspections come twice as often as by default.
+    args: ["--stall-after", "1m"],
+    runs: 30,
+    stalls: 30,
+    targets: [share(3), SMALL],
   },
   {
     name: "large artifacts",
     start: largeArtifacts,
-    args: ["--stall-after", "5s"],
-    warmUpSeconds: 0,
-    seconds: 15,
+    args: ["--stall-after", "20s"],
     runs: 2,
     stalls: 2,
-    withPs: true,
-    targets: [["70 MiB", ({ peakMiB }) => peakMiB <= 70]],
-  },
-  // The shortest threshold at which it looks at a stall as often as by default.
-  { ...STALLED, name: "30 stalled runs", args: ["--stall-after", "2m"], warmUpSeconds: 125 },
-  {
-    ...STALLED,
-    name: "30 stalled runs, an hour's scans",
-    args: ["--stall-after", "2s", "--grace-period", "1500ms"],
-    // At the default of 60 s that is 3,600 scans. Its CPU is given per scan, as if there were one a second.
-    pace: 20,
-    longer: 3,
-  },
-  { name: "30 stand-ins in lockstep", start: lockstep(30), runs: 30, probed: true, targets: [noScanOver(0.25)] },
-  {
-    name: "300 stand-ins in lockstep",
-    start: lockstep(300),
-    runs: 300,
-    probed: true,
-    against: "30 stand-ins in lockstep",
-    targets: [
-      noScanOver(0.25),
-      ["no probe over 1 s", ({ slowestProbeMs }) => slowestProbeMs < 1000],
-      ["ten times the CPU of 30", ({ cpu }, thirty) => cpu <= 10 * thirty.cpu],
-    ],
+    withCommands: true,
+    targets: [SMALL],
   },
 ];

@@ -6,12 +6,12 @@ import { CLI, Watchdog } from "./watchdog.ts";
 
 export const ENTRYPOINT = JSON.parse(/^ENTRYPOINT (.*)/m.exec(readFileSync(`${REPO}Dockerfile`, "utf8"))[1]);
 
-export const shippedCommand = () => [process.env.NODE24, ...ENTRYPOINT.slice(1, -1), CLI];
+export const shippedCommand = (cli = CLI) => [process.env.NODE24, ...ENTRYPOINT.slice(1, -1), cli];
 
 /** Starts the command as the image does. With no --root-pid it may signal anything, so it needs a PID namespace. */
-export function startShipped(args = [], env = {}) {
+export function startShipped(args = [], env = {}, cli = CLI) {
   if (!process.env.NODE24 || process.ppid !== 1) throw new Error("start this with `npm run bench` or `npm run soak`");
-  return Watchdog.start(args, { command: shippedCommand(), env });
+  return Watchdog.start(args, { command: shippedCommand(cli), env });
 }
 
 /** Its own time is in the scheduler's nanoseconds, as ticks are too coarse for a millicore. Its ended children count. */
