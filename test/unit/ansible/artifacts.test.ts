@@ -7,7 +7,7 @@ import { readEnding } from "../../../src/ansible/artifacts/ending.ts";
 import { readRunMetadata } from "../../../src/ansible/artifacts/extravars.ts";
 import { hasFailedSince, readTaskState } from "../../../src/ansible/artifacts/task-state.ts";
 import { readAlwaysChangedTasks } from "../../../src/ansible/artifacts/task-totals.ts";
-import { matchesSelector, resourceKey, resourceSelector } from "../../../src/ansible/resource.ts";
+import { matchesSelector, resourceSelector } from "../../../src/ansible/resource.ts";
 import { readHistory } from "../../../src/cli/commands/history.ts";
 import { linuxHost as host } from "../../../src/linux/node/host.ts";
 import { writeMany } from "../../support/files.ts";
