@@ -15,6 +15,7 @@ import { readPipeBirthMs, readVariables } from "../linux/proc.ts";
 import { readBootWallMs } from "../linux/time.ts";
 
 // A payload directory's name holds no pid, so the watchdog can only rule out directories that a module cannot own.
+// A file's time is compared only with another file's, or with a start time that errs on the early side.
 
 /** Start times, uptime and file times each come in steps of up to 10 ms. */
 export const CLOCK_SLACK_MS = 50;

@@ -39,7 +39,10 @@ interface WatchedStdout {
   triggeredIn?: string;
 }
 
-/** Sees each module write to its stdout, through an inotify watch that takes no byte from the pipe. */
+/**
+ * Sees each module write to its stdout, through an inotify watch that takes no byte from the pipe. A read would steal
+ * the result. So a result cannot be told from other text, which is why the kill rule needs a second sign.
+ */
 export class StdoutWatcher {
   /** What went wrong when a watch was tried on one of the watchdog's own pipes. */
   trialProblem: WatchProblem | undefined;
@@ -127,6 +130,7 @@ export class StdoutWatcher {
 
   /** Works out whether the module wrote before the watch began. True if the module had not begun to run by then. */
   private checkEarlierWrites(module: Proc, watched: WatchedStdout, trigger: NewPayload | undefined): boolean {
+    // The watch is set first. A write between this reading and a later watch would leave no trace.
     if (readIo(this.host, module.pid).writtenBytes < MIN_UNPACKED_BYTES) {
       watched.stdout = "empty";
       return true;
@@ -264,7 +268,11 @@ const DEFAULT_QUEUE_LENGTH = 16_384;
 /** A burst is measured only after this many events, which keeps the usual event cheap. */
 const EVENTS_BEFORE_MEASURING = 100;
 
-/** The watchdog's inotify watches. All share one kernel queue, which Node empties in one burst. */
+/**
+ * The watchdog's inotify watches. All share one kernel queue, which Node empties in one burst.
+ * The kernel's limits are shared by all pods of a node that run as one uid. The sidecar takes one instance, one watch
+ * for each running module, and up to MAX_DIRECTORIES for directories.
+ */
 export class Inotify {
   /** How often the queue may have overflowed, and so lost events. */
   overflows = 0;

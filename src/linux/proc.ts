@@ -29,7 +29,7 @@ export interface Stat {
   /** The process was forked, and has not called exec since. */
   forked: boolean;
   exiting: boolean;
-  /** SIGINT is caught or ignored. */
+  /** SIGINT is caught or ignored. A Python that inherited an ignored SIGINT therefore never shows that it finalizes. */
   handlesSigint: boolean;
   catchesAlarm: boolean;
   /** /proc/TID/stat also answers for threads, which are not processes. */

@@ -174,6 +174,7 @@ function countSlots(
     if (slots === undefined) continue;
     const { busy = running.length, queued } = controller ?? {};
     // The queue also holds each running resource that has changed since its run began, and those wait for no slot.
+    // Even with this cap, the count can be too high by the number of slots.
     const isRunning = (key: string): boolean => running.some(({ resource }) => resourceKey(resource) === key);
     const countNotRunning = (): number => listed.filter((key) => kindKeyOf(key) === kind && !isRunning(key)).length;
     const mayWait = busy < slots ? 0 : metrics?.canListResources ? countNotRunning() : Number.POSITIVE_INFINITY;

@@ -72,6 +72,7 @@ async function judgeRecap(
   const findFailed = () => findFailure(reader, runDir, isFailure);
   const findUnreachable = () => findFailure(reader, runDir, ({ kind }) => kind === "unreachable");
   if (hostsIn(recap.failures).length > 0) return { outcome: "failed", ...(await findFailed()) };
+  // The operator fails a run for any failed task's event, whether or not a `rescue` follows.
   if (byOperator && hostsIn(recap.rescued).length > 0)
     return { ...(await findFailed()), outcome: "failed", cause: "rescued" };
   // The operator takes a run with unreachable hosts for a success, even if no host was left to run the tasks.

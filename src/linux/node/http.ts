@@ -11,6 +11,7 @@ export async function httpsRequest({ body, limits, ...options }: HttpsRequest): 
   return readReply(https.request({ ...options, agent: false, rejectUnauthorized: true }).end(body), limits);
 }
 
+/** The operator's certificate is usually self-signed, so `findEndpoint` checks instead who listens on the port. */
 export async function localGet(url: string, limits: Limits, token?: string): Promise<HttpReply> {
   const send = url.startsWith("https:") ? process.getBuiltinModule("node:https").request : request;
   const headers = token === undefined ? {} : { authorization: `Bearer ${token}` };
