@@ -42,7 +42,7 @@ RUN set -eu; \
     chmod 755 /out/usr/local/bin/ansible-watchdog
 
 FROM ${RUNTIME_IMAGE}
-ARG VERSION=0.3.0
+ARG VERSION=0.4.0
 ARG REVISION=""
 ARG SOURCE=""
 LABEL org.opencontainers.image.title="ansible-watchdog" \

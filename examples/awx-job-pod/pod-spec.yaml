@@ -18,7 +18,7 @@ spec:
         requests: { cpu: 250m, memory: 100Mi }
   initContainers:
     - name: ansible-watchdog
-      image: ansible-watchdog:0.3.0
+      image: ansible-watchdog:0.4.0
       imagePullPolicy: IfNotPresent
       # A native sidecar stops when the worker does. An ordinary container would keep the finished job's pod alive.
       restartPolicy: Always

@@ -10,7 +10,7 @@ operator-controller:
         shareProcessNamespace: true
         initContainers:
           - name: ansible-watchdog
-            image: ansible-watchdog:0.3.0
+            image: ansible-watchdog:0.4.0
             imagePullPolicy: IfNotPresent
             restartPolicy: Always
             env:

@@ -4,7 +4,7 @@
   path: /spec/template/spec/containers/-
   value:
     name: ansible-watchdog
-    image: ansible-watchdog:0.3.0
+    image: ansible-watchdog:0.4.0
     imagePullPolicy: IfNotPresent
     env:
       - name: ANSIBLE_WATCHDOG_DRY_RUN_FILE

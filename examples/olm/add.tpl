@@ -30,7 +30,7 @@ On OpenShift, use the command in docs/guides/platforms.md#openshift, which leave
   path: {{ $path }}/containers/-
   value:
     name: ansible-watchdog
-    image: ansible-watchdog:0.3.0
+    image: ansible-watchdog:0.4.0
     imagePullPolicy: IfNotPresent
     env:
       - name: ANSIBLE_WATCHDOG_DRY_RUN_FILE

@@ -12,7 +12,7 @@ spec:
       $setElementOrder/containers: []
       containers:
         - name: ansible-watchdog
-          image: ansible-watchdog:0.3.0
+          image: ansible-watchdog:0.4.0
           imagePullPolicy: IfNotPresent
           env:
             - name: ANSIBLE_WATCHDOG_DRY_RUN_FILE
