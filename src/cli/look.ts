@@ -1,5 +1,6 @@
 import { matchesSelector } from "../ansible/resource.ts";
 import type { Watchdog } from "../inspection/watchdog.ts";
+import { quietMsOf } from "../reconciles/run.ts";
 import { snapshotOf } from "../report/snapshot.ts";
 import type { Snapshot } from "../report/views.ts";
 
@@ -15,8 +16,10 @@ export async function look(watchdog: Watchdog, selector?: string): Promise<Snaps
   const first = await watchdog.inspect();
   if (first.runs.length === 0 && hangs.modules.size === 0) return snapshotOf(watchdog, first, selector);
 
-  const named = first.runs.filter((run) => selector !== undefined && matchesSelector(selector, run));
-  for (const module of named.flatMap(({ members }) => members.flatMap(({ pid }) => hangs.modules.get(pid) ?? []))) {
+  const wanted = first.runs.filter((run) =>
+    selector === undefined ? quietMsOf(run) >= run.limits.stallMs : matchesSelector(selector, run),
+  );
+  for (const module of wanted.flatMap(({ members }) => members.flatMap(({ pid }) => hangs.modules.get(pid) ?? []))) {
     await hangs.readStackNow(module);
   }
   for (let pass = 0; pass < MAX_PASSES; pass++) {

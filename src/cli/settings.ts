@@ -72,7 +72,7 @@ export const SETTINGS = {
   intervalMs: {
     flag: "interval",
     value: "<duration>",
-    help: "time between scans of the pod's processes",
+    help: "time between two searches for hung modules",
     accepts: "a duration from 50ms to 1h, such as 1s",
     default: "1s",
     parse: (text: string) => parseDurationWithin(text, 50, 3_600_000),

@@ -64,7 +64,8 @@ export async function announce(host: Host, listen: Address, announcement: Announ
   return reply?.status === 204;
 }
 
-function urlOf({ host: name = "", port }: Address): string {
-  const loopback = isIPv6(name) ? "[::1]" : /^(localhost$|127\.[\d.]+$)/.test(name) ? name : "127.0.0.1";
-  return `http://${loopback}:${port}`;
+/** A sidecar that listens on one outside address refuses /status there, which still shows that it exists. */
+function urlOf({ host: name = "0.0.0.0", port }: Address): string {
+  const reachable = name === "0.0.0.0" ? "127.0.0.1" : name === "::" ? "::1" : name;
+  return `http://${isIPv6(reachable) ? `[${reachable}]` : reachable}:${port}`;
 }

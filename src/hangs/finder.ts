@@ -15,6 +15,8 @@ const POLL_MS = 50;
 const OVERLAP = 3;
 /** With more new pids than this, listing /proc is cheaper than probing each pid. */
 const MAX_PROBES = 100;
+/** Every process is read again after this many passes, since neither an exec nor a full circle of pids shows. */
+const PASSES_PER_FULL_READ = 300;
 
 export interface FoundModule {
   process: Proc;
@@ -33,6 +35,7 @@ export class ModuleFinder {
   private readonly starting = new Map<number, Proc>();
   /** The operators, runners, playbooks and workers in scope. */
   private readonly launchers = new Map<number, Proc>();
+  private passes = 0;
   private hasNews = false;
   private tempDirs: TempDirWatcher | undefined;
   private readonly pollTimer: Timer;
@@ -95,6 +98,7 @@ export class ModuleFinder {
   /** Lists /proc, reads the new processes, and returns every pid. Undefined in an idle pod, which takes one read. */
   searchAll(hasModules: boolean): ReadonlySet<number> | undefined {
     const { host, launchers, starting } = this;
+    if (++this.passes % PASSES_PER_FULL_READ === 0) for (const pid of this.known) this.lookAgain(pid);
     const lastPid = readLastPid(host);
     const isUnchanged = lastPid !== undefined && this.listedAt[0] === lastPid && this.listedAt[1] === lastPid;
     const isIdle = !hasModules && !this.hasPlaybooks && starting.size === 0 && !this.tempDirs?.isPaused;
@@ -172,8 +176,8 @@ export class ModuleFinder {
     } else if (mayBecomeModule(table, process)) {
       starting.set(process.pid, process);
     } else if ((isAnsible(process) || hasKind(process, "operator")) && scope.includes(table, process)) {
+      this.hasNews ||= !process.stat.forked && this.launchers.get(process.pid)?.id !== process.id;
       this.launchers.set(process.pid, process);
-      this.hasNews ||= !process.stat.forked;
     }
   }
 

@@ -37,7 +37,7 @@ export function readActivity(host: Files, pids: readonly number[]): Activity {
   return activity;
 }
 
-/** The CPU time used beyond the idle share. The carry-over between scans is capped, so that it ends with the work. */
+/** The CPU time used beyond the idle share. The carry-over between readings is capped, so that it ends with the work. */
 export function cpuExcess(excessMs: number, usedMs: number, elapsedMs: number): number {
   return Math.max(0, Math.min(excessMs, CPU_ALLOWANCE_MS) + usedMs - IDLE_CPU_SHARE * elapsedMs);
 }

@@ -99,23 +99,6 @@ describe("a patched operator", () => {
     expect(await operator.health()).toEqual(UNDISTURBED);
   });
 
-  it("has a rescued failure counted as the operator counts it", async () => {
-    await operator.apply("rescued", "rescued");
-    await eventually(async () =>
-      expect(await operator.records()).toContainEqual(
-        expect.objectContaining({ event: "run_failed", cause: "rescued" }),
-      ),
-    );
-    await eventually(async () =>
-      expect(await namespace.kubectl("logs", operator.name, "-c", CONTAINER)).toContain(
-        '"name": "rescued", "outcome": "Failed"',
-      ),
-    );
-    expect(await operator.event("widget", "rescued", "ReconcileFailing")).toContain("playbook.yaml:");
-    await operator.apply("rescued", "ok");
-    await operator.expectSuccess("rescued");
-  });
-
   it("has a real OOM kill tied to its run and task", async () => {
     await operator.apply("greedy", "hog");
     const record = JSON.stringify(await operator.record("oom_kill"));

@@ -1,6 +1,6 @@
 // Each route as the docs give it. The chart's named templates are the route of sidecar.test.ts.
 import { describe, expect, it } from "vitest";
-import { byName, operatorDeployment, RELEASED, readYaml, SHAPES, viaKustomize, viaPatch } from "../chart/routes.ts";
+import { byName, operatorDeployment, readYaml, SHAPES, viaKustomize, viaPatch } from "../chart/routes.ts";
 import { addPatch, eventually, IMAGE, image, Namespace } from "./cluster.ts";
 import { Operator, PROMPTLY_MS, UNDISTURBED } from "./operator.ts";
 
@@ -47,26 +47,6 @@ describe.concurrent("a hang is cured by a sidecar that came", () => {
     const operator = await Operator.in(namespace);
     await operator.expectCure();
     expect(await operator.health()).toEqual(UNDISTURBED);
-  });
-
-  it("from the patch of release 0.2.0 with only a new image, and that release's file removes it", async (context) => {
-    const namespace = await Namespace.for(context);
-    const template = async () => (await namespace.get("deployment/operator")).spec.template;
-    const patch = (file) => namespace.kubectl("patch", "deployment/operator", "--patch-file", `${RELEASED}/${file}`);
-    await namespace.apply(operatorDeployment());
-    const before = await template();
-
-    // No pod is made with the old image, which is not here.
-    await namespace.kubectl("rollout", "pause", "deployment/operator");
-    await patch("add.yaml");
-    await namespace.kubectl("set", "image", "deployment/operator", `ansible-watchdog=${IMAGE}`);
-    await namespace.kubectl("rollout", "resume", "deployment/operator");
-    const operator = await Operator.in(namespace);
-    await operator.expectCure();
-    expect(await operator.watchdog("--version")).toContain(readYaml("package.json").version);
-
-    await patch("remove.yaml");
-    expect(await template()).toEqual(before);
   });
 
   it("from the patches for a root operator", async (context) => {

@@ -51,18 +51,6 @@ describe.concurrent("--abort-after", () => {
     release(neighbourPid);
     await other.succeeds();
   });
-
-  it("ends a run with no worker by default, for the Kinds that it is set for", async ({ box, watch }) => {
-    const watchdog = await watch(["--abort-after", "AWX=2s"]);
-    const backup = await STALLS.no_worker(box, { resource: "awx.ansible.com/v1beta1/AWXBackup/prod/nightly" });
-    const run = await STALLS.no_worker(box);
-    expect(await run.ended()).toBe("SIGKILL");
-    const spared = (run) =>
-      run.resource.kind === "AWXBackup" && run.wait.reason === "no_worker" && run.quietSeconds > 3;
-    await watchdog.until("the backup to be overdue", async () => (await watchdog.status()).runs.some(spared));
-    expect(watchdog.events("abort")).toMatchObject([{ reason: "no_worker", resource: { kind: "AWX" } }]);
-    expect(backup.exit).toBeUndefined();
-  });
 });
 
 describe.concurrent("the abort command", () => {

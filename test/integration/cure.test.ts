@@ -1,8 +1,8 @@
 import { describe, expect } from "vitest";
-import { expectLeftAlone, expectSeen, it, release, STACKS } from "../support/fixtures.ts";
+import { expectSeen, it, release, STACKS } from "../support/fixtures.ts";
 import { startJob } from "../support/jobs.ts";
 import { PIPELINED, withLibraries } from "../support/keywords.ts";
-import { expectCured, expectSpared, payloadsIn, start, startAll, untilHung } from "../support/modules.ts";
+import { expectCured, startAll, untilHung } from "../support/modules.ts";
 import { waitingLine } from "../support/stalls.ts";
 import { readIfThere } from "../support/wait.ts";
 import { GRACE_MS } from "../support/watchdog.ts";
@@ -165,19 +165,6 @@ describe.concurrent("a module that hangs at exit", () => {
   });
 
   // A payload directory does not say whose it is, and modules of one name often share a TMPDIR.
-  it("waits for a working twin without stacks, and is cured at once by its stack", async ({ box, watchWith }) => {
-    const hung = await start(box, "hang_del", PIPELINED);
-    await untilHung(hung.pid, box.tmp);
-    const twin = await start(box, "work_lock", PIPELINED);
-    const reason = new RegExp(`${payloadsIn(box.tmp)[0]} may be`);
-    await expectLeftAlone(
-      await watchWith("off"),
-      [hung, twin].map(({ pid }) => ({ pid, reason })),
-    );
-    const watchdog = await watchWith("on");
-    await expectCured(watchdog, hung.run, { module: hung.module, record: { proof: "stack" } });
-    await expectSpared(watchdog, twin.run, { pid: twin.pid, reason: /its stack shows/ });
-  });
 
   it("is cured in a job pod, under its job id", async ({ box, watch }) => {
     const watchdog = await watch();

@@ -147,10 +147,9 @@ describe.concurrent("what only looks like a hung module", () => {
   });
 
   it("is spared: a wrapper that no worker started", async ({ box, watchBoth }) => {
-    const watchdogs = await watchBoth();
     const mark = box.path("impostor");
     const script = box.write("AnsiballZ_kept.py", impostor(mark, WRAPPER_HEADER));
     const pid = await pidIn(mark, await box.spawn(["sh", "-c", `python3 ${script} && sleep 0`]));
-    await expectLeftAlone(watchdogs, { pid, reason: /not started directly by an Ansible worker/ });
+    await expectLeftAlone(await watchBoth(), { pid, reason: /not started directly by an Ansible worker/ });
   });
 });

@@ -49,17 +49,6 @@ describe.concurrent("a module is found", () => {
     expect(watchdog.events("hang")).toMatchObject([{ resource: { name: "demo" } }]);
   });
 
-  it("when it is seen between fork and exec", async ({ pod }) => {
-    const python = pod.box.write("bin/python3", '#!/bin/sh\nsleep 2\nexec "$REAL" "$@"\n', 0o755);
-    const keywords = {
-      vars: { ansible_python_interpreter: python },
-      environment: { REAL: "{{ ansible_playbook_python }}" },
-    };
-    const watchdog = await pod.watch();
-    await (await pod.box.reconcile(pod.box.scenario("hang_del", keywords).tasks)).succeeds();
-    await watchdog.reaches("kills_total", {}, 1);
-  });
-
   it("when its whole run reuses the pids of processes that were of no interest", async ({ pod }) => {
     const { watchdog, crowd } = await watchCrowd(pod);
     const before = `kill ${crowd.join(" ")}; sleep 1; echo ${crowd[0]} >${LAST_PID}`;

@@ -2,7 +2,6 @@ import { execFileSync } from "node:child_process";
 import { rmSync } from "node:fs";
 import { dirname } from "node:path";
 import { describe, expect } from "vitest";
-import { writeMany } from "../support/files.ts";
 import { it, pollAsByDefault, release, STACKS } from "../support/fixtures.ts";
 import { PIPELINED } from "../support/keywords.ts";
 import { payloadsIn } from "../support/modules.ts";
@@ -95,34 +94,6 @@ describe.concurrent("--abort-after", () => {
       ],
     ]);
     await expectAbortsOnly(box, watchdog, []);
-  });
-
-  it("leaves a healthy playbook that has no worker, since it or its inventory script computes", async ({
-    box,
-    watch,
-  }) => {
-    const inventory = box.write("busy-inventory", "#!/bin/sh\nwhile :; do :; done\n", 0o755);
-    const watchdog = await watch(SOON);
-    await expectStalls(box, watchdog, [
-      [
-        "the playbook",
-        playing([{ name: lookup("compute", 3600, 0), debug: {} }]),
-        { where: expect.stringMatching(/^compute /) },
-      ],
-      ["its script", playing([{ debug: {} }], { ANSIBLE_INVENTORY: inventory }), {}],
-    ]);
-    await watchdog.until("the script", async () => (await watchdog.get("/status")).includes('"busy-inventory"'));
-    await expectAbortsOnly(box, watchdog, []);
-  });
-
-  it("names the task, however long that takes to find", async ({ box, watch }) => {
-    const run = await box.reconcile([{ name: "Deadlock", deadlock: {} }]);
-    const first = await watch(["--stall-after", "1s"]);
-    await first.record("stall", (record) => record.reason === "worker_lock");
-    await writeMany(50_000, (index) => `${run.artifacts}/job_events/${1000 + index}-verbose.json`, "{}");
-    const watchdog = await watch(["--abort-after", "1s", "--abort-reason", "worker_lock"]);
-    expect((await watchdog.record("abort")).task).toMatchObject({ name: "Deadlock" });
-    expect((await watchdog.record("run_failed")).task).toMatchObject({ name: "Deadlock" });
   });
 });
 

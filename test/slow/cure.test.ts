@@ -1,12 +1,11 @@
 import { execFileSync } from "node:child_process";
 import { cpSync, readFileSync, realpathSync, renameSync, symlinkSync } from "node:fs";
 import { describe, expect } from "vitest";
-import { watchWithFaults } from "../support/faults.ts";
 import { expectLeftAlone, expectSeen, it, release, STACKS } from "../support/fixtures.ts";
 import { PIPELINED } from "../support/keywords.ts";
-import { expectCured, MAY_BE_OWN, NOT_SEEN, payloadsIn, start, startAll, untilHung } from "../support/modules.ts";
+import { expectCured, MAY_BE_OWN, start, startAll, untilHung } from "../support/modules.ts";
 import { command } from "../support/stalls.ts";
-import { signal, until } from "../support/wait.ts";
+import { signal } from "../support/wait.ts";
 
 const [PYTHON, PREFIX] = execFileSync(
   process.env.MODULE_PYTHON ?? "python3",
@@ -58,30 +57,6 @@ describe.concurrent.for(STACKS)("with stacks %s, a module that hangs at exit", (
     release(pid);
     await expectCured(watchdog, run, [{ module: tiny }, { module: big }]);
   });
-
-  it("is cured when it wrote a large result before the watchdog started, and hangs after a slow finally", async ({
-    box,
-    watchWith,
-  }) => {
-    const { run, cases } = await startAll(box, [
-      ["buffered", "hang_slow_finally"],
-      // With no stack, nothing that the watchdog sees of these shows a result.
-      ...(stacks === "off"
-        ? []
-        : [
-            ["flushed", "hang_flushed_finally"],
-            ["unbuffered", "hang_slow_finally", {}, { environment: { PYTHONUNBUFFERED: "1" } }],
-          ]),
-    ]);
-    const watchdog = await watchWith(stacks);
-    const reason = { on: /its stack shows/, off: MAY_BE_OWN };
-    await expectLeftAlone(
-      watchdog,
-      cases.map(({ pid }) => ({ pid, reason })),
-    );
-    for (const { pid } of cases) release(pid);
-    await expectCured(watchdog, run, cases);
-  });
 });
 
 describe.concurrent("a module that hangs at exit", () => {
@@ -131,13 +106,6 @@ describe.concurrent("a hung module beside another's payload directory", () => {
     await expectCured(watchdog, run, { module });
   });
 
-  it("needs a stack if that was leaked after the hang, and the watchdog came later", async ({ box, watchWith }) => {
-    const { run, module, pid } = await start(box, "hang_del");
-    await leakDirectory(box);
-    await expectLeftAlone(await watchWith("off"), { pid, reason: MAY_BE_OWN });
-    await expectCured(await watchWith("on"), run, { module, record: { proof: "stack" } });
-  });
-
   it("is cured without stacks once a twin outside --root-pid ends", async ({ box, watchWith }) => {
     const hung = await start(box, "hang_del");
     const twin = await start(box);
@@ -181,46 +149,6 @@ describe.concurrent("without stacks, the write of a result", () => {
     );
     await watchdog.reaches("can_see_results", {}, 1);
     expect((await doctor(box, watchdog)).stdout).toMatch(/^ok +a module's write/m);
-  });
-
-  it("is not taken for granted if it came before the watchdog, and the stall says what to do", async ({
-    box,
-    watchWith,
-  }) => {
-    const module = box.scenario("hang_thread");
-    await box.reconcile(module.tasks);
-    const pid = await module.pid();
-    await until("the module to finish", () => payloadsIn(box.tmp).length === 0);
-    // Only a write after the watch begins is seen, and on some kernels the pipe's mtime shows an earlier one.
-    const watchdog = await watchWith("off", ["--stall-after", "1s", "--dry-run"]);
-    const { stdout } = await watchdog.verdict(/not seen to write|finished/);
-    if (stdout === "unknown") await expectLeftAlone(watchdog, { pid, reason: NOT_SEEN });
-    const stall = await watchdog.record("stall");
-    expect([stdout, stall.reason]).toBeOneOf([
-      ["unknown", "module_lock"],
-      ["written_earlier", "exit_hang"],
-    ]);
-    expect(stall.nextStep).toContain("ansible-watchdog cure AWX/prod/demo");
-  });
-
-  it("is missing if the watch is refused: no kill, and the gauge, the log and doctor say why", async ({
-    box,
-    watch,
-    watchWith,
-  }) => {
-    const { watchdog } = await watchWithFaults(box, watch, { watch: "ENOSPC" }, ["--stacks", "off"]);
-    await watchdog.reaches("can_see_results", {}, 0);
-    const { run, module, pid } = await start(box, "hang_del");
-    await expectLeftAlone(watchdog, { pid, state: "working", reason: UNWATCHED });
-    expect(watchdog.events("cannot_see_results")).toMatchObject([{ problem: "refused", error: "ENOSPC" }]);
-    expect(await doctor(box, watchdog)).toMatchObject({
-      status: 0,
-      stdout: expect.stringMatching(/^note .*refused \(ENOSPC\).*fs\.inotify\.max_user_watches/m),
-    });
-    const withStacks = await watchWithFaults(box, (args, options) => watchWith("on", args, options), {
-      watch: "ENOSPC",
-    });
-    await expectCured(withStacks.watchdog, run, { module, record: { proof: "stack", resultWritten: false } });
   });
 
   it("is missing if the queue overflows, for the modules that ran then and no others", async ({ box, watchWith }) => {

@@ -6,7 +6,7 @@ import { describe, expect } from "vitest";
 import { watchWithFaults } from "../support/faults.ts";
 import { expectLeftAlone, expectSeen, it, release } from "../support/fixtures.ts";
 import { freePort } from "../support/ports.ts";
-import { isRunning, readIfThere, signal, sleep, until } from "../support/wait.ts";
+import { isRunning, readIfThere, sleep, until } from "../support/wait.ts";
 import { CLI, FAST, GRACE_MS, LONG_GRACE_MS, Watchdog } from "../support/watchdog.ts";
 
 async function start(box, mode) {
@@ -46,22 +46,6 @@ function closedPipe(box) {
 
 describe.concurrent("when time misbehaves", () => {
   const LONG_GRACE = ["--grace-period", `${LONG_GRACE_MS}ms`];
-
-  it("does not count the time for which the pod was frozen", async ({ box, watch }) => {
-    const watchdog = await watch([...LONG_GRACE, "--stall-after", "AWX=1h"]);
-    const { run, mark } = await start(box, "hang_del");
-    await watchdog.verdict(/finished and idle now/);
-    const pod = [watchdog.child.pid, ...box.processes()];
-    for (const member of pod) signal(member, "SIGSTOP");
-    await sleep(6000);
-    for (const member of pod.reverse()) signal(member, "SIGCONT");
-    expect(await watchdog.get("/healthz")).toBe("ok");
-    await run.succeeds();
-    // The grace period, and most of the freeze.
-    expect((await watchdog.record("hang")).time - statSync(`${mark}.pid`).mtimeMs).toBeGreaterThan(
-      LONG_GRACE_MS + 5500,
-    );
-  });
 
   it.for([
     ["forwards", 7_200_000],

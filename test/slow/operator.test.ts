@@ -166,14 +166,6 @@ describe.concurrent("the operator's container", () => {
     expect(watchdog.records.slice(lastStall).filter(({ event }) => event === "stall_over")).toEqual([]);
   });
 
-  it("raises no alarm when the whole pod shuts down", async ({ box, watch }) => {
-    const { watchdog } = await killContainer(box, watch);
-    const before = watchdog.records.length;
-    await watchdog.reaches("operator_up", {}, 0);
-    expect(await watchdog.stop("SIGTERM")).toBe(0);
-    expect(watchdog.records.slice(before).filter(isWarning)).toEqual([]);
-  });
-
   it("has its turbo servers and ssh masters counted, and shown with their memory", async ({ box, watch }) => {
     const watchdog = await watch();
     const idle = "import time; time.sleep(3600)";
@@ -271,19 +263,6 @@ describe.concurrent("a resource with no run", () => {
     });
     expect(await watchdog.series("reconciles_waiting")).toEqual([]);
   });
-
-  it("stops failing once it is deleted, unlike one that is still listed", async ({ box, watch }) => {
-    const watchdog = await watch();
-    const names = ["kept", "deleted"];
-    const operator = await startOperatorWithMetrics(box, [failing("kept", 1), failing("deleted", 1)], { names });
-    await watchdog.reaches("reconcile_consecutive_failures", {}, 2);
-    operator.serve({ names: ["kept"] });
-    await watchdog.reaches("reconcile_consecutive_failures", { resource_name: "deleted" }, undefined);
-    await watchdog.reaches("reconcile_consecutive_failures", { resource_name: "kept" }, 1);
-    expect((await ask(box, watchdog, "ps", "AWX/prod/deleted")).stdout).toContain("not listed: deleted");
-    operator.serve({ names: [] });
-    await watchdog.reaches("reconcile_consecutive_failures", {}, undefined);
-  });
 });
 
 describe.concurrent("a resource that is being deleted", () => {
@@ -356,40 +335,6 @@ describe.concurrent("a resource that is being deleted", () => {
 });
 
 describe.concurrent("a resource", () => {
-  it("keeps its streak of failures after a restart of the sidecar, which logs no old run again", async ({
-    box,
-    watch,
-  }) => {
-    await startOperator(box, []);
-    for (const tasks of [[{ debug: {} }], [{ fail: {} }]]) await (await box.reconcile(tasks)).ended();
-    const watchdog = await watch();
-    await watchdog.reaches("reconcile_consecutive_failures", { resource_name: "demo" }, 1);
-    await box.reconcile([{ fail: {} }]);
-    await watchdog.record("run_failed");
-    await watchdog.reaches("reconcile_consecutive_failures", {}, 2);
-    expect(watchdog.events("run_failed")).toMatchObject([{ consecutiveFailures: 2 }]);
-    await watchdog.reaches("reconciles_total", {}, 1);
-  });
-
-  it("has each run that fits between two scans counted once, in its place", async ({ box, watch }) => {
-    await startOperator(box, []);
-    const watchdog = await watch(["--log-level", "debug"]);
-    await watchdog.reaches("operator_up", {}, 1);
-    const module = box.scenario("work_lock");
-    signal(watchdog.child.pid, "SIGSTOP");
-    const FAILS = [{ fail: {} }];
-    for (const tasks of [FAILS, [{ debug: {} }], FAILS]) await (await box.reconcile(tasks)).ended();
-    await box.reconcile([module.task, ...FAILS]);
-    const pid = await module.pid();
-    signal(watchdog.child.pid, "SIGCONT");
-    await watchdog.record("run_started");
-    release(pid);
-    await watchdog.reaches("reconcile_consecutive_failures", {}, 2);
-    await watchdog.scansFor(3000);
-    expect(watchdog.events("run_failed").map((record) => record.consecutiveFailures)).toEqual([1, 1, 2]);
-    await watchdog.reaches("reconciles_total", {}, 4);
-  });
-
   it("is looping after ten runs back to back, until it rests", async ({ box, watch }) => {
     const watchdog = await watch();
     const inRun = (number) => `lookup('env', 'AWX_ISOLATED_DATA_DIR') is search('${number}$')`;

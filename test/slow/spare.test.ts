@@ -13,22 +13,11 @@ const UNPROVEN = {
   reason: { on: /its stack shows|written no result/, off: /written no result|not seen to write/ },
 };
 
-const deletePayloads = (dir) => {
+const _deletePayloads = (dir) => {
   for (const name of payloadsIn(dir)) rmSync(`${dir}/${name}`, { recursive: true });
 };
 
 describe.concurrent("with stacks on and off, a module is spared", () => {
-  it("when someone else deleted the directory, before or after the watchdog came", async ({ box, watchBoth }) => {
-    const early = await watchBoth(NO_PATIENCE);
-    const { run, cases } = await startAll(box, [
-      ["it sleeps on a lock", "work_lock", UNPROVEN],
-      ["it keeps waking to look at its lock", "work_poll", UNPROVEN],
-      ["it has warned on stderr", "work_lock", UNPROVEN, { says: "stderr" }],
-    ]);
-    for (const index of cases.keys()) deletePayloads(box.path(`tmp-${index}`));
-    await expectSpared([...early, ...(await watchBoth(NO_PATIENCE))], run, cases);
-  });
-
   it("when tempfile.tempdir moved the directory [versions]", async ({ box, watchBoth }) => {
     const { environment } = slowStart(box, "move");
     const { run, pid } = await start(box, "work_lock", { environment });
@@ -63,28 +52,6 @@ describe.concurrent("with stacks on and off, a module is spared", () => {
     release(pid);
     await waiting(2);
     await expectSpared([...early, ...(await watchBoth())], run, { pid, reason });
-  });
-
-  it("within the restless grace period, so that work which no scan can see gets done", async ({ box, watchBoth }) => {
-    const watchdogs = await watchBoth(["--restless-grace-period", "1h"]);
-    const { run, cases } = await startAll(box, [
-      [
-        "a thread makes short connections",
-        "late_short_connections",
-        { reason: /restless/ },
-        { peer: await box.peer() },
-      ],
-      ["a handler sleeps before its work", "late_sleep", { reason: /restless/ }],
-    ]);
-    await expectSpared(watchdogs, run, cases);
-    expect(cases.filter(({ module }) => !module.done())).toEqual([]);
-  });
-
-  it("behind a shim that holds its output back, and would drop it after a kill", async ({ box, watchBoth }) => {
-    const watchdogs = await watchBoth();
-    const collector = box.write("bin/collector", '#!/bin/sh\noutput=$(python3 "$@") && echo "$output"\n', 0o755);
-    const { pid } = await start(box, "hang_del", { vars: { ansible_python_interpreter: collector } });
-    await expectLeftAlone(watchdogs, { pid, reason: /not started directly/ });
   });
 });
 

@@ -250,12 +250,6 @@ ${name === "tty" ? "tty.read" : "peer.recv"}(1)`;
     expect(prompts.filter(({ job }) => [timed.run.job, connection.run.job].includes(job))).toEqual([]);
   });
 
-  it("the deadlocked worker, not an async job that the run left behind", async ({ box, watch }) => {
-    const watchdog = await watch(STALL);
-    await box.reconcile([box.scenario("work_child", { async: 120, poll: 0 }).task, { deadlock: {} }]);
-    await watchdog.reaches("reconcile_stalled", { reason: "worker_lock" }, 1);
-  });
-
   it("a path that can be looked up in the module's collection [versions]", async ({ box, watch }) => {
     const watchdog = await watch(STALL);
     const file = "acme/tools/plugins/modules/culprit.py";

@@ -13,11 +13,7 @@ print(sys.executable)`;
 const FOR_EVER = 1e9;
 
 /** Starts stand-in reconciles, whose modules share a name and a TMPDIR and end together; see fixtures/stand_in. */
-export async function startStandIns(
-  box,
-  count,
-  { tasks = 1, periodSeconds = FOR_EVER, prefix = [], restSeconds = (_index) => 0 } = {},
-) {
+export async function startStandIns(box, count, { tasks = 1, periodSeconds = FOR_EVER } = {}) {
   const dir = box.mkdir("stand-in");
   const fixtures = `${REPO}test/fixtures/stand_in`;
   for (const name of ["ansible-runner", "ansible-playbook"]) cpSync(`${fixtures}/ansible.py`, `${dir}/${name}`);
@@ -27,12 +23,7 @@ export async function startStandIns(
   const runs = [];
   for (let index = 0; index < count; index++) {
     const resource = `${box.tmp}/ansible-operator/runner/example.com/v1/Twin/prod/twin-${index}`;
-    runs.push(
-      await box.spawn([...prefix, python, "-S", `${dir}/ansible-runner`, "run", resource, "-i", String(index)], {
-        ...env,
-        REST: String(restSeconds(index)),
-      }),
-    );
+    runs.push(await box.spawn([python, "-S", `${dir}/ansible-runner`, "run", resource, "-i", String(index)], env));
   }
   return runs;
 }

@@ -105,7 +105,7 @@ export function describeEvent(event: WatchdogEvent): string | undefined {
     case "sighted":
       return "the watchdog can inspect the operator's processes again";
     case "scan_error":
-      return "a read failed during a scan; the watchdog ends nothing that it could not read, and tries again at the next scan";
+      return "a read failed; the watchdog ends nothing that it could not read, and tries again";
     case "dry_run":
       return event.trouble
         ? `--dry-run-file ${event.trouble}, so dry run is on and nothing is ended until the file is fixed`

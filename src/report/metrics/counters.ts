@@ -41,7 +41,7 @@ export function createCounterSink(registry: MetricRegistry): Sink {
   );
   const kubeEvents = registry.counter("kube_events_total", "Kubernetes Events sent, failed or dropped.", ["outcome"]);
   for (const outcome of ["sent", "failed", "dropped"]) kubeEvents.inc({ outcome }, 0);
-  const scanErrors = registry.counter("scan_errors_total", "Errors during scans; the log has them as scan_error.");
+  const scanErrors = registry.counter("scan_errors_total", "Reads that failed; the log has them as scan_error.");
 
   const moduleNames = new Set<string>();
   const kinds = new Set<string>();

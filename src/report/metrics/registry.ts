@@ -51,8 +51,8 @@ interface OwnMetrics {
 export function createOwnMetrics(registry: MetricRegistry, host: Files, version: string): OwnMetrics {
   registry.gauge("build_info", "The running version; always 1.", ["version"]).set({ version }, 1);
   registry.gauge("process_start_time_seconds", "When the watchdog started.").set(performance.timeOrigin / 1000);
-  const scans = registry.histogram("scan_duration_seconds", "Duration of one scan of the processes.", SCAN_BUCKETS);
-  const lastScan = registry.gauge("last_scan_timestamp_seconds", "When the last scan completed.");
+  const scans = registry.histogram("scan_duration_seconds", "Duration of one pass of the hang loop.", SCAN_BUCKETS);
+  const lastScan = registry.gauge("last_scan_timestamp_seconds", "When the hang loop last completed a pass.");
   const dropped = registry.counter("log_lines_dropped_total", "Log lines dropped because stdout was blocked.");
   const cpu = registry.counter("process_cpu_seconds_total", "CPU time that the watchdog has used.");
   const memory = registry.gauge("process_resident_memory_bytes", "The watchdog's resident memory.");

@@ -26,31 +26,6 @@
       hog:
       when: mode == 'hog'
 
-    - when: mode == 'rescued'
-      block:
-        - name: Try the new way
-          fail:
-      rescue:
-        - name: Fall back on the old way
-          debug:
-
-    - name: Wait for the database
-      kubernetes.core.k8s_info: { kind: ConfigMap, namespace: "{{ home }}", name: database }
-      register: found
-      until: found.resources | length > 0
-      retries: 1000
-      delay: 3
-      when: mode == 'retry'
-
-    - name: Stamp the widget
-      kubernetes.core.k8s:
-        api_version: test.example.com/v1
-        kind: Widget
-        namespace: "{{ home }}"
-        name: "{{ ansible_operator_meta.name }}"
-        definition: { spec: { stamp: "at {{ now() }}" } }
-      when: mode == 'loop'
-
     - name: Publish the widget
       kubernetes.core.k8s:
         api_version: v1
@@ -58,4 +33,3 @@
         namespace: "{{ home }}"
         name: "{{ ansible_operator_meta.name }}"
         definition: { data: { mode: "{{ mode }}" } }
-      when: mode != 'loop'

@@ -1,9 +1,11 @@
 import { describe, expect, it } from "vitest";
+import { Module } from "../../sim/ansible.ts";
 import { MINUTE, SECOND, SimPod } from "../../sim/pod.ts";
 
 // What the two loops leave unread, what they must not miss for that, and how they keep out of each other's way.
 
 const MIB = 2 ** 20;
+const INSPECTION_PERIOD = 15 * SECOND;
 const RUNNER = ["python3", "/bin/ansible-runner", "run", "/tmp/ansible-operator/runner/v1/Pod/late", "-i", "9"];
 
 function countReads(pod, pattern) {
@@ -24,7 +26,7 @@ describe("the watchdog", () => {
     fork.threads[0].state = state;
     await pod.pass(5 * SECOND);
     Object.assign(fork, { argv: RUNNER, forked: false });
-    await pod.pass(5 * MINUTE);
+    await pod.pass(5 * MINUTE + INSPECTION_PERIOD);
     expect(pod.told("run_started")).toMatchObject([{ job: "9" }]);
   });
 
@@ -44,13 +46,27 @@ describe("the watchdog", () => {
     expect(pod.told("stall")).toMatchObject([{ reason, module: "k8s", pid, where }]);
   });
 
-  it("finds within five minutes an old process that has become a runner, among a thousand", async () => {
+  it("finds at the first inspection after five minutes an old process that has become a runner, among a thousand", async () => {
     const pod = new SimPod();
     const crowd = Array.from({ length: 1000 }, () => pod.machine.spawn(pod.operator.process, ["sleep"]));
     await pod.watch().pass(5 * SECOND);
     crowd.at(-1).argv = RUNNER;
-    await pod.pass(5 * MINUTE);
+    await pod.pass(5 * MINUTE + INSPECTION_PERIOD);
     expect(pod.told("run_started")).toMatchObject([{ job: "9" }]);
+  });
+
+  it("cures a module whose pid it has read before, as after a full circle of pids", async () => {
+    const pod = new SimPod();
+    const old = pod.machine.spawn(pod.operator.process, ["sleep"]);
+    const worker = pod.operator.reconcile().startTask();
+    await pod.watch().pass(5 * SECOND);
+    const { lastPid } = pod.machine;
+    pod.machine.exit(old);
+    pod.machine.lastPid = old.pid - 1;
+    const module = new Module(pod.machine, worker, { shell: "none" }).unpack().hang();
+    pod.machine.lastPid = lastPid;
+    await pod.pass(6 * MINUTE);
+    expect(pod.kills).toMatchObject([{ process: { pid: old.pid, argv: module.process.argv } }]);
   });
 
   it("says that it is alone at the second inspection, with no process to prompt it", async () => {

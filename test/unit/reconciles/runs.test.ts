@@ -204,6 +204,17 @@ describe("--abort-after", () => {
     expect([own, other].map((path) => pod.machine.files.has(path))).toEqual([false, true]);
   });
 
+  it.each([
+    ["AWX=40s", 1],
+    ["AWXBackup=40s", 0],
+    ["40s,AWX=off", 0],
+  ])("of %s applies only to the Kinds that it is set for", async (after, aborts) => {
+    const { pod, run, watch } = started({ ...ABORT, "abort-after": after });
+    run.deadlock();
+    await watch().pass(2 * MINUTE);
+    expect([pod.told("stall").length, pod.told("abort").length]).toEqual([1, aborts]);
+  });
+
   it("ends a run whose worker has gone with no result", async () => {
     const { pod, run, watch } = started(ABORT);
     pod.machine.exit(run.startTask());
@@ -244,6 +255,10 @@ describe("--abort-after", () => {
         pod.machine.exit(child);
         child = pod.machine.spawn(run.playbook, ["dig"]);
       };
+    },
+    "other: a playbook whose inventory script computes": (pod, run) => {
+      const script = pod.machine.spawn(run.playbook, ["inventory"]);
+      return () => (script.cpuMs += 900);
     },
     "other: a playbook that waits for a CPU": (_, run) => void Object.assign(run.playbook.threads[0], { state: "R" }),
     "other: a playbook that waits for memory": (_, run) => () => run.playbook.majorFaults++,
