@@ -70,9 +70,10 @@ function describeRun(
   const members = gatherMembers(table, [root], roots);
   const playbook = members.find(isPlaybook);
   const args = root.command?.kind === "runner" ? root.command : undefined;
-  const [started] = playbook ? [playbook] : table.children(root);
+  const started = playbook ? [playbook] : table.children(root);
   const artifactsDir =
-    (args && artifactsPath(host, root.pid, args)) ?? (started && readArtifactsVariable(host, started.pid));
+    (args && artifactsPath(host, root.pid, args)) ??
+    started.map(({ pid }) => readArtifactsVariable(host, pid)).find(Boolean);
   const inPath = parseArtifactsPath(artifactsDir ?? "");
   const resource = parseResource(args?.directory ?? inPath?.directory ?? "");
   const ident = args?.ident ?? inPath?.ident;

@@ -89,7 +89,9 @@ export async function readRun(
   last: Run | undefined,
   { moment, policy, operatorId }: { moment: Moment; policy: Policy; operatorId: string | undefined },
 ): Promise<Run> {
-  const { root, members, resource, artifactsDir } = processes;
+  const { root, members } = processes;
+  // Where only the playbook's environment names the run, that name goes when the playbook exits.
+  const { runner, resource, job, artifactsDir } = processes.artifactsDir === undefined && last ? last : processes;
   const startedAt = moment.now - (moment.uptimeMs - root.stat.startMs);
   const startedWallMs = last?.startedWallMs ?? moment.wallMs - (moment.now - startedAt);
   const artifacts = last?.artifacts ?? (artifactsDir ? holdArtifacts(host, root.pid, artifactsDir) : undefined);
@@ -108,6 +110,10 @@ export async function readRun(
   const [then = { at: startedAt, cpuMs: 0 }] = cpuReadings;
   return {
     ...processes,
+    runner,
+    resource,
+    job,
+    artifactsDir,
     readAt: moment.now,
     artifacts,
     metadata,

@@ -151,7 +151,7 @@ describe.concurrent("when reads fail", () => {
     const open = () =>
       spawnSync("find", [`/proc/${watchdog.child.pid}/fd`, "-printf", "%l\n"], { encoding: "utf8" }).stdout;
     expect(open()).toContain("socket:");
-    await until("the run's files to be closed", () => !/\/stat\b|ansible-operator/.test(open()), { context: open });
+    await until("the run's files to be closed", () => !/\/stat\b|\/runner\//.test(open()), { context: open });
     const holdsTheDead = () => [...open().matchAll(/^\/proc\/(\d+)\//gm)].some(([, pid]) => !isRunning(pid));
     await until("no file of an ended process to be open", () => !holdsTheDead(), { context: open });
     await watchdog.reaches("scan_errors_total", {}, 0);

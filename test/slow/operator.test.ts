@@ -11,7 +11,6 @@ import { isWarning } from "../support/watchdog.ts";
 const STALL = ["--stall-after", "1500ms"];
 const warnings = (watchdog) => watchdog.records.filter(isWarning);
 const pause = (name, kind) => ({ tasks: [{ name: "Pause", pause: { seconds: 3600 } }], ...named(name, kind) });
-const failing = (name, times) => ({ tasks: [{ fail: {} }], times, ...named(name) });
 
 /** Waits until the sidecar has read the operator's metrics this many times more, and has taken them in. */
 async function readings(watchdog, operator, count) {
@@ -75,7 +74,9 @@ describe.concurrent("the operator", () => {
     watch,
   }) => {
     const watchdog = await watch();
-    const operator = await startOperatorWithMetrics(box, [failing("demo", 1)], { names: ["demo"] });
+    // A run that reaches no host counts as failing with no retry, which the stand-in would not give.
+    const env = { ANSIBLE_REMOTE_TEMP: "/proc/home/remote" };
+    const operator = await startOperatorWithMetrics(box, [{ tasks: [{ ping: {} }] }], { names: ["demo"] }, { env });
     await watchdog.reaches("reconcile_consecutive_failures", {}, 1);
     for (const [reply, cause] of [
       ["slow", "ETIMEDOUT"],

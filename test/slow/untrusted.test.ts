@@ -1,5 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { readdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { resolve } from "node:path";
 import { describe, expect } from "vitest";
 import { writeMany } from "../support/files.ts";
 import { it, release } from "../support/fixtures.ts";
@@ -75,10 +76,12 @@ describe.concurrent("odd files", () => {
       await writeMany(50_000, (index) => `${events}/${1000 + index}-verbose.json`, '{"event": "verbose"}');
       return "Buried";
     },
-    "a missing artifacts directory": (events) => rmSync(`${events}/../..`, { recursive: true }),
+    "a missing artifacts directory": (events) => rmSync(resolve(events, "../.."), { recursive: true }),
     "a FIFO as the events directory": (events) => {
       rmSync(events, { recursive: true });
       mkfifo(events);
+      // From the run's stdout.
+      return "Run hang_after_work";
     },
   };
 
@@ -127,6 +130,6 @@ describe.concurrent("odd files", () => {
     const watchdog = await watch(["--stacks", "off"]);
     await watchdog.verdict(/ansible_other_payload_x may be/);
     process.kill(run.pid, "SIGKILL");
-    await watchdog.reaches("reconciles_total", { kind: "AWX", outcome: "interrupted" }, 1);
+    await watchdog.reaches("reconciles_total", { kind: "AWX", outcome: "unknown" }, 1);
   });
 });
