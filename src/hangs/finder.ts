@@ -33,7 +33,7 @@ export class ModuleFinder {
   private listedAt: (number | undefined)[] = [];
   /** The shells, shims and forks under a worker, which may yet turn into a module by exec. */
   private readonly starting = new Map<number, Proc>();
-  /** The operators, runners, playbooks and workers in scope. */
+  /** The operators, runners and playbooks in scope. */
   private readonly launchers = new Map<number, Proc>();
   private passes = 0;
   private hasNews = false;
@@ -111,7 +111,7 @@ export class ModuleFinder {
     this.examine(table, [...pids], lastPid, undefined);
     const root = this.scope.findRoot(table);
     if (root && launchers.get(root.pid)?.id !== root.id) launchers.set(root.pid, root);
-    this.tempDirs?.watchInherited([...launchers.values()].filter(({ stat }) => !stat.forked));
+    this.tempDirs?.watchInherited([...launchers.values()]);
     return pids;
   }
 
@@ -175,9 +175,12 @@ export class ModuleFinder {
         starting.delete(above.pid);
     } else if (mayBecomeModule(table, process)) {
       starting.set(process.pid, process);
-    } else if ((isAnsible(process) || hasKind(process, "operator")) && scope.includes(table, process)) {
-      this.hasNews ||= !process.stat.forked && this.launchers.get(process.pid)?.id !== process.id;
-      this.launchers.set(process.pid, process);
+    } else if (isLauncher(process) && scope.includes(table, process)) {
+      // A worker leads to its playbook, which an earlier search may have read before its exec.
+      const launcher = process.stat.forked ? table.parent(process) : process;
+      if (!launcher || !isLauncher(launcher) || launcher.stat.forked) return;
+      this.hasNews ||= this.launchers.get(launcher.pid)?.id !== launcher.id;
+      this.launchers.set(launcher.pid, launcher);
     }
   }
 
@@ -190,6 +193,10 @@ export class ModuleFinder {
       return undefined;
     }
   }
+}
+
+function isLauncher(process: Proc): boolean {
+  return isAnsible(process) || hasKind(process, "operator");
 }
 
 function isAnsible(process: Proc): boolean {

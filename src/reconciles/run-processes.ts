@@ -1,6 +1,6 @@
 import { artifactsPath, readArtifactsVariable } from "../ansible/artifacts/directory.ts";
 import { parseArtifactsPath, toJobId } from "../ansible/command-line.ts";
-import { byStartTime, type Proc, type ProcessTable } from "../ansible/process-table.ts";
+import { byStartTime, isAlive, type Proc, type ProcessTable } from "../ansible/process-table.ts";
 import { parseResource, type Resource } from "../ansible/resource.ts";
 import { hasKind, isPlaybook, isRunner, isRunnerOrPlaybook, isWorker } from "../ansible/roles.ts";
 import type { Scope } from "../ansible/scope.ts";
@@ -90,7 +90,7 @@ function describeRun(
 
 /** A job's worker waits on stdin until the job arrives, and then starts the job's program on a terminal of its own. */
 function hasJob(host: Host, table: ProcessTable, worker: Proc): boolean {
-  if (table.children(worker).length === 0) return false;
+  if (!table.children(worker).some(isAlive)) return false;
   if (table.subtree(worker).some(isPlaybook)) return true;
   const targets = attempt(() => readTargets(host, worker.pid))?.values() ?? [];
   return [...targets].some((target) => target?.endsWith("/ptmx"));

@@ -69,6 +69,18 @@ describe("the watchdog", () => {
     expect(pod.kills).toMatchObject([{ process: { pid: old.pid, argv: module.process.argv } }]);
   });
 
+  it("sees a short run with no operator, though a pass caught its runner and playbook before their exec", async () => {
+    const pod = new SimPod({ argv: ["sh"] }).watch();
+    await pod.pass(SECOND);
+    const run = pod.operator.reconcile();
+    for (const process of [run.runner, run.playbook]) process.forked = true;
+    await pod.pass(SECOND);
+    for (const process of [run.runner, run.playbook]) process.forked = false;
+    run.startTask();
+    await pod.pass(2 * SECOND);
+    expect(pod.told("run_started")).toMatchObject([{ job: run.job }]);
+  });
+
   it("says that it is alone at the second inspection, with no process to prompt it", async () => {
     const pod = new SimPod();
     pod.machine.exit(pod.operator.process);
