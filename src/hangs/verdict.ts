@@ -126,9 +126,9 @@ const HUNG = {
 // exclusion do not apply, and one sign is enough where the other could not be looked for.
 
 /** The payload directory is gone, no fork can have removed it, and it is not known whether the module wrote. */
-export function hasProbablyFinished({ evidence, stackReading }: Module): boolean {
-  // The main thread ran while py-spy read it.
-  if (stackReading?.stack?.mayBeCutShort) return false;
+export function hasProbablyFinished({ evidence, stackReading, wchan }: Module): boolean {
+  // Anyone can delete the directory, so the main thread must also wait on a lock, and not have run while py-spy read it.
+  if (!isFutex(wchan) || stackReading?.stack?.mayBeCutShort) return false;
   const missing = findOutOfScope(evidence) ?? findMissingProof(evidence);
   return (missing === "write_not_seen" || missing === "unwatched") && !evidence.hadChild;
 }

@@ -49,6 +49,21 @@ describe("a working module is spared", () => {
   });
 });
 
+describe("with no stack, the cure command takes a lost directory alone for the end", () => {
+  it.each([
+    ["of a module that waits on a lock", "futex_wait", true],
+    ["of no module that computes", "0", false],
+    ["of no module that sleeps between two steps", "hrtimer_nanosleep", false],
+    ["of no module that waits for an answer", "sk_wait_data", false],
+  ])("%s", async (_, wchan, isAccepted) => {
+    const pod = new SimPod();
+    const module = start(pod).removeDirectory().wait(wchan);
+    await pod.watch({ ...FAST, stacks: "off" }).pass(5 * SECOND);
+    const { reason, finish } = await pod.verdictOn(module);
+    expect([reason, finish !== undefined]).toEqual([expect.stringContaining("not seen to write"), isAccepted]);
+  });
+});
+
 describe("a hung module beside a working twin is cured", () => {
   it.each([
     ["a library's finalizer", (module) => module.leaveWrapper("__del__", LIBRARY)],
