@@ -31,6 +31,8 @@ export class ModuleFinder {
   private lastPid: number | undefined;
   /** The last pid at the last two listings of /proc. A listing can miss the very newest process. */
   private listedAt: (number | undefined)[] = [];
+  /** The pids whose reading has been put off since the last listing of /proc. They may have unpacked long ago. */
+  private readonly overdue = new Set<number>();
   /** The shells, shims and forks under a worker, which may yet turn into a module by exec. */
   private readonly starting = new Map<number, Proc>();
   /** The operators, runners and playbooks in scope. */
@@ -92,6 +94,7 @@ export class ModuleFinder {
 
   lookAgain(pid: number): void {
     this.known.delete(pid);
+    this.overdue.add(pid);
     this.listedAt = [];
   }
 
@@ -107,6 +110,7 @@ export class ModuleFinder {
     this.listedAt = [this.listedAt.at(-1), lastPid];
     this.known = new Set([...this.known].filter((pid) => pids.has(pid)));
     for (const pid of launchers.keys()) if (!pids.has(pid)) launchers.delete(pid);
+    this.overdue.clear();
     const table = new ProcessTable(host);
     this.examine(table, [...pids], lastPid, undefined);
     const root = this.scope.findRoot(table);
@@ -162,7 +166,8 @@ export class ModuleFinder {
     }
     const processes = [...unread].flatMap((pid) => this.orLookAgain(pid, () => table.get(pid)) ?? []);
     for (const process of processes.filter(isAlive).sort(byStartTime)) {
-      this.orLookAgain(process.pid, () => this.sort(table, process, trigger));
+      const ownTrigger = this.overdue.has(process.pid) ? undefined : trigger;
+      this.orLookAgain(process.pid, () => this.sort(table, process, ownTrigger));
     }
   }
 

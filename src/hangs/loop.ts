@@ -271,6 +271,7 @@ export class HangLoop {
     const before = {
       signs: module.signs,
       wroteOnlyZip: module.payload.state === "present" && module.payload.wroteOnlyZip,
+      isWatched: this.stdout.isWatching(module.process),
     };
     const stack = await stacks.read(module.process);
     module.stackReading = addStack(module, stack, before, clock.now());

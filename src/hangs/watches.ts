@@ -62,8 +62,11 @@ export class StdoutWatcher {
   /** Whether this kernel moves a pipe's mtime at a write, as Linux does before 6.15. */
   writesMoveMtime(): boolean {
     // In a container the watchdog's log goes to a pipe, which is older than the watchdog.
-    const log = attempt(() => this.host.stat(`/proc/${this.host.self.pid}/fd/1`, { followLink: true }));
-    return log?.type === "fifo" && log.mtimeMs > this.startedWallMs;
+    const { host } = this;
+    const log = attempt(() => host.stat(`/proc/${host.self.pid}/fd/1`, { followLink: true }));
+    if (log?.type !== "fifo" || log.mtimeMs <= this.startedWallMs) return false;
+    // A named pipe shows nothing about a module's pipe, because every kernel moves a named pipe's mtime.
+    return attempt(() => readPipe(host, host.self.pid, 1)) !== undefined;
   }
 
   /** Starts to watch a module, unless it is watched or has written. */
@@ -107,6 +110,10 @@ export class StdoutWatcher {
     const { stdout, triggeredIn } = watched;
     const beganInTime = triggeredIn !== undefined && triggeredIn === (tempDirId ?? triggeredIn);
     return stdout === "unknown" && beganInTime ? "empty" : stdout;
+  }
+
+  isWatching({ id }: Proc): boolean {
+    return this.byId.get(id)?.watch !== undefined;
   }
 
   release({ id }: Proc): void {

@@ -65,6 +65,40 @@ describe("a stack cures a module whose write was missed", () => {
     await expectCured(pod, module);
   });
 
+  it("before a restart, though the log goes to a named pipe, whose mtime moves on every kernel", async () => {
+    const pod = new SimPod();
+    const module = start(pod).unpack().hang("thread");
+    pod.watch(SHORT_GRACE, (host) => {
+      const readLink = host.readLink.bind(host);
+      host.readLink = (path) => (path === `/proc/${host.self.pid}/fd/1` ? "/run/log.fifo" : readLink(path));
+      host.process.pipes[1].mtimeMs = pod.clock.wallMs + 1;
+    });
+    await expectCured(pod, module);
+  });
+
+  it("while its watch was refused, though a stack had shown it at work and a watch is granted later", async () => {
+    const pod = await watching(SHORT_GRACE, (host) => Object.assign(host, { watchRefusal: "ENOSPC" }));
+    const module = start(pod).unpack();
+    await pod.pass(10 * SECOND);
+    expect(await pod.verdictOn(module)).toMatchObject({ reason: expect.stringContaining("its stack shows") });
+    module.hang("thread");
+    pod.host.watchRefusal = undefined;
+    await expectCured(pod, module);
+  });
+
+  it("after its first read had failed, though a twin's new directory then leads to it", async () => {
+    const pod = await watching(SHORT_GRACE);
+    const module = start(pod).unpack();
+    pod.host.beforeRead = (path) => path === `/proc/${module.process.pid}/stat` && "EMFILE";
+    await pod.pass(200);
+    pod.host.beforeRead = undefined;
+    module.hang("thread");
+    const twin = start(pod).unpack();
+    await pod.pass(200);
+    twin.finish();
+    await expectCured(pod, module);
+  });
+
   it.each([
     ["have written before", (writer) => writer.print(), () => {}],
     ["have exited since", () => {}, (writer) => writer.finish()],
