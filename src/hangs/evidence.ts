@@ -27,7 +27,9 @@ import type { Stdout, StdoutWatcher } from "./watches.ts";
 //   - the watch on stdout, which has run since the module was found;
 //   - the stack and the traffic, which the loop has awaited before the call;
 //   - how the module was launched, whether it is a wrapper, and which payload directories may be its own. These were
-//     read when they first could be, because what shows them may be gone later.
+//     read when they first could be, because what shows them may be gone later;
+//   - whether it is under --root-pid, whether it has ever had a child, and the lasting facts in `StackReading`;
+//   - since when it has been idle, which `followIdleness` carries from one reading to the next.
 
 /** A process that may be a module, and what the hang loop remembers of it. */
 export interface Module extends StackSubject {
@@ -36,18 +38,19 @@ export interface Module extends StackSubject {
   foundAt: number;
   /** Its argv, or its shell's, is that of a module. A Python that a plugin has started is followed too. */
   looksLikeModule: boolean;
-  /** A task's `timeout` ends the worker, after which nothing shows that Ansible started the module. */
+  /** How Ansible started the module. It is remembered, as nothing shows it once a task's `timeout` ends the worker. */
   launched: LaunchChain | undefined;
   /** The worker or async wrapper that reads the module's output, while it does. */
   readerPid: number | undefined;
   payloads: PayloadCandidates;
   payload: Payload;
   decision: Decision;
-  /** What gates 5 and 6 would say if the module were hung. */
+  /** Whether the module would be killed if it were hung, or spared by --exclude-module or by dry run. */
   plan: HangPlan;
   cure: Cure;
 }
 
+/** What has been logged of a module's hang, and whether it has been signalled. */
 export interface Cure {
   /** The phase for which the start of a grace period was reported. */
   phase?: Phase;
@@ -56,6 +59,7 @@ export interface Cure {
   /** Since when the module had been idle at its first record. */
   hungSince?: number;
   signalledAt?: number;
+  /** No attempt to signal the module begins before this time. */
   retryAt: number;
   /** The outcomes reported so far, so that none is reported twice. */
   outcomes: HangOutcome[];
@@ -210,7 +214,10 @@ function readFate(table: ProcessTable, module: Module): "lives" | "ended" | "rep
   return "lives";
 }
 
-/** Reads what gate 1 needs. Returns how many bytes the module has written, unless it is young and silent. */
+/**
+ * Reads what the scope gate needs. Returns how many bytes the module has written to all its files, except at the first
+ * reading of a module whose stdout is empty.
+ */
 function readProcess({ host, stdout }: EvidenceSources, table: ProcessTable, module: Module): number | undefined {
   const { process, evidence } = module;
   const { pid, stat, command } = process;
@@ -224,7 +231,8 @@ function readProcess({ host, stdout }: EvidenceSources, table: ProcessTable, mod
     stdout.attachAndConfirm(process, chain.reader.pid);
     module.launched = chain;
   }
-  // A launch outlasts the module's reader. It ends if the reader lives on as another program, which may mind a kill.
+  // The launch still counts once the reader has exited. It does not count if the reader has become another program,
+  // which may not ignore the module's exit status.
   const reader = module.launched && table.findAlive(module.launched.reader);
   if (!reader || hasKind(reader, "playbook") || hasKind(reader, "async_wrapper"))
     evidence.launch = module.launched?.launch;
@@ -237,7 +245,7 @@ function readProcess({ host, stdout }: EvidenceSources, table: ProcessTable, mod
   return readIo(host, pid).writtenBytes;
 }
 
-/** Reads what gate 2 needs: the payload directory, and after it the watch on stdout. */
+/** Reads what the proof gate needs: the payload directory, and after it the watch on stdout. */
 function readSignsOfResult(
   sources: EvidenceSources,
   module: Module,

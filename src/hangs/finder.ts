@@ -38,6 +38,7 @@ export class ModuleFinder {
   /** The operators, runners and playbooks in scope. */
   private readonly launchers = new Map<number, Proc>();
   private passes = 0;
+  /** An operator or a run has started since the last call of `takeNews`. */
   private hasNews = false;
   private tempDirs: TempDirWatcher | undefined;
   private readonly pollTimer: Timer;
@@ -171,6 +172,7 @@ export class ModuleFinder {
     }
   }
 
+  /** Files a process as a module, as one that may become a module, or as a launcher. */
   private sort(table: ProcessTable, process: Proc, trigger: NewPayload | undefined): void {
     const { scope, starting } = this;
     if (mayRunModule(table, process)) {

@@ -25,6 +25,7 @@ interface Family {
   onLocks: number[];
 }
 
+/** The latest reading of a finished module and its descendants, and what the earlier readings have shown. */
 export interface Idle {
   family: Family;
   finishedAt: number;
@@ -39,7 +40,9 @@ export interface Idle {
   stillSince: number;
   /** How many readings have shown a wake-up, or a main thread that is not on a lock, since `idleSince`. */
   wakeUps: number;
+  /** The CPU time that the processes have lately used beyond the share that counts as idle. */
   cpuExcessMs: number;
+  /** When ss was last asked about the connections. */
   measuredAt: number;
   /** What ss said then. Undefined if the module's connections have changed since. */
   measurement?: SocketFacts & { moving: boolean };

@@ -25,7 +25,10 @@ const MIN_PAUSE_MS = 10;
 const MIN_UNHEALTHY_AFTER_MS = 10_000;
 /** How soon to try again when the last reading withheld the signal. */
 const RETRY_MS = 1000;
-/** A silent module's payload directories are listed at this age, before many younger twins can pass for its own. */
+/**
+ * The payload directories of a module that has written nothing are listed at this age. A later listing would hold more
+ * directories of younger modules with the same name, which cannot be told from its own.
+ */
 const MAX_UNLISTED_MS = 10_000;
 
 interface HangLoopSources {
@@ -49,6 +52,7 @@ export class HangLoop {
   /** Undefined unless the loop has been started. Until then it only reads, and sends no signal. */
   private afterPass: AfterPass | undefined;
   private lastPassAt: number;
+  /** The call of `followUp` that is under way. Passes go on meanwhile. */
   private followingUp: Promise<void> | undefined;
 
   constructor(private readonly sources: HangLoopSources) {
@@ -165,7 +169,10 @@ export class HangLoop {
     this.log.end(module, this.sources.clock.now());
   }
 
-  /** A module whose watch has seen no write is never killed. It is read only for what may not be there to read later. */
+  /**
+   * A module that is known to have written nothing is never killed, so most passes skip it. It is read only for what
+   * may be gone later: how it was launched, whether it is a wrapper, and which payload directories may be its own.
+   */
   private canSkip(module: Module): boolean {
     const { evidence, payloads, graces, foundAt, readAt, cure } = module;
     if (!evidence.underRootPid) return true;
@@ -197,7 +204,10 @@ export class HangLoop {
     }
   }
 
-  /** A task can name a temporary directory that is not watched yet. Its first module's write may then leave no trace. */
+  /**
+   * Whether to look for new modules between passes. A task can name a temporary directory that is not watched yet, and
+   * its module may then write its result before its stdout is watched.
+   */
   private mayMissQuickModules(): boolean {
     if (!this.afterPass || !this.hasPlaybooks || this.stdout.writesMoveMtime()) return false;
     return this.finder.hasSeenTaskTempDir || this.sources.stacks.whyNot() !== undefined;
@@ -215,6 +225,7 @@ export class HangLoop {
     }
   }
 
+  /** Runs py-spy and ss as needed, and judges the module again. Signals it only if it was due before and is still hung. */
   private async lookCloser(module: Module, now: number): Promise<void> {
     const { host, clock } = this.sources;
     const wasDue = this.isDue(module, now);
@@ -226,9 +237,10 @@ export class HangLoop {
     const sockets = connections && (await measureSockets(host, connections));
     if (this.modules.get(module.process.pid) !== module) return;
 
-    // Nothing is awaited from here on, so no time passes between this reading and the signal.
+    // Nothing is awaited from here on, so the signal follows this reading at once.
     this.judge([module], sockets);
     const { decision } = module;
+    // Only a module that was due has `details`, and has had both its stack and its traffic read just now.
     if (!details || !this.afterPass || decision.gate !== "hung" || this.modules.get(module.process.pid) !== module)
       return;
     // The `cure` command may have come first.
@@ -278,7 +290,10 @@ export class HangLoop {
   }
 }
 
-/** A fork that has closed the module's output is a daemon, and would have outlived a normal exit too. */
+/**
+ * The forks that hold the module's stdout or stderr open, and so would keep the task waiting. Any other fork is a
+ * daemon, and would have outlived a normal exit too.
+ */
 function findForksOnOutput(host: Host, { process, readerPid, idle }: Module): Proc[] {
   const forks = idle?.family.forks ?? [];
   if (forks.length === 0) return [];

@@ -66,6 +66,7 @@ export class PayloadCandidates {
   /** False while nothing has been made in the module's temporary directory since it started. */
   private mayHaveUnpacked = false;
   private candidates: Candidate[] = [];
+  /** How many bytes the module had written at the last listing. */
   private listedAtBytes = 0;
   private notBeforeMs = Number.POSITIVE_INFINITY;
   /** While the module has written fewer bytes than this, any result is still in its buffer. */

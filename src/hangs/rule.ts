@@ -8,7 +8,8 @@ import type { Stdout } from "./watches.ts";
 
 // The kill rule, which docs/design/kill-rule.md explains. The sidecar ends a module only if `decide` plans a kill,
 // both at a pass and on a fresh reading just before the signal.
-// A failed read of /proc blocks the kill. A missing stack or watch blocks it unless there is other proof.
+// A failed read of /proc blocks the kill. A missing stack or watch, or one that could not be set up in time, blocks it
+// unless there is other proof.
 
 /** What is known of a module at one moment. */
 export interface Evidence {
@@ -37,8 +38,11 @@ export interface Evidence {
   /** A live descendant runs another program, and so is no fork of the module. */
   hasChildProgram: boolean;
 
+  /** A live descendant is a fork that has not called exec. */
   hasForks: boolean;
+  /** The module has had a child process at some time. */
   hadChild: boolean;
+  /** The last stack that could be read showed a thread in `threading.Timer` or in `sched`. */
   hasTimer: boolean;
   /** A thread may be waiting for the answer to a request that the module sent on a connection. */
   awaitsAnswer: boolean;
@@ -136,7 +140,9 @@ function findPending(evidence: Evidence): Pending | undefined {
 }
 
 export interface GracePeriods {
+  /** For a module whose main thread waits on a lock, with no thread waking and nothing pending. */
   stillMs: number;
+  /** For any other module that does no work. */
   restlessMs: number;
 }
 

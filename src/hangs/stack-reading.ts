@@ -28,6 +28,7 @@ export interface StackReading {
   stack: Stack | undefined;
   /** The signs just before `stack` was read. */
   signs: Signs;
+  /** A stack has shown a frame of a wrapper or of a payload, so a bare Python is a pipelined module. */
   sawModule: boolean;
   /** The name of the module's own payload directory, once a stack has shown it. */
   payload: string | undefined;
@@ -100,7 +101,7 @@ export function addStack(
   };
 }
 
-/** A stack that shows work expires once the module writes or finalizes. Any other stays valid. */
+/** A stack that shows work expires once the module first writes or finalizes. Any other counts until the next attempt. */
 export function stackShows(reading: StackReading | undefined, signs: Omit<Signs, "since">): Stack["shows"] {
   // While the module's own payload directory may exist, a missing wrapper means only that py-spy left it out.
   const mayHaveOwnPayload = reading?.payload !== undefined && signs.payload !== "gone";

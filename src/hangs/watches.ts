@@ -15,7 +15,7 @@ const NO_RESULT_WITHIN_MS = 50;
 
 /** What is known of the pipe on which a module gives its result. */
 export type Stdout =
-  /** The watch saw a write. */
+  /** The watch saw a write, or a change of the pipe's mode or times, which Node.js reports as the same event. */
   | "written"
   /** The pipe's mtime shows a write from before the watch began. */
   | "written_earlier"
@@ -69,7 +69,7 @@ export class StdoutWatcher {
     return attempt(() => readPipe(host, host.self.pid, 1)) !== undefined;
   }
 
-  /** Starts to watch a module, unless it is watched or has written. */
+  /** Starts to watch a module, unless it is watched or has written. `trigger` is the directory that led to the module. */
   attach(module: Proc, trigger?: NewPayload): WatchedStdout {
     const existing = this.byId.get(module.id);
     if (existing?.watch || existing?.stdout === "written") return existing;
