@@ -78,6 +78,8 @@ export class StdoutWatcher {
     const pipe = readPipe(this.host, module.pid, 1);
     if (pipe === undefined) return watched;
     watched.unconfirmedPipe = pipe;
+    const startedAt = this.host.monotonicMs();
+    const wasUnstarted = attempt(() => this.isUnstarted(module)) === true;
     try {
       watched.overflows = this.inotify?.overflows;
       watched.watch = this.inotify?.add(`/proc/${module.pid}/fd/1`, ({ type }) => {
@@ -88,7 +90,13 @@ export class StdoutWatcher {
     } catch (error) {
       return isGone(error) ? watched : Object.assign(watched, { stdout: "unwatched", refusal: errorCode(error) });
     }
-    if (this.checkEarlierWrites(module, watched, trigger)) watched.unconfirmedPipe = undefined;
+    // The module can unpack just after the watch began, and the watchdog can be held up just before it began.
+    const wasQuick = this.host.monotonicMs() - startedAt < NO_RESULT_WITHIN_MS;
+    const isInTime = (wasUnstarted && wasQuick) || this.isUnstarted(module);
+    if (isInTime) watched.stdout = "empty";
+    else this.checkEarlierWrites(module, watched, trigger);
+    // A module that had not begun to run cannot have pointed its stdout elsewhere.
+    if (isInTime || watched.triggeredIn !== undefined) watched.unconfirmedPipe = undefined;
     return watched;
   }
 
@@ -135,17 +143,16 @@ export class StdoutWatcher {
     return this.trialProblem;
   }
 
-  /** Works out whether the module wrote before the watch began. True if the module had not begun to run by then. */
-  private checkEarlierWrites(module: Proc, watched: WatchedStdout, trigger: NewPayload | undefined): boolean {
-    // The watch is set first. A write between this reading and a later watch would leave no trace.
-    if (readIo(this.host, module.pid).writtenBytes < MIN_UNPACKED_BYTES) {
-      watched.stdout = "empty";
-      return true;
-    }
+  /** Whether the module has written too little to have unpacked itself, and so has not begun to run. */
+  private isUnstarted({ pid }: Proc): boolean {
+    return readIo(this.host, pid).writtenBytes < MIN_UNPACKED_BYTES;
+  }
+
+  /** Works out whether a module that has unpacked wrote to stdout before the watch began. */
+  private checkEarlierWrites(module: Proc, watched: WatchedStdout, trigger: NewPayload | undefined): void {
     if (this.hasMtimeMoved(module)) watched.stdout = "written_earlier";
     else if (this.writesMoveMtime()) watched.stdout = "empty";
     else if (trigger && this.isJustCreated(module, trigger)) watched.triggeredIn = trigger.parent.id;
-    return watched.triggeredIn !== undefined;
   }
 
   /** Whether the pipe's mtime has moved since the module started, which a write does on some kernels. */

@@ -71,6 +71,16 @@ describe("without a stack, a working module is spared", () => {
     await expectSpared(pod, module, /written no result/);
   });
 
+  it("when it has reset SIGINT and lost its directory, if it unpacked just after its watch was set", async () => {
+    const pod = new SimPod().watch(NO_STACKS);
+    const module = start(pod);
+    const isWatched = () => [...pod.machine.watches].some(({ target }) => target === module.process.pipes[1]);
+    pod.host.beforeRead = () => void (module.process.written === 0 && isWatched() && module.unpack());
+    await pod.pass(2 * SECOND);
+    module.removeDirectory().process.sigint = "default";
+    await expectSpared(pod, module, /written no result/);
+  });
+
   it("when it has reset SIGINT and lost its directory, if the kernel would have stamped its pipe", async () => {
     const pod = new SimPod();
     pod.machine.stampsPipes = true;

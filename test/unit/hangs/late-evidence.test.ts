@@ -86,6 +86,21 @@ describe("a stack cures a module whose write was missed", () => {
     await expectCured(pod, module);
   });
 
+  it("while the watchdog waited for a CPU, between finding it unstarted and watching it", async () => {
+    const pod = await watching(SHORT_GRACE);
+    const module = start(pod);
+    const watch = pod.host.watch.bind(pod.host);
+    pod.host.watch = (path, onEvent) => {
+      if (path === `/proc/${module.process.pid}/fd/1` && !module.delivered) {
+        module.unpack();
+        pod.clock.slip(60);
+        module.hang("thread");
+      }
+      return watch(path, onEvent);
+    };
+    await expectCured(pod, module);
+  });
+
   it("after its first read had failed, though a twin's new directory then leads to it", async () => {
     const pod = await watching(SHORT_GRACE);
     const module = start(pod).unpack();
