@@ -3,7 +3,7 @@ import { describe, expect } from "vitest";
 import { LOST_WITHOUT } from "../../src/report/messages/abilities.ts";
 import { it } from "../support/fixtures.ts";
 import { REPO } from "../support/sandbox.ts";
-import { ask, command, STALLS, stalledAs } from "../support/stalls.ts";
+import { ask, command, everyView, STALLS, stalledAs } from "../support/stalls.ts";
 import { until } from "../support/wait.ts";
 import { cli } from "../support/watchdog.ts";
 
@@ -163,14 +163,6 @@ describe.concurrent("the sidecar records", () => {
 });
 
 const CANARY = "c4n4ry-s3cr3t";
-
-async function everyView(box, watchdog) {
-  const ps = (...args) => command(box, "ps", "--stall-after", "1s", ...args);
-  const commands = await Promise.all([ps(), ps("--json"), command(box, "doctor")]);
-  expect(commands.map(({ status }) => status)).toEqual([0, 0, 0]);
-  const pages = [await watchdog.get("/metrics"), await watchdog.get("/status"), watchdog.output];
-  return [...commands.map(({ stdout, stderr }) => stdout + stderr), ...pages].join("\n");
-}
 
 describe.concurrent("a secret", () => {
   it("reaches no log, metric or command's output", async ({ box, watch }) => {

@@ -5,18 +5,10 @@ import { describe, expect } from "vitest";
 import { writeMany } from "../support/files.ts";
 import { it, release } from "../support/fixtures.ts";
 import { named } from "../support/operator.ts";
-import { command, inLookup, LOOKUPS, waitingLine } from "../support/stalls.ts";
+import { command, everyView, inLookup, LOOKUPS, waitingLine } from "../support/stalls.ts";
 import { until } from "../support/wait.ts";
 
 const CANARY = "c4n4ry-s3cr3t";
-
-async function everyView(box, watchdog) {
-  const ps = (...args) => command(box, "ps", "--stall-after", "1s", ...args);
-  const commands = await Promise.all([ps(), ps("--json"), command(box, "doctor")]);
-  expect(commands.map(({ status }) => status)).toEqual([0, 0, 0]);
-  const pages = [await watchdog.get("/metrics"), await watchdog.get("/status"), watchdog.output];
-  return [...commands.map(({ stdout, stderr }) => stdout + stderr), ...pages].join("\n");
-}
 
 describe.concurrent("what other processes hold", () => {
   it("lets no argument or local of a waiting function reach any output [versions]", async ({ box, watch }) => {

@@ -58,6 +58,15 @@ export const command = (box, ...args) => cli([...args, "--root-pid", String(box.
 /** Runs a command beside this sidecar, as `kubectl exec` would: with none of the sidecar's other flags. */
 export const ask = (box, watchdog, ...args) => command(box, ...args, "--listen", new URL(watchdog.url).host);
 
+/** All that the sidecar and the commands which only look have printed. */
+export async function everyView(box, watchdog) {
+  const ps = (...args) => command(box, "ps", "--stall-after", "1s", ...args);
+  const commands = await Promise.all([ps(), ps("--json"), command(box, "doctor")]);
+  expect(commands.map(({ status }) => status)).toEqual([0, 0, 0]);
+  const pages = [await watchdog.get("/metrics"), await watchdog.get("/status"), watchdog.output];
+  return [...commands.map(({ stdout, stderr }) => stdout + stderr), ...pages].join("\n");
+}
+
 /** Matches the answer of a command that refuses with these words. */
 export const refusal = (stderr) => ({ status: 1, stdout: "", stderr: expect.stringMatching(stderr) });
 
