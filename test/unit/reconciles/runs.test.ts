@@ -291,29 +291,33 @@ describe("--abort-after", () => {
     expect(pod.told("abort")).toMatchObject([{ reason: "worker_lock" }]);
   });
 
-  it.each(["40s", "41s"])("of %s looks once more for a child that the pid cursor did not show", async (after) => {
-    const [first, second] = [0, 1].map(() => started({ ...ABORT, "abort-after": after }));
-    const startedAt = first.pod.clock.now;
-    for (const { run } of [first, second]) run.deadlock();
-    await first.watch().pass(MINUTE);
-    await second.watch().pass(first.pod.kills[0].at - startedAt - 500);
-    second.pod.machine.spawn(second.run.worker, ["ssh"], { pid: 50 });
-    await second.pod.pass(20 * SECOND);
-    expect(second.pod.kills).toEqual([]);
+  it.each([
+    ["nothing new", () => {}, 1],
+    ["a new event", (_, run) => run.event("runner_item_on_ok", { host: "localhost", res: {} }), 0],
+    ["a worker that has done I/O", (_, run) => (run.worker.written += 300), 0],
+    ["a worker that has a child", (pod, run) => pod.machine.spawn(run.worker, ["ssh"]), 0],
+    ["dry run", (pod) => pod.machine.write("/switch", "on"), 0],
+  ])("reads the run again just before the signal, and finds %s", async (_, change, aborts) => {
+    const { pod, run, watch } = started({ ...ABORT, "dry-run-file": "/switch" });
+    run.deadlock();
+    const isDue = ({ readAt, waiting }) => readAt - waiting.since >= 40 * SECOND;
+    watch().host.beforeRead = (path) => {
+      if (path !== "/proc" || !pod.watchdog.last?.runs.some(isDue)) return;
+      pod.host.beforeRead = undefined;
+      change(pod, run);
+    };
+    await pod.pass(MINUTE);
+    expect([pod.host.beforeRead, pod.kills.length]).toEqual([undefined, 3 * aborts]);
   });
 
-  it.each([
-    ["worker_lock", 500, () => {}],
-    ["retrying", 1500, (run) => run.event("runner_retry", { host: "localhost", res: {} })],
-  ])("spares a run in %s that makes progress %i ms before it was due", async (reason, earlyMs, each) => {
-    const [first, second] = [0, 1].map(() => started({ ...ABORT, "abort-after": "43s", "abort-reason": reason }));
-    const startedAt = first.pod.clock.now;
-    for (const { run } of [first, second]) run.deadlock();
-    await first.watch().pass(2 * MINUTE, () => each(first.run));
-    await second.watch().pass(first.pod.kills[0].at - startedAt - earlyMs, () => each(second.run));
-    second.run.event("runner_item_on_ok", { host: "localhost", res: {} });
-    await second.pod.pass(20 * SECOND, () => each(second.run));
-    expect(second.pod.kills).toEqual([]);
+  it("ends a run that retries, if that reason is set, though each attempt writes an event", async () => {
+    const { pod, run, watch } = started({ ...ABORT, "abort-reason": "retrying" });
+    run.startTask();
+    const retry = () => run.event("runner_retry", { host: "localhost", res: {} });
+    watch().host.beforeRead = (path) =>
+      void (path === "/proc" && pod.kills.length === 0 && [pod.clock.slip(1), retry()]);
+    await pod.pass(MINUTE);
+    expect(pod.told("abort")).toMatchObject([{ reason: "retrying" }]);
   });
 
   it("counts from when the reason began, and not while the pod is frozen", async () => {
