@@ -2,7 +2,7 @@ import { describe, expect } from "vitest";
 import { it, release, STACKS } from "../support/fixtures.ts";
 import { reconcile, untilHung } from "../support/modules.ts";
 import { named } from "../support/operator.ts";
-import { command, onHosts, refusal, STALLS } from "../support/stalls.ts";
+import { command, refusal, STALLS } from "../support/stalls.ts";
 import { childrenOf, isRunning } from "../support/wait.ts";
 
 /** Port 0 keeps the command from asking whatever listens on the default port. */
@@ -57,27 +57,6 @@ describe.concurrent("the cure command", () => {
       stdout: expect.stringContaining("forced"),
     });
     expect(await run.ended()).toBe(2);
-  });
-
-  it("obeys dry run, unless forced", async ({ box }) => {
-    const { run, pid } = await hang(box, "hang_del");
-    const dryRun = ["AWX/prod/demo", "--dry-run-file", box.write("switch", "on")];
-    expect(await cure(box, ...dryRun)).toEqual(refusal(/dry run.*--force/));
-    expect(isRunning(pid)).toBe(true);
-    expect((await cure(box, ...dryRun, "--force")).status).toBe(0);
-    await run.succeeds();
-  });
-
-  it("ends only the finished one of a run's modules, even when forced", async ({ box, watch }) => {
-    const modules = { a: box.scenario("hang_thread"), b: box.scenario("work_lock") };
-    const vars = { modules: { a: modules.a.task.scenario, b: modules.b.task.scenario } };
-    const run = await onHosts(box, ["a", "b"], [{ scenario: "{{ modules[inventory_hostname] }}", vars }]);
-    const [hung, working] = [await modules.a.pid(), await modules.b.pid()];
-    await (await watch(["--dry-run"])).record("hang", ({ pid }) => pid === hung);
-    expect((await cure(box, "AWX/prod/demo", "--force")).status).toBe(0);
-    expect([isRunning(hung), isRunning(working)]).toEqual([false, true]);
-    release(working);
-    await run.succeeds();
   });
 
   it("says so if the resource is unknown, is missing, or waits for no module", async ({ box, watch }) => {

@@ -1,0 +1,73 @@
+import { describe, expect, it } from "vitest";
+import { abort, cure } from "../../../src/cli/commands/cure-and-abort.ts";
+import { SimHost } from "../../sim/host.ts";
+import { MINUTE, SECOND, SimPod, settingsOf } from "../../sim/pod.ts";
+
+const DEMO = "AWX/prod/demo";
+/** The sidecar leaves the hang to the command. */
+const SIDECAR = { "stall-after": "20s", "exclude-module": "k8s" };
+
+/** A stalled run whose module hangs, beside a sidecar. */
+async function stuck(flags = {}) {
+  const pod = new SimPod().watch({ ...SIDECAR, ...flags });
+  const run = pod.operator.reconcile();
+  const module = run.startModule().unpack().hang();
+  await pod.pass(MINUTE);
+  return { pod, run, module };
+}
+
+/** Runs a command beside the sidecar. `get` replaces the sidecar's answer. Returns the error, and the signalled pids. */
+async function play(pod, command, { flags = {}, force = false, get } = {}) {
+  const body = JSON.stringify(await pod.status(DEMO));
+  const host = new SimHost(pod.machine);
+  const signalled = [];
+  host.beforeKill = ({ pid }) => void signalled.push(pid);
+  host.get = async () => get?.() ?? { status: 200, body };
+  host.post = async () => ({ status: 204 });
+  let result = null;
+  void command(host, { settings: settingsOf({ ...SIDECAR, ...flags }), resource: DEMO, force }).then(
+    (answer) => (result = answer),
+  );
+  while (!result) await pod.clock.run(100);
+  return { error: result.error, signalled };
+}
+
+const refused = (words) => ({ error: expect.stringMatching(words), signalled: [] });
+
+describe.each([cure, abort].map((command) => [command.name, command]))("%s", (_, command) => {
+  it.each([
+    ["its own dry run", {}, { flags: { "dry-run": "on" } }, /dry run is on\. --force/],
+    ["the sidecar's dry run", { "dry-run": "on" }, {}, /dry run is on\. --force/],
+    ["a sidecar that fails to answer", {}, { get: () => ({ status: 500 }) }, /not known whether dry run is on/],
+  ])("refuses beside %s, unless forced", async (_, flags, options, words) => {
+    const { pod, module } = await stuck(flags);
+    expect(await play(pod, command, options)).toEqual(refused(words));
+    expect((await play(pod, command, { ...options, force: true })).signalled).toContain(module.process.pid);
+  });
+
+  it("refuses a run that works, unless forced", async () => {
+    const pod = new SimPod().watch(SIDECAR);
+    const module = pod.operator.reconcile().startModule().unpack();
+    await pod.pass(5 * SECOND);
+    expect(await play(pod, command)).toEqual(refused(/does not show that it has finished|is not stalled/));
+    expect((await play(pod, command, { force: true })).signalled).toContain(module.process.pid);
+  });
+
+  it("does not apply the sidecar's verdict to a process that has taken over the pid", async () => {
+    const { pod, run, module } = await stuck();
+    const replaced = command === cure ? module.process : run.runner;
+    const get = () => void Object.assign(replaced, { startMs: replaced.startMs + SECOND });
+    expect(await play(pod, command, { get })).toEqual(refused(/waits for no module|no running reconcile/));
+  });
+});
+
+it("cure ends only the finished one of a run's modules, and none of several that work, even when forced", async () => {
+  const pod = new SimPod().watch(SIDECAR);
+  const run = pod.operator.reconcile();
+  const [first] = ["k8s", "helm"].map((name) => run.startModule({ name }).unpack());
+  await pod.pass(5 * SECOND);
+  expect(await play(pod, cure, { force: true })).toEqual(refused(/none of the modules/));
+  first.hang();
+  await pod.pass(5 * SECOND);
+  expect((await play(pod, cure, { force: true })).signalled).toEqual([first.process.pid]);
+});
