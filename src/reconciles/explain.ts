@@ -134,13 +134,14 @@ function explainMainProcess(facts: WaitFacts, main: Waiter): Explanation {
   }
   if (!history || history.workedAt >= busySince) return other("playbook_busy");
 
-  const hasLostWorker = playbook !== undefined && taskState !== undefined && taskState.hosts.length > 0;
+  // A playbook wakes constantly while it awaits a worker. If it does not, the host's result may only be queued.
+  const hasLostWorker = playbook !== undefined && history.wakesOften && (taskState?.hosts.length ?? 0) > 0;
   // send and recv do not show in the I/O counters, so a connection counts as work.
   // The exception is a silent connection that a plugin has left behind, which must not hide a lost worker.
   const isMeasured = connectionsOut(facts, main).every(({ inode }) => facts.sockets.traffic.get(inode));
   const isLeftBehind = hasLostWorker && isMeasured && 1000 * silentSeconds >= 2 * limits.busyMs;
   if (connection && !isLeftBehind) return other("playbook_network");
-  // A playbook wakes constantly while it awaits a worker. Any other waking is a plugin that polls.
+  // A playbook that wakes, and awaits no worker, runs a plugin that polls.
   const awaitsWorker = taskState?.progress ? hasLostWorker : playbook?.stat.hasReapedChild && history.wakesOften;
   if (playbook && !awaitsWorker && history.wokeAt >= busySince) return other("playbook_polls");
   return about(facts, main, { reason: "no_worker", detail: hasLostWorker ? "worker_lost" : undefined });

@@ -106,6 +106,20 @@ describe("a still module", () => {
     expect(pod.host.helperRuns.length).toBeLessThanOrEqual(3);
   });
 
+  it.each([
+    ["says off", {}, "off", undefined, 1],
+    ["says on, as an editor on Windows saves it", {}, '\uFEFF"True"\r\n', undefined, 0],
+    ["says off, beside --dry-run", { "dry-run": "on" }, "off", undefined, 0],
+    ["is unclear", {}, "ture", undefined, 0],
+    ["cannot be read", {}, "off", "EIO", 0],
+  ])("follows a --dry-run-file that %s", async (_, flags, text, error, kills) => {
+    const { pod } = await hanging({ "dry-run-file": "/switch", ...flags });
+    pod.machine.write("/switch", text);
+    pod.host.beforeRead = (path) => (path === "/switch" ? error : undefined);
+    await pod.pass(MINUTE);
+    expect([pod.told("hang").length, pod.kills.length]).toEqual([1, kills]);
+  });
+
   it("is not signalled if its pid has become another process's", async () => {
     const { pod, module } = await hanging({ stacks: "off" });
     pod.host.beforeRead = () => {

@@ -229,7 +229,7 @@ describe("--abort-after", () => {
     const { pod, run, watch } = started(ABORT);
     pod.machine.exit(run.startTask());
     connect(pod, run.playbook);
-    await watch().pass(2 * MINUTE);
+    await watch().pass(2 * MINUTE, () => (run.playbook.threads[0].sleeps += 900));
     expect(pod.told("abort")).toMatchObject([{ reason: "no_worker", detail: "worker_lost" }]);
   });
 
@@ -269,6 +269,14 @@ describe("--abort-after", () => {
       pod.machine.exit(run.startTask());
       connect(pod, run.playbook);
       return () => Object.assign(run.playbook.sockets[0], { movedAt: pod.clock.now });
+    },
+    "other: a playbook that awaits a server, while a host's result is queued": (pod, run) => {
+      pod.machine.exit(run.startTask());
+      connect(pod, run.playbook);
+    },
+    "other: a playbook that polls a server, while a host's result is queued": (pod, run) => {
+      pod.machine.exit(run.startTask());
+      return () => run.playbook.threads[0].sleeps++;
     },
     "other: a stopped playbook": (_, run) => void Object.assign(run.playbook.threads[0], { state: "T" }),
     "no_worker: a throttled container": (pod) => () => pod.operator.setPeriods(pod.clock.now, pod.clock.now),
@@ -362,6 +370,13 @@ describe("--abort-after", () => {
     pod.operator.reconcile("foreign").runner.uid = 0;
     await watch().pass(2 * MINUTE);
     expect([pod.told("blind").length, pod.kills]).toEqual([1, []]);
+  });
+
+  it("ends nothing on a kernel that hides waits on locks, where a prompt would pass for no_worker", async () => {
+    const hideWaits = (host) => host.process.threads.map((thread) => Object.assign(thread, { wchan: "0" }));
+    const { pod, watch } = started(ABORT, hideWaits);
+    await watch().pass(2 * MINUTE);
+    expect([pod.told("stall"), pod.kills]).toMatchObject([[{ reason: "no_worker" }], []]);
   });
 
   it("names the survivors", async () => {
