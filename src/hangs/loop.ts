@@ -1,7 +1,7 @@
 import { chooseTempDir } from "../ansible/payload.ts";
 import type { Proc } from "../ansible/process-table.ts";
 import { Scope } from "../ansible/scope.ts";
-import type { StackReader } from "../ansible/stack.ts";
+import type { Stack, StackReader } from "../ansible/stack.ts";
 import { attempt, unlessGone } from "../linux/errors.ts";
 import type { Host, Timer } from "../linux/host.ts";
 import type { ObservedClock } from "../linux/observed-clock.ts";
@@ -231,7 +231,7 @@ export class HangLoop {
     const wasDue = this.isDue(module, now);
     if (wasDue) module.cure.retryAt = now + RETRY_MS;
     const details = wasDue ? await readHangDetails(host, module) : undefined;
-    if (wasDue || this.needsStack(module, now)) await this.readStack(module);
+    const stack = wasDue || this.needsStack(module, now) ? await this.readStack(module) : undefined;
     // Traffic changes faster than any other evidence, so ss comes last.
     const connections = wasDue || needsTraffic(module, now) ? module.idle?.family.connections : undefined;
     const sockets = connections && (await measureSockets(host, connections));
@@ -243,6 +243,8 @@ export class HangLoop {
     // Only a module that was due has `details`, and has had both its stack and its traffic read just now.
     if (!details || !this.afterPass || decision.gate !== "hung" || this.modules.get(module.process.pid) !== module)
       return;
+    // A change of the module's signs can outdate an older stack that shows work, but never this one.
+    if (stack?.shows === "work") return;
     // The `cure` command may have come first.
     if (module.cure.signalledAt !== undefined) return;
     const proof = stackProvesExit(module.evidence) ? "stack" : "directory";
@@ -277,16 +279,16 @@ export class HangLoop {
     return needsStack(module, now) && this.sources.stacks.isAvailable();
   }
 
-  private async readStack(module: Module): Promise<void> {
+  private async readStack(module: Module): Promise<Stack | undefined> {
     const { stacks, clock } = this.sources;
-    if (!stacks.isAvailable()) return;
+    if (!stacks.isAvailable()) return undefined;
     const before = {
       signs: module.signs,
       wroteOnlyZip: module.payload.state === "present" && module.payload.wroteOnlyZip,
-      isWatched: this.stdout.isWatching(module.process),
     };
     const stack = await stacks.read(module.process);
     module.stackReading = addStack(module, stack, before, clock.now());
+    return stack;
   }
 }
 

@@ -8,8 +8,8 @@ import type { Stdout } from "./watches.ts";
 
 // The kill rule, which docs/design/kill-rule.md explains. The sidecar ends a module only if `decide` plans a kill,
 // both at a pass and on a fresh reading just before the signal.
-// A failed read of /proc blocks the kill. A missing stack or watch, or one that could not be set up in time, blocks it
-// unless there is other proof.
+// A failed read of a process blocks the kill. So does a missing stack or watch, or a failed search for the payload
+// directory, unless there is other proof.
 
 /** What is known of a module at one moment. */
 export interface Evidence {

@@ -32,7 +32,7 @@ export interface StackReading {
   sawModule: boolean;
   /** The name of the module's own payload directory, once a stack has shown it. */
   payload: string | undefined;
-  /** A stack has shown the module at work when its stdout was watched and it cannot have written a result yet. */
+  /** A stack has shown the module at work when it cannot have written a result yet. */
   sawResultToCome: boolean;
   /** Whether the last stack that could be read showed a timer. */
   hasTimer: boolean;
@@ -81,15 +81,15 @@ export function needsStack(module: StackSubject, now: number): boolean {
 export function addStack(
   { stackReading: last, signs: signsNow }: StackSubject,
   stack: Stack | undefined,
-  before: { signs: Signs; wroteOnlyZip: boolean; isWatched: boolean },
+  before: { signs: Signs; wroteOnlyZip: boolean },
   now: number,
 ): StackReading {
   const attempted = { attemptedAt: now, attemptedWith: before.signs };
   // A read that failed, or that may have stopped short, does not undo a stack that showed work.
   if ((!stack || stack.mayBeCutShort) && last && stackShows(last, signsNow) === "work")
     return { ...last, ...attempted };
-  // With no watch in place, the result could come unseen, and the module would then pass for silent for good.
-  const isResultToCome = stack?.shows === "work" && before.wroteOnlyZip && before.isWatched;
+  // Where the watch was refused, the result could come unseen, and the module would then pass for silent for good.
+  const isResultToCome = stack?.shows === "work" && before.wroteOnlyZip && before.signs.stdout !== "unwatched";
   return {
     ...attempted,
     stack,

@@ -90,13 +90,18 @@ export class StdoutWatcher {
     } catch (error) {
       return isGone(error) ? watched : Object.assign(watched, { stdout: "unwatched", refusal: errorCode(error) });
     }
+    // The module may have pointed its stdout elsewhere just before the watch began.
+    if (attempt(() => readPipe(this.host, module.pid, 1)) !== pipe) {
+      this.release(module);
+      return { stdout: "unknown" };
+    }
     // The module can unpack just after the watch began, and the watchdog can be held up just before it began.
     const wasQuick = this.host.monotonicMs() - startedAt < NO_RESULT_WITHIN_MS;
     const isInTime = (wasUnstarted && wasQuick) || this.isUnstarted(module);
     if (isInTime) watched.stdout = "empty";
     else this.checkEarlierWrites(module, watched, trigger);
     // A module that had not begun to run cannot have pointed its stdout elsewhere.
-    if (isInTime || watched.triggeredIn !== undefined) watched.unconfirmedPipe = undefined;
+    if (isInTime) watched.unconfirmedPipe = undefined;
     return watched;
   }
 
@@ -118,10 +123,6 @@ export class StdoutWatcher {
     const { stdout, triggeredIn } = watched;
     const beganInTime = triggeredIn !== undefined && triggeredIn === (tempDirId ?? triggeredIn);
     return stdout === "unknown" && beganInTime ? "empty" : stdout;
-  }
-
-  isWatching({ id }: Proc): boolean {
-    return this.byId.get(id)?.watch !== undefined;
   }
 
   release({ id }: Proc): void {

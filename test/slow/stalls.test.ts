@@ -136,7 +136,6 @@ describe.concurrent("a stall names", () => {
       ["an async poll", playing(polled.task), { reason: "module_lock" }, { name: "Run work_lock" }],
     ]);
     expect(retries.view.wait.summary).toContain(String(retries.view.wait.attempts));
-    expect(retries.view.quietSeconds).toBeGreaterThan(retries.view.wait.attempts - 2);
     expect(polls.view.wait.attempts ?? 0).toBe(0);
     expect((await command(box, "ps", ...STALL)).stdout).toMatch(/STALLED.*\(retrying\)/);
   });

@@ -82,7 +82,8 @@ const RUNS_IN_OVERVIEW = 5;
 const BAR_WIDTH = 20;
 
 export const NO_HISTORY =
-  "Found no artifacts of ansible-runner. An operator writes them at each reconcile, and loses them when its container restarts.\n" +
+  "Found no artifacts of ansible-runner under ansible-operator/runner in /tmp or in the operator's TMPDIR.\n" +
+  "An operator writes them at each reconcile, and loses them when its container restarts.\n" +
   "If the operator has reconciled since then, run `ansible-watchdog doctor` to check that its files can be read.";
 
 /** The history's strings are already escaped for a terminal. */

@@ -64,6 +64,53 @@ describe("with no stack, the cure command takes a lost directory alone for the e
   });
 });
 
+describe("a working module that has lost its directory is spared", () => {
+  it("when it points stdout at a pipe of its own just as the watch begins", async () => {
+    const pod = new SimPod().watch({ ...FAST, stacks: "off" });
+    await pod.pass(100);
+    const module = pod.operator.reconcile().startModule();
+    pod.host.beforeRead = (path) => {
+      if (path !== `/proc/${module.process.pid}/io`) return;
+      pod.host.beforeRead = undefined;
+      pod.clock.slip(300);
+      module.unpack().process.pipes[1] = pod.machine.makePipe();
+    };
+    await pod.pass(3 * SECOND);
+    await expectSpared(pod, module.forkAndExit().print());
+  });
+
+  it("when it has pointed stdout at a pipe of its own, and another module's directory leads to it", async () => {
+    const pod = new SimPod();
+    pod.machine.mkdir("/own");
+    await pod.watch({ ...FAST, stacks: "off" }).pass(2100);
+    const module = start(pod, { env: { TMPDIR: "/own" } });
+    module.process.pipes[1] = pod.machine.makePipe();
+    start(pod, { name: "ping" });
+    await pod.pass(3 * SECOND);
+    await expectSpared(pod, module.forkAndExit().print());
+  });
+
+  it("when its stdout is no pipe, and a stack has shown that its result is still to come", async () => {
+    const pod = new SimPod();
+    const module = start(pod);
+    delete module.process.pipes[1];
+    await pod.watch(FAST).pass(10 * SECOND);
+    await expectSpared(pod, module.removeDirectory().leaveWrapper("thread"));
+  });
+
+  it("when only the stack before the signal shows work, and it resets SIGINT as that stack is read", async () => {
+    const pod = new SimPod();
+    pod.machine.stampsPipes = true;
+    const module = start(pod);
+    await pod.pass(SECOND);
+    module.print().removeDirectory();
+    await pod.watch({}, (host) => Object.assign(host.programs, { "py-spy": "crashes" })).pass(20 * SECOND);
+    pod.host.programs["py-spy"] = "works";
+    module.process.duringDump = () => void Object.assign(module.process, { sigint: "default" });
+    await expectSpared(pod, module);
+  });
+});
+
 describe("a hung module beside a working twin is cured", () => {
   it.each([
     ["a library's finalizer", (module) => module.leaveWrapper("__del__", LIBRARY)],
