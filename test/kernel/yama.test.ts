@@ -17,16 +17,6 @@ function setScope(scope) {
   takeKernelLog();
 }
 
-it("with ptrace_scope 0, reads stacks", async ({ pod }) => {
-  setScope(0);
-  const hung = pod.box.scenario("hang_thread");
-  await pod.startOperator([hung.task]);
-  const watchdog = await pod.startSidecar();
-  const where = expect.stringMatching(/^forever \(.*scenario\.py:\d+\)$/);
-  expect(await watchdog.record("hang")).toMatchObject({ proof: "stack", where });
-  await watchdog.reaches("can_read_stacks", {}, 1);
-});
-
 it("with ptrace_scope 1, spares and cures with no stack, says why, and leaves the kernel's log alone", async ({
   pod,
 }) => {

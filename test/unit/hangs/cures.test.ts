@@ -218,12 +218,14 @@ describe("when stacks cannot be had", () => {
     expect(await pod.verdictOn(working)).toMatchObject({ reason: expect.stringContaining("its stack shows") });
   });
 
-  it("no attempt is made under Yama", async () => {
-    const hang = await hanging({}, { prepare: (host) => Object.assign(host, { ptraceScope: 1 }) });
+  it.each([
+    [0, true],
+    [1, false],
+  ])("Yama's ptrace_scope %i decides whether an attempt is made", async (ptraceScope, isAllowed) => {
+    const hang = await hanging({}, { prepare: (host) => Object.assign(host, { ptraceScope }) });
     await hang.pod.pass(MINUTE);
     expectEndedAfter(hang, 30 * SECOND);
-    expect(hang.pod.host.helperRuns).toEqual([]);
-    expect((await hang.pod.snapshot()).canReadStacks).toBe(false);
+    expect([hang.pod.host.helperRuns.length > 0, hang.pod.snapshot().canReadStacks]).toEqual([isAllowed, isAllowed]);
   });
 });
 
