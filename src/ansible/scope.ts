@@ -1,7 +1,7 @@
 import type { Host } from "../linux/host.ts";
 import { readArtifactsVariable } from "./artifacts/directory.ts";
 import type { Proc, ProcessTable } from "./process-table.ts";
-import { isPlaybook, isWorker } from "./roles.ts";
+import { hasKind, isWorker } from "./roles.ts";
 
 const MAX_MARKS = 5000;
 
@@ -31,7 +31,7 @@ export class Scope {
     if (![process, ...table.ancestors(process)].some(isInside)) return false;
     this.mark(process.id);
     if (isWorker(table, process)) this.mark(process.pid);
-    if (isPlaybook(process)) this.mark(readArtifactsVariable(this.host, process.pid));
+    if (hasKind(process, "playbook")) this.mark(readArtifactsVariable(this.host, process.pid));
     return true;
   }
 

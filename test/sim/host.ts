@@ -199,7 +199,7 @@ export class SimHost {
   #resolve(path) {
     const fault = this.beforeRead?.(path);
     if (fault) throw errno(fault);
-    const [, owner, file = ""] = /^\/proc\/(\d+|self(?!\/schedstat))(?:\/(.*))?$/s.exec(path) ?? [];
+    const { 1: owner, 2: file = "" } = /^\/proc\/(\d+|self(?!\/schedstat))(?:\/(.*))?$/s.exec(path) ?? [];
     if (!owner) return this.#inFiles(path);
     const process = owner === "self" ? this.process : this.machine.processes.get(Number(owner));
     if (!process) return {};

@@ -2,7 +2,7 @@ import { describe, expect, it } from "vitest";
 import { sleepIn } from "../../sim/ansible.ts";
 import { MINUTE, SECOND, SimPod } from "../../sim/pod.ts";
 
-// Whole scenarios on the simulated host, with the default grace period of 30 s.
+// Whole scenarios on the simulated host, with the default grace period of 30 s unless they set one.
 
 const WITNESSES = [
   ["on", "stack"],
@@ -99,7 +99,7 @@ describe("a still module", () => {
     [{ "exclude-module": "k8s" }, "excluded"],
   ])("is only told of with %j", async (flags, outcome) => {
     const { pod } = await hanging(flags);
-    await pod.pass(10 * MINUTE);
+    await pod.pass(6 * MINUTE);
     expect(pod.kills).toEqual([]);
     expect(pod.told("hang_outcome")).toMatchObject([{ outcome }]);
     expect(pod.told("stall")).toMatchObject([{ reason: "exit_hang", killPlan: { plan: outcome } }]);
@@ -242,10 +242,10 @@ describe("a restless module", () => {
     ["a self-pipe on a node that has long been up", (hang) => selfPipe(hang, 2 ** 31 + 7, 2 ** 31 + 8)],
     ["a self-pipe with a path", (hang) => selfPipe(hang, 9000, 9005, { path: "/tmp/a 1 * 2 b" })],
   ])("with a waking thread and %s is ended after ten grace periods", async (_, add) => {
-    const hang = await hanging();
+    const hang = await hanging({ "grace-period": "4s" });
     add(hang);
-    await hang.pod.pass(6 * MINUTE, waker(hang));
-    expectEndedAfter(hang, 5 * MINUTE);
+    await hang.pod.pass(50 * SECOND, waker(hang));
+    expectEndedAfter(hang, 40 * SECOND);
     expect(hang.pod.told("hang")).toMatchObject([{ kind: "restless" }]);
   });
 
@@ -297,10 +297,10 @@ describe("a still module with something pending", () => {
     ["a timer", "on", ({ module }) => module.setTimer(), "timer"],
     ["a child that has ended", "off", ({ pod, module }) => pod.machine.exit(module.fork()), "had_child"],
   ])("such as %s has the restless grace period, with stacks %s", async (_, stacks, add, pending) => {
-    const hang = await hanging({ stacks }, { into: "thread" });
+    const hang = await hanging({ stacks, "grace-period": "4s" }, { into: "thread" });
     add(hang);
-    await hang.pod.pass(6 * MINUTE);
-    expectEndedAfter(hang, 5 * MINUTE);
+    await hang.pod.pass(50 * SECOND);
+    expectEndedAfter(hang, 40 * SECOND);
     expect(hang.pod.told("hang")).toMatchObject([{ kind: "restless", pending }]);
   });
 

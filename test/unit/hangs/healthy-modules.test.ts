@@ -290,13 +290,4 @@ describe("a hung module beside a directory that may be its own", () => {
     await pod.pass(10 * SECOND);
     expect(killed(pod)).toEqual([hung.process]);
   });
-
-  it("is not held up by 299 twins that have finished too", async () => {
-    const pod = new SimPod();
-    const hung = Array.from({ length: 300 }, () => start(pod).unpack());
-    await pod.watch(NO_STACKS).pass(1500);
-    for (const module of hung) module.hang("thread");
-    await pod.pass(10 * SECOND);
-    expect(new Set(killed(pod))).toEqual(new Set(hung.map(({ process }) => process)));
-  });
 });

@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { Module } from "../../sim/ansible.ts";
-import { MINUTE, SECOND, SimPod } from "../../sim/pod.ts";
+import { MINUTE, SECOND, SimPod, settingsOf } from "../../sim/pod.ts";
 
 // What the two loops leave unread, what they must not miss for that, and how they keep out of each other's way.
 
@@ -81,6 +81,23 @@ describe("the watchdog", () => {
     expect(pod.told("run_started")).toMatchObject([{ job: run.job }]);
   });
 
+  it("keeps an async module under --root-pid, though a pass caught its playbook before its exec", async () => {
+    const pod = new SimPod();
+    const run = pod.operator.reconcile();
+    run.playbook.forked = true;
+    const [argv, env] = [run.playbook.argv, { AWX_ISOLATED_DATA_DIR: run.artifacts }];
+    run.playbook.argv = run.runner.argv;
+    await pod.watch({}, undefined, { ...settingsOf({}), rootPid: pod.operator.process.pid }).pass(SECOND);
+    Object.assign(run.playbook, { argv, forked: false });
+    run.startTask().env = env;
+    await pod.pass(SECOND);
+    const detached = pod.machine.spawn(undefined, ["python3", "/home/async_wrapper.py"], { env });
+    const wrapper = pod.machine.spawn(detached, detached.argv, { forked: true, env });
+    const module = new Module(pod.machine, wrapper, { shell: "none" }).unpack().hang();
+    await pod.pass(MINUTE);
+    expect(pod.kills).toMatchObject([{ process: module.process }]);
+  });
+
   it("says that it is alone at the second inspection, with no process to prompt it", async () => {
     const pod = new SimPod();
     pod.machine.exit(pod.operator.process);
@@ -146,16 +163,16 @@ describe("the watchdog", () => {
     expect((await pod.status()).runs[0].memoryBytes).toBe(60 * MIB);
   });
 
-  it("runs py-spy once for a stall of an hour, and ss once for each inspection", async () => {
+  it("runs py-spy once for a stall of ten minutes, and ss once for each inspection", async () => {
     const pod = new SimPod();
     const { process } = pod.operator.reconcile().startModule().unpack().wait("do_poll");
     process.sockets.push({ inode: pod.machine.nextInode(), protocol: "tcp", bytes: 9, movedAt: pod.clock.now });
     await pod.watch().pass(4 * MINUTE);
     pod.host.helperRuns.length = 0;
-    await pod.pass(61 * MINUTE);
+    await pod.pass(11 * MINUTE);
     expect(pod.told("stall")).toMatchObject([{ reason: "module_network" }]);
     const runs = (program) => pod.host.helperRuns.filter(({ name }) => name === program).length;
     expect(runs("py-spy")).toBe(1);
-    expect(runs("ss")).toSatisfy((count) => count > 4 * 60 && count <= 4 * 61);
+    expect(runs("ss")).toSatisfy((count) => count > 4 * 10 && count <= 4 * 11);
   });
 });

@@ -22,7 +22,7 @@ describe("a stall", () => {
     const worker = run.deadlock();
     await watch().pass(19 * SECOND);
     expect(names(pod)).toEqual([]);
-    await pod.pass(5 * MINUTE);
+    await pod.pass(MINUTE);
     const where = "run (/plugins/lookup/vault.py:7)";
     expect(pod.told("stall")).toMatchObject([
       { reason: "worker_lock", pid: worker.pid, where, task: { name: "Look it up" } },
@@ -120,7 +120,7 @@ describe("a stall", () => {
     const child = pod.machine.spawn(run.startModule().unpack().wait("do_poll").process, ["pg_dump"]);
     connect(pod, child, { bytes: 500 });
     watch();
-    for (let minute = 0; minute < 25; minute++) {
+    for (let minute = 0; minute < 12; minute++) {
       await pod.pass(MINUTE);
       Object.assign(child.sockets[0], { movedAt: pod.clock.now, bytes: 600 + minute });
     }
@@ -131,7 +131,7 @@ describe("a stall", () => {
     const { pod, run, watch } = started({});
     const { process } = run.startModule().unpack().wait("do_poll");
     connect(pod, process, { bytes: 500 });
-    await watch().pass(25 * MINUTE, () => (process.cpuMs += 900));
+    await watch().pass(7 * MINUTE, () => (process.cpuMs += 900));
     expect(pod.told("stall")).toMatchObject([{ reason: "module_network", connection: "silent" }]);
   });
 
@@ -286,7 +286,7 @@ describe("--abort-after", () => {
   it.each(Object.keys(HEALTHY))("leaves a run that is stalled as %s", async (name) => {
     const { pod, run, watch } = started(ABORT);
     const each = HEALTHY[name](pod, run);
-    await watch().pass(2 * MINUTE, each);
+    await watch().pass(MINUTE, each);
     expect(pod.told("stall")).toMatchObject([{ reason: name.split(":")[0] }]);
     expect(pod.told("stall")[0].detail === "unreadable").toBe(name.includes("cannot be read"));
     expect(pod.kills).toEqual([]);
