@@ -186,8 +186,9 @@ export class ModuleFinder {
       // A worker leads to its playbook, which an earlier search may have read before its exec.
       const launcher = process.stat.forked ? table.parent(process) : process;
       if (!launcher || !isLauncher(launcher) || launcher.stat.forked) return;
-      this.hasNews ||= this.launchers.get(launcher.pid)?.id !== launcher.id;
+      if (this.launchers.get(launcher.pid)?.id === launcher.id) return;
       this.launchers.set(launcher.pid, launcher);
+      this.hasNews = true;
     }
   }
 

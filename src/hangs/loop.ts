@@ -22,6 +22,8 @@ import { Inotify, StdoutWatcher } from "./watches.ts";
 // `lookCloser` then awaits py-spy and ss for one module at a time, reads it again, decides again and signals.
 
 const MIN_PAUSE_MS = 10;
+/** A pass is followed by a pause this many times as long, up to the interval, so that passes leave time for signals. */
+const PAUSE_FACTOR = 10;
 const MIN_UNHEALTHY_AFTER_MS = 10_000;
 /** How soon to try again when the last reading withheld the signal. */
 const RETRY_MS = 1000;
@@ -52,6 +54,7 @@ export class HangLoop {
   /** Undefined unless the loop has been started. Until then it only reads, and sends no signal. */
   private afterPass: AfterPass | undefined;
   private lastPassAt: number;
+  private pausedUntil = 0;
   /** The call of `followUp` that is under way. Passes go on meanwhile. */
   private followingUp: Promise<void> | undefined;
 
@@ -135,20 +138,21 @@ export class HangLoop {
       for (const module of this.modules.values()) module.idle = undefined;
       onError(error);
     }
-    this.schedule(host.monotonicMs() - startedAt);
+    const spentMs = host.monotonicMs() - startedAt;
+    this.pausedUntil = startedAt + spentMs + Math.min(PAUSE_FACTOR * spentMs, this.sources.settings.intervalMs);
+    this.schedule(spentMs);
   }
 
   /** The next pass comes after the interval, or sooner if a grace period ends or a kill awaits its confirmation. */
   private schedule(spentMs: number): void {
     if (!this.afterPass) return;
-    const { clock, settings } = this.sources;
+    const { host, clock, settings } = this.sources;
     let wantedMs = settings.intervalMs;
     for (const { decision, cure } of this.modules.values()) {
       if (decision.gate === "grace") wantedMs = Math.min(wantedMs, decision.leftMs);
       if (cure.signalledAt !== undefined) wantedMs = Math.min(wantedMs, confirmDelayMs(clock.now() - cure.signalledAt));
     }
-    // After a slow pass, the pause is as long as the pass took, up to the interval.
-    const pauseMs = Math.ceil(Math.max(wantedMs - spentMs, MIN_PAUSE_MS, Math.min(spentMs, settings.intervalMs)));
+    const pauseMs = Math.ceil(Math.max(wantedMs - spentMs, MIN_PAUSE_MS, this.pausedUntil - host.monotonicMs()));
     clock.planSleep(pauseMs, this.modules.size > 0 || this.hasPlaybooks);
     this.timer.set(pauseMs);
   }

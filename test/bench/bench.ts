@@ -9,7 +9,7 @@ import { LOADS } from "./loads.ts";
 
 const { values } = parseArgs({
   options: {
-    seconds: { type: "string", default: "30" },
+    seconds: { type: "string", default: "15" },
     only: { type: "string", multiple: true, default: [""] },
     // The dist/cli.js of another build, which then runs beside this one in each load.
     against: { type: "string" },

@@ -5,7 +5,8 @@ import { sleep, until } from "../support/wait.ts";
 import { measureCommands } from "./command-memory.ts";
 
 const SCRAPE_SECONDS = 15;
-const WARM_UP_SECONDS = 10;
+/** The start of a watchdog takes pids, so its next inspection reads every process. The warm-up must include that one. */
+const WARM_UP_SECONDS = 17;
 
 async function startExporter(box) {
   const address = `127.0.0.1:${await freePort()}`;
