@@ -68,10 +68,10 @@ describe.concurrent("ps", () => {
 
   it("shows the resource, task, reason, next step and tree of a stalled run", async ({ box }) => {
     const run = await STALLS.module_child(box);
-    const text = await until("the stall", async () => {
-      const { stdout } = await ps(box, "--stall-after", "1s");
-      return stdout.includes("module_child") && stdout.includes("where ") && stdout;
-    });
+    const look = async () => (await ps(box, "--stall-after", "1s")).stdout;
+    await until("the stall", async () => /where .*\n.*why .*waits for its child/.test(await look()));
+    // ps reads a module's stack for its verdict only if the run was stalled when ps began.
+    const text = await look();
     const block = text.replace(/^Operator: up for .*\n\n/, "").replace(/\nNo sidecar answered.*\n$/, "");
     const general = block.replace(run.playbook, "PLAYBOOK").replace("/legacy/", "/modules/");
     expect(
