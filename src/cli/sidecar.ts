@@ -64,7 +64,7 @@ export async function announce(host: Host, listen: Address, announcement: Announ
   return reply?.status === 204;
 }
 
-/** A sidecar that listens on one outside address refuses /status there, which still shows that it exists. */
+/** A sidecar that listens only on a non-loopback address is asked there. Its HTTP 403 shows that it exists. */
 function urlOf({ host: name = "0.0.0.0", port }: Address): string {
   const reachable = name === "0.0.0.0" ? "127.0.0.1" : name === "::" ? "::1" : name;
   return `http://${isIPv6(reachable) ? `[${reachable}]` : reachable}:${port}`;

@@ -15,7 +15,10 @@ const POLL_MS = 50;
 const OVERLAP = 3;
 /** With more new pids than this, listing /proc is cheaper than probing each pid. */
 const MAX_PROBES = 100;
-/** Every process is read again after this many passes, since neither an exec nor a full circle of pids shows. */
+/**
+ * Every process is read again after this many passes. The last pid does not show that a known process has called exec,
+ * or that the pids have wrapped around and passed their old value between two passes.
+ */
 const PASSES_PER_FULL_READ = 300;
 
 export interface FoundModule {

@@ -247,7 +247,7 @@ export class HangLoop {
     // Only a module that was due has `details`, and has had both its stack and its traffic read just now.
     if (!details || !this.afterPass || decision.gate !== "hung" || this.modules.get(module.process.pid) !== module)
       return;
-    // A change of the module's signs can outdate an older stack that shows work, but never this one.
+    // The rule discards a stack that shows work once the module writes or finalizes. The stack read just now still counts.
     if (stack?.shows === "work") return;
     // The `cure` command may have come first.
     if (module.cure.signalledAt !== undefined) return;

@@ -1,7 +1,6 @@
 import type { Task } from "../../ansible/artifacts/types.ts";
 import { kindKey } from "../../ansible/resource.ts";
-import type { Thread } from "../../ansible/stack.ts";
-import { formatFrame } from "../../ansible/stack.ts";
+import { formatFrame, type Thread } from "../../ansible/stack.ts";
 import type { HelperProcess } from "../../inspection/inspect.ts";
 import { isOnlySlow } from "../../model/wait.ts";
 import { isFull } from "../../reconciles/workload.ts";
