@@ -40,7 +40,7 @@ export interface Module extends StackSubject {
   looksLikeModule: boolean;
   /** How Ansible started the module. It is remembered, as nothing shows it once a task's `timeout` ends the worker. */
   launched: LaunchChain | undefined;
-  /** The worker or async wrapper that reads the module's output, while it does. */
+  /** The worker or async wrapper that reads the module's output, while that process lives. */
   readerPid: number | undefined;
   payloads: PayloadCandidates;
   payload: Payload;
@@ -225,15 +225,13 @@ function readProcess({ host, stdout }: EvidenceSources, table: ProcessTable, mod
   evidence.hadChild ||= stat.hasReapedChild;
   module.looksLikeModule ||= looksLikeModule(table, process);
 
-  const chain = findLaunch(table, process);
-  module.readerPid = chain?.reader.pid;
-  if (chain && shimPassesPipes(host, pid, chain)) {
-    stdout.attachAndConfirm(process, chain.reader.pid);
-    module.launched = chain;
-  }
+  const chain = module.launched ? undefined : findLaunch(table, process);
+  if (chain && shimPassesPipes(host, pid, chain)) module.launched = chain;
+  const reader = module.launched && table.findAlive(module.launched.reader);
+  module.readerPid = reader?.pid;
+  if (reader) stdout.attachAndConfirm(process, reader.pid);
   // The launch still counts once the reader has exited. It does not count if the reader has become another program,
   // which may not ignore the module's exit status.
-  const reader = module.launched && table.findAlive(module.launched.reader);
   if (!reader || hasKind(reader, "playbook") || hasKind(reader, "async_wrapper"))
     evidence.launch = module.launched?.launch;
 

@@ -234,7 +234,8 @@ export class HangLoop {
     const { host, clock } = this.sources;
     const wasDue = this.isDue(module, now);
     if (wasDue) module.cure.retryAt = now + RETRY_MS;
-    const details = wasDue ? await readHangDetails(host, module) : undefined;
+    // The task and the usage figures are only for the log record.
+    const details = wasDue ? await readHangDetails(host, module) : {};
     const stack = wasDue || this.needsStack(module, now) ? await this.readStack(module) : undefined;
     // Traffic changes faster than any other evidence, so ss comes last.
     const connections = wasDue || needsTraffic(module, now) ? module.idle?.family.connections : undefined;
@@ -244,8 +245,8 @@ export class HangLoop {
     // Nothing is awaited from here on, so the signal follows this reading at once.
     this.judge([module], sockets);
     const { decision } = module;
-    // Only a module that was due has `details`, and has had both its stack and its traffic read just now.
-    if (!details || !this.afterPass || decision.gate !== "hung" || this.modules.get(module.process.pid) !== module)
+    // Only a module that was due has had both its stack and its traffic read just now.
+    if (!wasDue || !this.afterPass || decision.gate !== "hung" || this.modules.get(module.process.pid) !== module)
       return;
     // The rule discards a stack that shows work once the module writes or finalizes. The stack read just now still counts.
     if (stack?.shows === "work") return;
