@@ -162,7 +162,7 @@ export function readEvidence(
   return { ended, replaced };
 }
 
-export function stdoutOf(watcher: StdoutWatcher, { process, payloads }: Module): Stdout {
+function stdoutOf(watcher: StdoutWatcher, { process, payloads }: Module): Stdout {
   return watcher.stateOf(process, chooseTempDir(payloads.tempDirs)?.id);
 }
 

@@ -10,7 +10,7 @@ import { confirmDelayMs, kill } from "../linux/signal.ts";
 import { measureSockets, type SocketFacts } from "../linux/sockets.ts";
 import type { Proof, Sink } from "../model/events.ts";
 import { readDryRun, type WatchSettings } from "../model/policy.ts";
-import { createModule, type Module, readEvidence, stdoutOf } from "./evidence.ts";
+import { createModule, type Module, readEvidence } from "./evidence.ts";
 import { type FoundModule, ModuleFinder } from "./finder.ts";
 import { HangLog, readHangDetails } from "./hang-log.ts";
 import { needsTraffic } from "./idle.ts";
@@ -97,10 +97,11 @@ export class HangLoop {
   pass(): Promise<void> | undefined {
     const known = [...this.modules.values()];
     const pids = this.finder.searchAll(known.length > 0);
+    for (const module of known) if (!pids?.has(module.process.pid)) this.forget(module);
+    // A module that has called exec since the last pass has just been found again, if it is still a module.
+    this.stdout.keepOnly([...this.modules.values()].map(({ process }) => process));
     if (!pids) return undefined;
-    for (const module of known) if (!pids.has(module.process.pid)) this.forget(module);
     this.judge([...this.modules.values()].filter((module) => !this.canSkip(module)));
-    this.stdout.closeReleased();
     this.finder.poll(this.mayMissQuickModules());
     this.followingUp ??= this.followUp().finally(() => {
       this.followingUp = undefined;
@@ -169,7 +170,6 @@ export class HangLoop {
 
   private forget(module: Module): void {
     this.modules.delete(module.process.pid);
-    this.stdout.release(module.process);
     this.log.end(module, this.sources.clock.now());
   }
 
@@ -178,10 +178,10 @@ export class HangLoop {
    * may be gone later: how it was launched, whether it is a wrapper, and which payload directories may be its own.
    */
   private canSkip(module: Module): boolean {
-    const { evidence, payloads, graces, foundAt, readAt, cure } = module;
+    const { process, evidence, payloads, graces, foundAt, readAt, cure } = module;
     if (!evidence.underRootPid) return true;
     if (readAt === undefined || evidence.unreadable || cure.signalledAt !== undefined) return false;
-    if (stdoutOf(this.stdout, module) !== "empty") return false;
+    if (evidence.stdout !== "empty" || !this.stdout.isSilent(process)) return false;
     const isListed = evidence.isWrapper === false || (evidence.isWrapper === true && payloads.tempDirs.length > 0);
     return isListed || this.sources.clock.now() - foundAt < Math.min(MAX_UNLISTED_MS, graces.stillMs / 3);
   }
@@ -191,13 +191,9 @@ export class HangLoop {
     if (modules.length === 0) return;
     const { host, settings, clock } = this.sources;
     const { ended, replaced } = readEvidence({ ...this.sources, stdout: this.stdout }, modules, sockets);
-    for (const module of ended) this.forget(module);
-    for (const module of replaced) {
-      // An exec starts another program, of which nothing is known but what its stdout has seen.
-      this.modules.delete(module.process.pid);
-      this.log.end(module, clock.now());
-      this.finder.lookAgain(module.process.pid);
-    }
+    for (const module of [...ended, ...replaced]) this.forget(module);
+    // An exec starts another program, of which nothing is known but what its stdout has seen.
+    for (const { process } of replaced) this.finder.lookAgain(process.pid);
     const read = modules.filter((module) => this.modules.get(module.process.pid) === module);
     const dryRun = read.some(({ idle }) => idle) && readDryRun(host, settings).on;
     for (const module of read) {

@@ -94,12 +94,12 @@ export function findOutOfScope(evidence: Evidence): OutOfScope | undefined {
 
 // 2. Proof: has the module written its result?
 
-export type MissingProof = "stack_shows_work" | "no_result" | "payload" | "unwatched" | "write_not_seen";
+export type MissingProof = "no_result" | "stack_shows_work" | "payload" | "unwatched" | "write_not_seen";
 
 export function findMissingProof(evidence: Evidence): MissingProof | undefined {
   const { stack, stdout, payload, isFinalizing } = evidence;
-  if (stack === "work") return "stack_shows_work";
   if (stdout === "empty") return "no_result";
+  if (stack === "work") return "stack_shows_work";
   if (stackProvesExit(evidence)) return undefined;
   // With no stack, proof takes two signs: the payload directory is gone, and stdout was written or Python finalizes.
   if (payload !== "gone") return "payload";

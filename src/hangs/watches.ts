@@ -125,12 +125,15 @@ export class StdoutWatcher {
     return stdout === "unknown" && beganInTime ? "empty" : stdout;
   }
 
-  release({ id }: Proc): void {
-    this.inotify?.closeLater(this.byId.get(id)?.watch);
-    this.byId.delete(id);
+  /** Whether a module's stdout is being watched, and the watch has neither seen a write nor lost one. */
+  isSilent(module: Proc): boolean {
+    return this.byId.get(module.id)?.watch !== undefined && ["empty", "unknown"].includes(this.stateOf(module));
   }
 
-  closeReleased(): void {
+  /** Drops the watches of all other processes. */
+  keepOnly(modules: readonly Proc[]): void {
+    const kept = new Set(modules.map(({ id }) => id));
+    for (const id of this.byId.keys()) if (!kept.has(id)) this.release({ id });
     void this.inotify?.closeAfterNextRead();
   }
 
@@ -142,6 +145,11 @@ export class StdoutWatcher {
       if (this.hasLostEvents(watched)) return { problem: "overflow" };
     }
     return this.trialProblem;
+  }
+
+  private release({ id }: Pick<Proc, "id">): void {
+    this.inotify?.closeLater(this.byId.get(id)?.watch);
+    this.byId.delete(id);
   }
 
   /** Whether the module has written too little to have unpacked itself, and so has not begun to run. */

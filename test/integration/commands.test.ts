@@ -89,7 +89,7 @@ describe.concurrent("ps", () => {
   N runner
   └ N playbook
     └ N worker
-      └ N module scenario: running; its stack shows that its code has not ended
+      └ N module scenario: running; it has written no result
         └ N sleep
 
 N reconcile, N stalled.

@@ -278,7 +278,7 @@ describe("a hung module beside a directory that may be its own", () => {
     pod.machine.exit(dead.process);
     await pod.watch(FAST).pass(10 * SECOND);
     expect(killed(pod)).toEqual([hung.process]);
-    await expectSpared(pod, twin, /its stack shows/);
+    await expectSpared(pod, twin, /no result/);
   });
 
   it("is not held up by a module of another name, or a younger one", async () => {
