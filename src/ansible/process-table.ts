@@ -2,7 +2,6 @@ import { unlessGone, unlessGoneOrDenied } from "../linux/errors.ts";
 import type { Host, OpenFile } from "../linux/host.ts";
 import { printable } from "../linux/printable.ts";
 import { isZombie, kernelListsChildren, listPids, readArgv, readChildren, readStat, type Stat } from "../linux/proc.ts";
-import { startTimeSlices } from "../linux/time.ts";
 import { type Command, describeCommand } from "./command-line.ts";
 
 /** A program's table of dynamic symbols lies within this many bytes of its start. */
@@ -37,10 +36,9 @@ export class ProcessTable {
   /** Reads every process, and yields to the event loop now and then. */
   static async readAll(host: Host): Promise<ProcessTable> {
     const table = new ProcessTable(host);
-    const slices = startTimeSlices(host);
     for (const pid of listPids(host)) {
       unlessGoneOrDenied(() => table.get(pid));
-      if (slices.isDue()) await slices.yieldToEventLoop();
+      await host.yieldIfDue();
     }
     table.byParent = groupByParent(table.all());
     return table;

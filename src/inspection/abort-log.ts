@@ -7,7 +7,7 @@ import { CONFIRM_WITHIN_MS, confirmDelayMs } from "../linux/signal.ts";
 import { seconds } from "../linux/time.ts";
 import type { Actor, Proof, Sink } from "../model/events.ts";
 import { readDryRun } from "../model/policy.ts";
-import { endRun, mayAbort, mayStillAbort } from "../reconciles/abort.ts";
+import { endRun, mayAbort, mayStillAbort, readRunModules } from "../reconciles/abort.ts";
 import { identify, quietMsOf, type Run } from "../reconciles/run.ts";
 import { throttlingOf } from "../reconciles/stalls.ts";
 import type { Inspection, InspectionSources } from "./inspect.ts";
@@ -50,7 +50,7 @@ export class AbortLog {
         const module = modules.get(pid);
         return module !== undefined && isWithoutResult({ ...verdictOf(module), stdout: module.evidence.stdout });
       };
-      const killed = await endRun(host, run, { stacks, isAtWork, mayStart });
+      const killed = await endRun(host, run, await readRunModules(run, stacks, isAtWork), mayStart);
       if (killed)
         this.recordOutcome(
           run,

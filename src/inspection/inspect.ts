@@ -3,7 +3,7 @@ import { hasKind, isPause, isSharedHelper, isWorker, looksLikeModule } from "../
 import type { Scope } from "../ansible/scope.ts";
 import type { StackReader } from "../ansible/stack.ts";
 import type { Module } from "../hangs/evidence.ts";
-import type { Host } from "../linux/host.ts";
+import type { HeldDirectory, Host } from "../linux/host.ts";
 import { type Moment, type ObservedClock, readMoment } from "../linux/observed-clock.ts";
 import { isRunning, listPids, readLastPid } from "../linux/proc.ts";
 import type { SocketFacts } from "../linux/sockets.ts";
@@ -58,9 +58,13 @@ export interface InspectionSources {
   signalError: string | undefined;
   trySignal: boolean;
   startedWallMs: number;
+  /** An inspection adds each directory that it holds open, so that these can be closed even if it fails. */
+  opened: Set<Releasable | undefined>;
   wasAborted(run: Run): boolean;
   isNamed(run: Run): boolean;
 }
+
+export type Releasable = Pick<HeldDirectory, "release">;
 
 export interface ProcessCounts {
   visible: number;
@@ -76,7 +80,7 @@ export interface HelperProcess {
 
 /** Reads everything afresh, except the processes and artifacts of a pod in which nothing has started or ended. */
 export async function inspect(sources: InspectionSources, last: Inspection | undefined): Promise<Inspection> {
-  const { host, settings, clock, scope } = sources;
+  const { host, settings, clock, scope, opened } = sources;
   const moment = readMoment(host, clock);
   const { wallMs } = moment;
   const lastPid = readLastPid(host);
@@ -94,6 +98,7 @@ export async function inspect(sources: InspectionSources, last: Inspection | und
   );
   const lastOperators = last?.operators.filter((operator) => !isExitSettled(operator, last)) ?? [];
   const operators = readOperators(host, { table, scope, moment }, found, lastOperators);
+  for (const { cgroup, artifacts } of operators) opened.add(cgroup).add(artifacts);
   const operator = mainOperator(operators);
   const pendingMetrics = operator && readOperatorMetrics(host, operator, settings.operatorMetrics);
 
@@ -101,7 +106,10 @@ export async function inspect(sources: InspectionSources, last: Inspection | und
   for (const processes of found) {
     const before = lastRuns.find(({ root }) => root.id === processes.root.id);
     const operatorId = operatorOf(table, processes)?.id;
-    runs.push(await readRun(host, processes, before, { moment, policy: settings, operatorId }));
+    const run = await readRun(host, processes, before, { moment, policy: settings, operatorId });
+    runs.push(run);
+    opened.add(run.artifacts);
+    await host.yieldIfDue();
   }
   const sockets = await explainRuns({ ...sources, table, moment, operators }, runs, lastRuns);
   const reading = await pendingMetrics;

@@ -13,7 +13,7 @@ import type { Operator } from "../reconciles/operator.ts";
 import type { Run } from "../reconciles/run.ts";
 import { AbortLog, checkAnnouncement } from "./abort-log.ts";
 import { findChanges } from "./changes.ts";
-import { type Inspection, type InspectionSources, inspect } from "./inspect.ts";
+import { type Inspection, type InspectionSources, inspect, type Releasable } from "./inspect.ts";
 import { Trials } from "./trials.ts";
 
 const INTERVALS_PER_INSPECTION = 15;
@@ -36,6 +36,7 @@ export class Watchdog {
   private readonly aborts: AbortLog;
   private readonly timer: Timer;
   private readonly startedWallMs: number;
+  private readonly opened = new Set<Releasable | undefined>();
   private current: Promise<unknown> = Promise.resolve();
   /** The inspection that has yet to begin, which all who ask meanwhile share. */
   private next: { selectors: string[]; done: Promise<Inspection> } | undefined;
@@ -121,7 +122,6 @@ export class Watchdog {
       const next = await inspect(sources, last);
       this.last = next;
       for (const event of findChanges(last, next)) this.emit(event);
-      releaseUnused(last, next);
       if (!this.isStarted) return next;
       if (this.subjects) void this.trials.runIfDue(this.subjects).then((hasRun) => hasRun && void this.inspect());
       await this.aborts.abortOverdue(sources, next);
@@ -132,8 +132,19 @@ export class Watchdog {
       for (const { waiting } of this.last?.runs ?? []) if (waiting) waiting.since = this.clock.now();
       throw error;
     } finally {
+      this.releaseUnused();
       if (this.isStarted) this.timer.set(this.nextDelayMs());
     }
+  }
+
+  /** Closes the directories that the last complete inspection does not need. */
+  private releaseUnused(): void {
+    const { operators = [], runs = [], open = [] } = this.last ?? {};
+    const needed = new Set<Releasable | undefined>([
+      ...operators.flatMap(({ cgroup, artifacts }) => [cgroup, artifacts]),
+      ...[...runs, ...open.map(({ run }) => run)].map(({ artifacts }) => artifacts),
+    ]);
+    for (const held of this.opened) if (!needed.has(held) && this.opened.delete(held)) held?.release();
   }
 
   /** A runner or a playbook that has got far enough to have a stack. */
@@ -145,7 +156,7 @@ export class Watchdog {
   }
 
   private sourcesFor(selectors: readonly string[]): InspectionSources {
-    const { host, settings, clock, scope, stacks, hangs, trySignal, startedWallMs } = this;
+    const { host, settings, clock, scope, stacks, hangs, trySignal, startedWallMs, opened } = this;
     return {
       host,
       settings,
@@ -154,6 +165,7 @@ export class Watchdog {
       stacks,
       trySignal,
       startedWallMs,
+      opened,
       modules: hangs.modules,
       watchProblem: hangs.stdout.findProblem(),
       signalError: this.trials.signalError,
@@ -192,14 +204,4 @@ export class Watchdog {
       !isRunning(host, root.pid) && !host.exists(`${artifacts?.path}/status`);
     return operators.some(hasExited) || (this.hangs.hasPlaybooks && operators.some(hadOomKill)) || runs.some(wasCutOff);
   }
-}
-
-/** Closes the directories that the last inspection held open, and that this one no longer needs. */
-function releaseUnused(last: Inspection | undefined, next: Inspection): void {
-  const heldBy = (one: Inspection | undefined): ({ release(): void } | undefined)[] => [
-    ...(one?.operators.flatMap(({ cgroup, artifacts }) => [cgroup, artifacts]) ?? []),
-    ...[...(one?.runs ?? []), ...(one?.open.map(({ run }) => run) ?? [])].map(({ artifacts }) => artifacts),
-  ];
-  const kept = new Set(heldBy(next));
-  for (const held of heldBy(last)) if (!kept.has(held)) held?.release();
 }

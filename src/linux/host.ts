@@ -31,6 +31,8 @@ export interface Clocks {
   timer(callback: () => void): Timer;
   /** A sleep of 0 only yields to the event loop. */
   sleep(ms: number): Promise<void>;
+  /** A long read calls this now and then, so that the hang loop and scrapes can run every few milliseconds. */
+  yieldIfDue(): Promise<void>;
 }
 
 export interface Timer {

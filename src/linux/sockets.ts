@@ -94,11 +94,14 @@ export function readConnections(host: Files, pids: readonly number[]): Connectio
   const sockets = new Map<string, Socket>();
   for (const members of namespaces.values()) {
     const inodes = members.flatMap((pid) => inodesOf.get(pid) ?? []);
-    try {
-      const [pid = 0] = members;
-      for (const [inode, socket] of readSockets(host, pid, inodes)) sockets.set(inode, socket);
-    } catch (error) {
-      for (const pid of members) errors.set(pid, error);
+    // The tables are read through one of the processes, and that one may have just exited.
+    for (const pid of members) {
+      try {
+        for (const [inode, socket] of readSockets(host, pid, inodes)) sockets.set(inode, socket);
+        break;
+      } catch (error) {
+        errors.set(pid, error);
+      }
     }
   }
   return (wanted) => {

@@ -1,4 +1,4 @@
-import type { Files, Host } from "./host.ts";
+import type { Clocks, Files, Host } from "./host.ts";
 
 /** The time of something that has not happened: earlier than any other. */
 export const NEVER = Number.NEGATIVE_INFINITY;
@@ -21,21 +21,12 @@ export function readUptimeMs(host: Files): number {
 
 const SLICE_MS = 5;
 
-/** Cuts a long read into time slices, between which the hang loop and scrapes can run. */
-export interface TimeSlices {
-  host: Host;
-  isDue(): boolean;
-  yieldToEventLoop(): Promise<void>;
-}
-
-export function startTimeSlices(host: Host): TimeSlices {
-  let sliceEnd = host.monotonicMs() + SLICE_MS;
-  return {
-    host,
-    isDue: () => host.monotonicMs() > sliceEnd,
-    async yieldToEventLoop() {
-      await host.sleep(0);
-      sliceEnd = host.monotonicMs() + SLICE_MS;
-    },
+/** Makes a host's `yieldIfDue`. All readers share one time slice, so that many short reads yield as one long read does. */
+export function createTimeSlicer({ monotonicMs, sleep }: Pick<Clocks, "monotonicMs" | "sleep">): Clocks["yieldIfDue"] {
+  let sliceEnd = NEVER;
+  return async () => {
+    if (monotonicMs() <= sliceEnd) return;
+    await sleep(0);
+    sliceEnd = monotonicMs() + SLICE_MS;
   };
 }

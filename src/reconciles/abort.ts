@@ -34,6 +34,8 @@ export function mayStillAbort(sources: WaitSources, run: Run, sockets: SocketFac
     run.members.flatMap((member) => table.findAlive(member) ?? []),
   );
   const root = table.findAlive(run.root);
+  // A daemon that holds the run's pipe has left the run, and is found only among the processes that the table has read.
+  if (run.waiting?.wait.program) table.get(run.waiting.wait.program.pid);
   // A task that retries always has new events.
   const hasNewEvent = (run.artifacts && readLastEventMs(host, run.artifacts)) !== run.progress.eventWallMs;
   if (!root || (hasNewEvent && run.waiting?.reason !== "retrying")) return false;
@@ -47,27 +49,37 @@ export interface Killed {
   survivors: Proc[];
 }
 
-/**
- * Kills all of a run's processes, and removes its temporary directories. `mayStart` is asked just before the first
- * signal, and the result is undefined if it says no. `isAtWork` says whether a module is known not to have finished.
- */
-export async function endRun(
-  host: Host,
+/** Reads what tells the payload directories of a run's modules from others. `isAtWork`: the module has not finished. */
+export async function readRunModules(
   run: RunProcesses,
-  { stacks, isAtWork, mayStart }: { stacks: StackReader; isAtWork(module: Proc): boolean; mayStart?(): boolean },
-): Promise<(Killed & { removed: string[] }) | undefined> {
+  stacks: StackReader,
+  isAtWork: (module: Proc) => boolean,
+): Promise<RunModule[]> {
   const modules: RunModule[] = [];
   for (const process of run.members.filter((one) => !one.stat.forked && isPythonModule(one))) {
     const stack = stacks.isAvailable() ? await stacks.read(process) : undefined;
     modules.push({ process, stack, isAtWork: isAtWork(process) });
   }
+  return modules;
+}
+
+/**
+ * Kills all of a run's processes, and removes its temporary directories. `mayStart` is asked just before the first
+ * signal, and the result is undefined if it says no.
+ */
+export async function endRun(
+  host: Host,
+  run: RunProcesses,
+  modules: readonly RunModule[],
+  mayStart: () => boolean = () => true,
+): Promise<(Killed & { removed: string[] }) | undefined> {
   let directories: Leftover[] | undefined;
   try {
     const killed = await killUntilGone(host, run.members, {
       expand: (table, alive) => gatherMembers(table, [...alive, ...findDaemons(host, table, run)]),
       mayStart(table, processes) {
         directories ??= findLeftovers(host, table, processes, modules);
-        return mayStart?.() ?? true;
+        return mayStart();
       },
     });
     return (

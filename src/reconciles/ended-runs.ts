@@ -81,6 +81,7 @@ export async function concludeVanished(
 ): Promise<{ ended: EndedRun[]; open: VanishedRun[] }> {
   const [ended, open]: [EndedRun[], VanishedRun[]] = [[], []];
   for (const one of vanished) {
+    await host.yieldIfDue();
     const { run, goneWallMs } = one;
     const { artifacts, resource, startedWallMs, metadata } = run;
     // A resource's runs count in their order.

@@ -9,7 +9,7 @@ import { hasKind } from "../ansible/roles.ts";
 import type { Scope } from "../ansible/scope.ts";
 import { attempt } from "../linux/errors.ts";
 import type { Host } from "../linux/host.ts";
-import { FILE_TIME_SLACK_MS, startTimeSlices } from "../linux/time.ts";
+import { FILE_TIME_SLACK_MS } from "../linux/time.ts";
 import type { RunIdentity } from "../model/events.ts";
 import { concludeRun, type EndedRun, type VanishedRun } from "./ended-runs.ts";
 import type { Operator } from "./operator.ts";
@@ -98,11 +98,10 @@ export async function readHistories(
   last: Histories,
 ): Promise<{ histories: Map<string, ResourceState>; unseen: EndedRun[] }> {
   const { host } = sources;
-  const slices = startTimeSlices(host);
   const histories = new Map<string, ResourceState>();
   const unseen: EndedRun[] = [];
   for (const found of await findResources(host, locations)) {
-    if (slices.isDue()) await slices.yieldToEventLoop();
+    await host.yieldIfDue();
     const key = resourceKey(found.resource);
     const directory = attempt(() => host.stat(`${found.path}/artifacts`));
     if (!directory || histories.has(key)) continue;

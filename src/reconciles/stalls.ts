@@ -7,7 +7,6 @@ import { isGone } from "../linux/errors.ts";
 import type { Host } from "../linux/host.ts";
 import type { Moment, ObservedClock } from "../linux/observed-clock.ts";
 import { type ConnectionsOf, measureSockets, readConnections, type SocketFacts } from "../linux/sockets.ts";
-import { startTimeSlices } from "../linux/time.ts";
 import { type Explanation, explainWait } from "./explain.ts";
 import type { Operator } from "./operator.ts";
 import { quietMsOf, type Run, type Waiting } from "./run.ts";
@@ -45,11 +44,10 @@ export async function explainRuns(
   const lastOf = ({ root }: Run): Run | undefined => last.find((run) => run.root.id === root.id);
   const waiting = runs.map((run) => findWaiting(table, run, (process) => isModule(sources, process)));
   const connectionsOf = readConnections(host, waiting.flat().flatMap(socketHoldersOf));
-  const slices = startTimeSlices(host);
   const waiters: (Waiter[] | undefined)[] = [];
   for (const [index, run] of runs.entries()) {
     waiters.push(readWaiters(sources, waiting[index] ?? [], connectionsOf, lastOf(run)));
-    if (slices.isDue()) await slices.yieldToEventLoop();
+    await host.yieldIfDue();
   }
   // Most tasks end soon, and ss costs as much as the rest of an inspection.
   const isWorthMeasuring = (run: Run): boolean => quietMsOf(run) >= run.limits.busyMs || isNamed(run);
@@ -63,7 +61,7 @@ export async function explainRuns(
   for (const [index, run] of runs.entries()) {
     run.waiting = followWait(sources, run, waiters[index], sockets, lastOf(run));
     await completeReport(sources, run, run.waiting, lastOf(run), clock.now() < stacksUntil);
-    if (slices.isDue()) await slices.yieldToEventLoop();
+    await host.yieldIfDue();
   }
   return sockets;
 }

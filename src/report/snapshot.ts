@@ -35,7 +35,9 @@ export const MAX_STREAKS = 200;
 /** With `selector`, only the resource or job that it names. If nothing matches, `known` lists what would. */
 export function snapshotOf(watchdog: Watchdog, inspection: Inspection, selector?: string): Snapshot {
   const all = viewAll(watchdog, inspection);
-  return selector === undefined ? all : select(all, inspection, selector);
+  if (selector !== undefined) return select(all, inspection, selector);
+  const longest = <T>(streaks: T[]): T[] => streaks.slice(0, MAX_STREAKS);
+  return { ...all, failing: longest(all.failing), looping: longest(all.looping), backToBack: longest(all.backToBack) };
 }
 
 function viewAll(watchdog: Watchdog, inspection: Inspection): Snapshot {
@@ -49,7 +51,8 @@ function viewAll(watchdog: Watchdog, inspection: Inspection): Snapshot {
       (looksLikeModule || evidence.isWrapper) &&
       (process.stat.startMs >= moment.uptimeMs - TICK_MS || table.findAlive(process)),
   );
-  const byId = new Map(modules.map((module) => [module.process.id, viewModule(module, stacks.isAvailable())]));
+  const hasStacks = stacks.isAvailable();
+  const byId = new Map(modules.map((module) => [module.process.id, viewModule(module, hasStacks)]));
   const runs = inspection.runs.map((run) => viewRun(run, inspection, byId));
   const inRuns = new Set(runs.flatMap((run) => run.modules.map(({ pid }) => pid)));
   const operator = viewOperator(inspection);
@@ -110,8 +113,7 @@ function findStreaks({ histories, operators, workload }: Inspection): (Streak & 
     .flatMap(({ resource, streak, lastRunWallMs }) =>
       streak && length(streak) > 0 && lastRunWallMs >= sinceWallMs ? { ...streak, resource } : [],
     )
-    .sort((a, b) => length(b) - length(a))
-    .slice(0, MAX_STREAKS);
+    .sort((a, b) => length(b) - length(a));
 }
 
 function viewRun(run: Run, inspection: Inspection, modulesById: ReadonlyMap<string, ModuleView>): RunView {

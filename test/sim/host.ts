@@ -1,4 +1,5 @@
 import { normalize } from "node:path";
+import { createTimeSlicer } from "../../src/linux/time.ts";
 import { processFile, pySpy, ss } from "./procfs.ts";
 
 const HELPER_MS = 100;
@@ -40,6 +41,7 @@ export class SimHost {
   monotonicMs = () => this.clock.now;
   wallMs = () => this.clock.wallMs;
   sleep = (ms) => new Promise((resolve) => this.clock.after(ms, resolve, this));
+  yieldIfDue = createTimeSlicer({ monotonicMs: this.monotonicMs, sleep: (ms) => this.sleep(ms) });
 
   timer(callback) {
     let timer = null;

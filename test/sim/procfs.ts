@@ -61,6 +61,7 @@ export function processFile(machine, process, file) {
   if (file === "environ") return Object.entries(process.env).reduce((text, pair) => `${text}${pair.join("=")}\0`, "");
   const [directory, name, leaf] = file.split("/");
   if (directory === "net") return socketTable(machine, name);
+  if (directory === "fdinfo") return `pos:\t0\nflags:\t0${Number(name === "1")}\n`;
   const thread = process.threads.find(({ tid }) => tid === Number(name));
   if (!thread) return undefined;
   if (leaf !== "children") return leaf === "io" ? io(process) : status(process, thread);

@@ -3,7 +3,6 @@ import { attempt, unlessGoneOrDenied } from "../../linux/errors.ts";
 import type { Files, HeldDirectory, Host, OpenFile, Space } from "../../linux/host.ts";
 import { readCwd, resolveInRoot, rootOf } from "../../linux/paths.ts";
 import { readVariables } from "../../linux/proc.ts";
-import type { TimeSlices } from "../../linux/time.ts";
 import type { RunnerArgs } from "../command-line.ts";
 
 /** The artifacts directory of a process's run. The runner exports this variable, and its descendants inherit it. */
@@ -49,11 +48,15 @@ export function readLastEventMs(host: Files, artifacts: HeldDirectory): number |
   return info?.type === "directory" ? info.mtimeMs : undefined;
 }
 
+/** Looking at the clock costs as much as visiting a name. */
+const NAMES_PER_STEP = 64;
+
 /** Visits a directory's names until `visit` returns true. A directory that vanishes or is unreadable ends early. */
-export async function visitNames(reader: TimeSlices, path: string, visit: (name: string) => unknown): Promise<void> {
+export async function visitNames(host: Host, path: string, visit: (name: string) => unknown): Promise<void> {
   try {
-    for (const name of reader.host.entries(path)) {
-      if (reader.isDue()) await reader.yieldToEventLoop();
+    let names = 0;
+    for (const name of host.entries(path)) {
+      if (++names % NAMES_PER_STEP === 0) await host.yieldIfDue();
       if (visit(name) === true) return;
     }
   } catch {
@@ -123,13 +126,12 @@ const RECENT_MS = 60_000;
 const MAX_CUT_OFF_WRITES = 2;
 
 /** Whether a run that has no status could not write its artifacts for lack of room. */
-export async function ranOutOfSpace(reader: TimeSlices, runDir: string): Promise<boolean> {
-  const { host } = reader;
+export async function ranOutOfSpace(host: Host, runDir: string): Promise<boolean> {
   // On a full volume a file can still be created, but stays empty.
   if (attempt(() => host.withFile(`${runDir}/command`, ({ size }) => size)) === 0) return true;
   // An event is written under a temporary name, which it keeps if the write fails.
   let failedWrites = 0;
-  await visitNames(reader, eventsPath(runDir), (name) => name.endsWith(".tmp") && ++failedWrites > MAX_CUT_OFF_WRITES);
+  await visitNames(host, eventsPath(runDir), (name) => name.endsWith(".tmp") && ++failedWrites > MAX_CUT_OFF_WRITES);
   return failedWrites > MAX_CUT_OFF_WRITES || isFullNow(host, runDir);
 }
 

@@ -1,6 +1,5 @@
 import type { Host } from "../../linux/host.ts";
 import { printable } from "../../linux/printable.ts";
-import { startTimeSlices, type TimeSlices } from "../../linux/time.ts";
 import { hasCleanRecap, playbookDiedOfSignal, ranOutOfSpace, readStatus, readStatusWord } from "./directory.ts";
 import { type Event, hostOf, isFailure, isInTask, isResult, member, readEvent, taskIdOf, taskOf } from "./event.ts";
 import { listEvents, visitEvents, visitFiles } from "./event-files.ts";
@@ -15,62 +14,55 @@ export async function readEnding(host: Host, runDir: string, byOperator: boolean
   const status = readStatus(host, runDir);
   if (status.outcome === "successful" && (!byOperator || hasCleanRecap(host, runDir))) return status;
 
-  const reader = startTimeSlices(host);
   const hasStatus = status.outcome === "successful" || status.outcome === "failed";
-  const isDiskFull = !hasStatus && (await ranOutOfSpace(reader, runDir));
+  const isDiskFull = !hasStatus && (await ranOutOfSpace(host, runDir));
   if (status.outcome === "unknown" && !isDiskFull) return status;
   const cause = isDiskFull ? "disk_full" : "runner_killed";
   const ending: Ending = hasStatus
-    ? { ...status, ...(await findCause(reader, runDir, status, byOperator)) }
-    : { outcome: "interrupted", cause, ...(await findInterruptedTask(reader, runDir)) };
-  const isRequeued = byOperator && ending.outcome !== "successful" && (await wasRequeued(reader, runDir));
+    ? { ...status, ...(await findCause(host, runDir, status, byOperator)) }
+    : { outcome: "interrupted", cause, ...(await findInterruptedTask(host, runDir)) };
+  const isRequeued = byOperator && ending.outcome !== "successful" && (await wasRequeued(host, runDir));
   return isRequeued ? { outcome: "successful", endedMs: ending.endedMs } : ending;
 }
 
-async function findCause(
-  reader: TimeSlices,
-  runDir: string,
-  status: Ending,
-  byOperator: boolean,
-): Promise<Partial<Ending>> {
-  const { files, lastStart } = await listEvents(reader, runDir, { from: "newest", limit: LAST_EVENTS });
+async function findCause(host: Host, runDir: string, status: Ending, byOperator: boolean): Promise<Partial<Ending>> {
+  const { files, lastStart } = await listEvents(host, runDir, { from: "newest", limit: LAST_EVENTS });
   let recap: Event["data"] | undefined;
   let deadWorker = false;
-  await visitFiles(reader, runDir, files, (event) => {
+  await visitFiles(host, runDir, files, (event) => {
     if (event.kind === "stats" && event.data.failures !== undefined) recap = event.data;
     deadWorker ||= event.kind === "other" && event.stdout.includes("A worker was found in a dead state");
     return event.kind !== "other";
   });
   if (!recap && status.outcome === "successful") {
-    const failure = await findFailure(reader, runDir, isFailure);
+    const failure = await findFailure(host, runDir, isFailure);
     return failure ? { ...failure, outcome: "failed", cause: "rescued" } : {};
   }
   if (!recap) {
-    const killed = playbookDiedOfSignal(reader.host, runDir) ? "playbook_killed" : undefined;
+    const killed = playbookDiedOfSignal(host, runDir) ? "playbook_killed" : undefined;
     const cause = deadWorker ? "worker_killed" : killed;
     // A failure before the last task was rescued, or is not what ended the run.
-    const failure = cause ? undefined : await findFailure(reader, runDir, isFailure, lastStart);
-    const ending = failure ?? { cause, ...(await findInterruptedTask(reader, runDir, status.endedMs)) };
+    const failure = cause ? undefined : await findFailure(host, runDir, isFailure, lastStart);
+    const ending = failure ?? { cause, ...(await findInterruptedTask(host, runDir, status.endedMs)) };
     // A run that keeps no events, as in a job pod, does not show whether it had a task.
-    const mayHaveHadNoTask =
-      !cause && !ending.task && files.length > 0 && readStatusWord(reader.host, runDir) === "failed";
-    return mayHaveHadNoTask && (await hadNoTask(reader, runDir)) ? { cause: "no_task" } : ending;
+    const mayHaveHadNoTask = !cause && !ending.task && files.length > 0 && readStatusWord(host, runDir) === "failed";
+    return mayHaveHadNoTask && (await hadNoTask(host, runDir)) ? { cause: "no_task" } : ending;
   }
   const unreachable = status.outcome === "failed" ? hostsIn(recap.dark) : [];
   const unreachableHosts = unreachable.slice(0, SHOWN_HOSTS).map((name) => printable(name));
-  const ending = await judgeRecap(reader, runDir, recap, unreachable, byOperator);
+  const ending = await judgeRecap(host, runDir, recap, unreachable, byOperator);
   return unreachable.length > 0 ? { ...ending, unreachableHosts } : ending;
 }
 
 async function judgeRecap(
-  reader: TimeSlices,
+  host: Host,
   runDir: string,
   recap: Event["data"],
   unreachable: readonly string[],
   byOperator: boolean,
 ): Promise<Partial<Ending>> {
-  const findFailed = () => findFailure(reader, runDir, isFailure);
-  const findUnreachable = () => findFailure(reader, runDir, ({ kind }) => kind === "unreachable");
+  const findFailed = () => findFailure(host, runDir, isFailure);
+  const findUnreachable = () => findFailure(host, runDir, ({ kind }) => kind === "unreachable");
   if (hostsIn(recap.failures).length > 0) return { outcome: "failed", ...(await findFailed()) };
   // The operator fails a run for any failed task's event, whether or not a `rescue` follows.
   if (byOperator && hostsIn(recap.rescued).length > 0)
@@ -86,13 +78,13 @@ function hostsIn(countsByHost: unknown): string[] {
   return Object.entries(countsByHost ?? {}).flatMap(([name, count]) => (count === 0 ? [] : name));
 }
 
-async function hadNoTask(reader: TimeSlices, runDir: string): Promise<boolean> {
+async function hadNoTask(host: Host, runDir: string): Promise<boolean> {
   const isOfTask = (event: Event): boolean => isInTask(event) || isResult(event);
-  return (await visitEvents(reader, runDir, { from: "oldest" }, isOfTask)).readAll === true;
+  return (await visitEvents(host, runDir, { from: "oldest" }, isOfTask)).readAll === true;
 }
 
-async function findInterruptedTask(reader: TimeSlices, runDir: string, endedMs?: number): Promise<Failure> {
-  const position = await readPosition(reader, runDir);
+async function findInterruptedTask(host: Host, runDir: string, endedMs?: number): Promise<Failure> {
+  const position = await readPosition(host, runDir);
   const current = position && currentTask(position);
   if (!current || endedMs === undefined) return { task: current?.task };
   return {
@@ -111,18 +103,18 @@ type Failure = Omit<Ending, "outcome" | "endedMs">;
 
 /** The newest event that `matches`, with its task. Events of `rescue` and `always` blocks may follow a failure. */
 async function findFailure(
-  reader: TimeSlices,
+  host: Host,
   runDir: string,
   matches: (event: Event) => boolean,
   after?: number,
 ): Promise<Failure | undefined> {
-  const { found } = await visitEvents(reader, runDir, { from: "newest", after }, matches);
+  const { found } = await visitEvents(host, runDir, { from: "newest", after }, matches);
   if (!found) return undefined;
-  const killed = diedOfSigkill(readResult(reader.host, found));
+  const killed = diedOfSigkill(readResult(host, found));
   return {
     cause: killed ? "process_killed" : undefined,
     failedMs: found.writtenMs,
-    ...(await readFailedTask(reader, runDir, found)),
+    ...(await readFailedTask(host, runDir, found)),
   };
 }
 
@@ -142,19 +134,19 @@ function diedOfSigkill(result: unknown): boolean {
 }
 
 /** Follows the host that failed through its task. Another host's items and retries say nothing about it. */
-async function readFailedTask(reader: TimeSlices, runDir: string, failure: Event): Promise<Failure> {
+async function readFailedTask(host: Host, runDir: string, failure: Event): Promise<Failure> {
   const id = taskIdOf(failure);
   const isOfTask = (event: Event): boolean => isInTask(event) && (id === undefined || taskIdOf(event) === id);
   const before = failure.counter;
-  const { files } = await listEvents(reader, runDir, { before, from: "newest", limit: MAX_STARTS, startsOnly: true });
-  const start = await visitFiles(reader, runDir, files, isOfTask);
+  const { files } = await listEvents(host, runDir, { before, from: "newest", limit: MAX_STARTS, startsOnly: true });
+  const start = await visitFiles(host, runDir, files, isOfTask);
   if (!start) return { task: taskOf(failure) };
 
   let lastActiveMs = start.writtenMs;
   let items: number | undefined;
   let failedItem: Event | undefined;
   let lastRetry: Event | undefined;
-  const { readAll } = await visitEvents(reader, runDir, { after: start.counter, before, from: "oldest" }, (event) => {
+  const { readAll } = await visitEvents(host, runDir, { after: start.counter, before, from: "oldest" }, (event) => {
     if (!isOfTask(event) || (id !== undefined && hostOf(event) !== hostOf(failure))) return;
     lastActiveMs = event.writtenMs;
     if (failedItem) return;
@@ -169,7 +161,7 @@ async function readFailedTask(reader: TimeSlices, runDir: string, failure: Event
     taskQuietMs: readAll ? Math.max(0, failure.writtenMs - lastActiveMs) : undefined,
     taskTotalMs: Math.max(0, failure.writtenMs - start.writtenMs),
     item: failedItem && items,
-    attempts: lastRetry && readSpentAttempts(reader.host, lastRetry, failedItem ?? failure),
+    attempts: lastRetry && readSpentAttempts(host, lastRetry, failedItem ?? failure),
   };
 }
 
@@ -182,12 +174,12 @@ function readSpentAttempts(host: Host, lastRetry: Event, failure: Event): number
 const REQUEUE_ACTIONS: unknown[] = ["requeue_after", "operator_sdk.util.requeue_after"];
 
 /** At the result of `requeue_after` the operator stops listening, and reports no error whatever came before. */
-async function wasRequeued(reader: TimeSlices, runDir: string): Promise<boolean> {
+async function wasRequeued(host: Host, runDir: string): Promise<boolean> {
   const isRequeueTask = (event: Event): boolean => REQUEUE_ACTIONS.includes(event.data.task_action);
-  const { found: start } = await visitEvents(reader, runDir, { from: "oldest", startsOnly: true }, isRequeueTask);
+  const { found: start } = await visitEvents(host, runDir, { from: "oldest", startsOnly: true }, isRequeueTask);
   if (!start) return false;
   // The first such task may have been skipped, and another may follow.
   const isRequeueResult = (event: Event): boolean => event.kind === "ok" && isRequeueTask(event);
-  const { found } = await visitEvents(reader, runDir, { from: "oldest", after: start.counter }, isRequeueResult);
+  const { found } = await visitEvents(host, runDir, { from: "oldest", after: start.counter }, isRequeueResult);
   return found !== undefined;
 }

@@ -1,4 +1,4 @@
-import type { TimeSlices } from "../../linux/time.ts";
+import type { Host } from "../../linux/host.ts";
 import { eventsPath, readMtimeMs, visitNames } from "./directory.ts";
 import { type Event, readEvent } from "./event.ts";
 
@@ -34,7 +34,7 @@ interface Listing {
 }
 
 /** Lists event files by their names alone, and opens none. */
-export async function listEvents(reader: TimeSlices, runDir: string, range: Range): Promise<Listing> {
+export async function listEvents(host: Host, runDir: string, range: Range): Promise<Listing> {
   const { after = -1, before = Number.POSITIVE_INFINITY, limit, startsOnly } = range;
   const sign = range.from === "oldest" ? 1 : -1;
   const listing: Listing = { files: [], count: 0, lastStart: undefined, hostsDiverge: false };
@@ -44,7 +44,7 @@ export async function listEvents(reader: TimeSlices, runDir: string, range: Rang
     files.sort((a, b) => sign * (a.counter - b.counter)).splice(limit);
     cutoff = sign * (files[limit - 1]?.counter ?? sign * cutoff);
   };
-  await visitNames(reader, eventsPath(runDir), (name) => {
+  await visitNames(host, eventsPath(runDir), (name) => {
     // Ansible writes an event as UUID-partial.json, and the runner then numbers it.
     if (name.endsWith("-partial.json")) return;
     const counter = Number.parseInt(name, 10);
@@ -62,40 +62,40 @@ export async function listEvents(reader: TimeSlices, runDir: string, range: Rang
 }
 
 /** The newest events of a directory that is being written, where one pass can miss a file and yet see the next. */
-export async function listLiveEvents(reader: TimeSlices, runDir: string, limit: number): Promise<Listing> {
-  const mtimeMs = readMtimeMs(reader.host, eventsPath(runDir));
-  const listing = await listEvents(reader, runDir, { from: "newest", limit });
+export async function listLiveEvents(host: Host, runDir: string, limit: number): Promise<Listing> {
+  const mtimeMs = readMtimeMs(host, eventsPath(runDir));
+  const listing = await listEvents(host, runDir, { from: "newest", limit });
   const newest = listing.files[0]?.counter ?? 0;
-  if (listing.count >= newest || readMtimeMs(reader.host, eventsPath(runDir)) === mtimeMs) return listing;
-  return listEvents(reader, runDir, { before: newest + 1, from: "newest", limit });
+  if (listing.count >= newest || readMtimeMs(host, eventsPath(runDir)) === mtimeMs) return listing;
+  return listEvents(host, runDir, { before: newest + 1, from: "newest", limit });
 }
 
 /** Reads the files in turn until `visit` returns true, and returns the event at which it did. */
 export async function visitFiles(
-  reader: TimeSlices,
+  host: Host,
   runDir: string,
   files: readonly EventFile[],
   visit: (event: Event) => unknown,
 ): Promise<Event | undefined> {
   for (const file of files) {
-    const event = readEvent(reader.host, `${eventsPath(runDir)}/${file.name}`, file.counter);
+    const event = readEvent(host, `${eventsPath(runDir)}/${file.name}`, file.counter);
     if (event && visit(event) === true) return event;
-    if (reader.isDue()) await reader.yieldToEventLoop();
+    await host.yieldIfDue();
   }
   return undefined;
 }
 
 /** `visitFiles` for up to 50,000 events of a run, holding only a page of their names. */
 export async function visitEvents(
-  reader: TimeSlices,
+  host: Host,
   runDir: string,
   range: Omit<Range, "limit">,
   visit: (event: Event) => unknown,
 ): Promise<{ found?: Event; readAll?: boolean }> {
   const rest = { ...range, limit: PAGE_SIZE };
   for (let page = 0; page < MAX_PAGES; page++) {
-    const { files, count } = await listEvents(reader, runDir, rest);
-    const found = await visitFiles(reader, runDir, files, visit);
+    const { files, count } = await listEvents(host, runDir, rest);
+    const found = await visitFiles(host, runDir, files, visit);
     if (found || count <= files.length) return { found, readAll: !found };
     rest[range.from === "oldest" ? "after" : "before"] = files.at(-1)?.counter;
   }

@@ -1,7 +1,6 @@
 import { attempt } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
 import { printable, printableBytes } from "../../linux/printable.ts";
-import { startTimeSlices, type TimeSlices } from "../../linux/time.ts";
 import { readTail } from "./directory.ts";
 import { type Event, hostOf, isFailure, isInTask, isResult, member, taskIdOf, taskOf } from "./event.ts";
 import { type EventFile, listEvents, listLiveEvents, visitEvents, visitFiles } from "./event-files.ts";
@@ -44,7 +43,7 @@ interface TaskPosition {
 
 /** A run that keeps no events, as in a job pod, shows at most its task's name. Undefined if it shows nothing. */
 export async function readTaskState(host: Host, runDir: string): Promise<TaskState | undefined> {
-  const position = await readPosition(startTimeSlices(host), runDir);
+  const position = await readPosition(host, runDir);
   if (position) return toTaskState(position);
   const task = readTaskFromStdout(host, runDir);
   return task && { task, taskStartedMs: undefined, progress: undefined, attempts: 0, hosts: [], answered: 0 };
@@ -66,12 +65,12 @@ function readTaskFromStdout(host: Host, runDir: string): Task | undefined {
 
 /** Whether a task has failed after the event with this counter, and its errors are not ignored. */
 export async function hasFailedSince(host: Host, runDir: string, counter: number): Promise<boolean> {
-  const { found } = await visitEvents(startTimeSlices(host), runDir, { from: "oldest", after: counter }, isFailure);
+  const { found } = await visitEvents(host, runDir, { from: "oldest", after: counter }, isFailure);
   return found !== undefined;
 }
 
-export async function readPosition(reader: TimeSlices, runDir: string): Promise<PlayPosition | undefined> {
-  const { files, count, hostsDiverge, lastStart } = await listLiveEvents(reader, runDir, LAST_EVENTS);
+export async function readPosition(host: Host, runDir: string): Promise<PlayPosition | undefined> {
+  const { files, count, hostsDiverge, lastStart } = await listLiveEvents(host, runDir, LAST_EVENTS);
   // A runner that streams its events numbers none.
   if (count === 0) return undefined;
 
@@ -81,27 +80,27 @@ export async function readPosition(reader: TimeSlices, runDir: string): Promise<
   const before = last[0]?.counter ?? 0;
   const first =
     count > LAST_EVENTS && before > after + 1
-      ? await listEvents(reader, runDir, { after, before, from: "oldest", limit: FIRST_EVENTS })
+      ? await listEvents(host, runDir, { after, before, from: "oldest", limit: FIRST_EVENTS })
       : { files: [], count: 0 };
-  const ofLoop = hostsDiverge ? undefined : await readLoopOnOneHost(reader, runDir, [...first.files, ...last]);
+  const ofLoop = hostsDiverge ? undefined : await readLoopOnOneHost(host, runDir, [...first.files, ...last]);
   if (ofLoop) return ofLoop;
 
   const position: PlayPosition = { hostsDiverge, tasks: [] };
-  await visitFiles(reader, runDir, first.files, (event) => advance(position, event));
-  await advanceOverGap(reader, runDir, position, last, first.count - first.files.length);
+  await visitFiles(host, runDir, first.files, (event) => advance(position, event));
+  await advanceOverGap(host, runDir, position, last, first.count - first.files.length);
   return position;
 }
 
 /** Undefined unless the ends of a task's events show one host, and recent progress. */
 async function readLoopOnOneHost(
-  reader: TimeSlices,
+  host: Host,
   runDir: string,
   files: readonly EventFile[],
 ): Promise<PlayPosition | undefined> {
   if (files.length <= 4 * EDGE_EVENTS) return undefined;
   const position: PlayPosition = { hostsDiverge: false, tasks: [] };
   const newest = files.slice(-EDGE_EVENTS);
-  await visitFiles(reader, runDir, [...files.slice(0, EDGE_EVENTS), ...newest], (event) => advance(position, event));
+  await visitFiles(host, runDir, [...files.slice(0, EDGE_EVENTS), ...newest], (event) => advance(position, event));
   const task = currentTask(position);
   const hasOneHost = task !== undefined && task.waiting.length + task.answered === 1;
   return hasOneHost && newest.some(({ counter }) => counter === position.progress?.counter) ? position : undefined;
@@ -109,7 +108,7 @@ async function readLoopOnOneHost(
 
 /** Advances over the `last` events, which follow `unread` events that were skipped. */
 async function advanceOverGap(
-  reader: TimeSlices,
+  host: Host,
   runDir: string,
   position: PlayPosition,
   last: EventFile[],
@@ -123,7 +122,7 @@ async function advanceOverGap(
   let oldest: TaskState["progress"];
   let firstAttempt: number | undefined;
   let lastAttempt = 0;
-  await visitFiles(reader, runDir, last, (event) => {
+  await visitFiles(host, runDir, last, (event) => {
     oldest ??= { counter: event.counter, writtenMs: event.writtenMs };
     firstAttempt ??= attemptOf(event);
     lastAttempt = attemptOf(event) ?? lastAttempt;

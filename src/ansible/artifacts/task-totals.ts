@@ -1,5 +1,4 @@
 import type { Host } from "../../linux/host.ts";
-import { startTimeSlices, type TimeSlices } from "../../linux/time.ts";
 import { type Event, isChange, isResult, taskIdOf, taskOf } from "./event.ts";
 import { visitEvents } from "./event-files.ts";
 import type { Task } from "./types.ts";
@@ -29,15 +28,11 @@ interface RunningTask {
 }
 
 /** Undefined if no event can be read, or if the run was rotated away meanwhile. */
-export async function readTaskTotals(
-  reader: TimeSlices,
-  runDir: string,
-  endedMs?: number,
-): Promise<TaskTotals | undefined> {
+export async function readTaskTotals(host: Host, runDir: string, endedMs?: number): Promise<TaskTotals | undefined> {
   const totals: TaskTotals = new Map();
   const running = new Map<string, RunningTask>();
   let lastFile: string | undefined;
-  const { readAll } = await visitEvents(reader, runDir, { from: "oldest" }, (event) => {
+  const { readAll } = await visitEvents(host, runDir, { from: "oldest" }, (event) => {
     lastFile = event.path;
     const id = event.kind === "other" ? undefined : taskIdOf(event);
     if (id === undefined) return;
@@ -58,7 +53,7 @@ export async function readTaskTotals(
     current.writtenMs = event.writtenMs;
     current.busyHosts += event.kind === "start" ? 1 : isResult(event) ? -1 : 0;
   });
-  if (lastFile === undefined || !reader.host.exists(lastFile)) return undefined;
+  if (lastFile === undefined || !host.exists(lastFile)) return undefined;
   // A task that was cut off ran until the end.
   for (const { total, writtenMs, busyHosts } of running.values()) {
     if (readAll && busyHosts > 0 && endedMs !== undefined) total.ms += Math.max(0, endedMs - writtenMs);
@@ -85,10 +80,9 @@ const MAX_SHOWN_TASKS = 20;
 
 /** The tasks that changed in every one of these runs that can still be read, in the order in which they run. */
 export async function readAlwaysChangedTasks(host: Host, runDirs: readonly string[]): Promise<Task[]> {
-  const reader = startTimeSlices(host);
   let common: TaskTotals | undefined;
   for (const runDir of runDirs) {
-    const totals = await readTaskTotals(reader, runDir);
+    const totals = await readTaskTotals(host, runDir);
     if (totals) common = keepChanged(totals, common);
     if (common?.size === 0) break;
   }

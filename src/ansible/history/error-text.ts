@@ -1,7 +1,6 @@
 import { stripVTControlCharacters } from "node:util";
 import type { Host } from "../../linux/host.ts";
 import { printable } from "../../linux/printable.ts";
-import { startTimeSlices, type TimeSlices } from "../../linux/time.ts";
 import { failedItemsOf, readResult } from "../artifacts/ending.ts";
 import { type Event, isFailure, member, taskOf } from "../artifacts/event.ts";
 import { visitEvents } from "../artifacts/event-files.ts";
@@ -21,14 +20,13 @@ const HIDDEN =
 export async function readErrorText(host: Host, { runDir, ending }: PastRun): Promise<string[] | undefined> {
   const { outcome, cause, task, unreachableHosts } = ending;
   if (outcome !== "failed" && !unreachableHosts) return undefined;
-  const reader = startTimeSlices(host);
   const isAboutHosts = cause === "unreachable" || outcome === "successful";
   const matches = isAboutHosts ? ({ kind }: Event) => kind === "unreachable" : isFailure;
-  const { found } = await visitEvents(reader, runDir, { from: "newest" }, matches);
+  const { found } = await visitEvents(host, runDir, { from: "newest" }, matches);
   // The failure of an earlier task was rescued, and is not what ended the run.
   if (found && (isAboutHosts || taskOf(found)?.path === task?.path))
     return keepStart(messageOf(readResult(host, found), ending.attempts));
-  return cause?.endsWith("_killed") ? undefined : keepEnd(await readLastOutput(reader, runDir));
+  return cause?.endsWith("_killed") ? undefined : keepEnd(await readLastOutput(host, runDir));
 }
 
 /** Under no_log, Ansible and the runner replace a result, or a loop item's, with a `censored` notice. */
@@ -48,9 +46,9 @@ function messageOf(result: unknown, attempts: number | undefined): string {
 }
 
 /** What Ansible printed after the last event of a play or a task. */
-async function readLastOutput(reader: TimeSlices, runDir: string): Promise<string> {
+async function readLastOutput(host: Host, runDir: string): Promise<string> {
   let text = "";
-  await visitEvents(reader, runDir, { from: "newest" }, ({ kind, stdout }) => {
+  await visitEvents(host, runDir, { from: "newest" }, ({ kind, stdout }) => {
     if (kind === "other") text = `${stripVTControlCharacters(stdout)}\n${text}`;
     return kind !== "other" || text.length > MAX_CHARACTERS;
   });

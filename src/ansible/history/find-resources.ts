@@ -2,7 +2,6 @@ import { attempt } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
 import { resolveInRoot, rootOf } from "../../linux/paths.ts";
 import { readVariables } from "../../linux/proc.ts";
-import { startTimeSlices } from "../../linux/time.ts";
 import { visitNames } from "../artifacts/directory.ts";
 import { parseResource, type Resource } from "../resource.ts";
 
@@ -66,12 +65,11 @@ export function findRunnerRoots(host: Host, { roots: known = [], pids, runnerDir
 
 /** Follows no symbolic link, since an absolute one would lead into the watchdog's own root. */
 async function walk(host: Host, root: string): Promise<FoundResource[]> {
-  const slices = startTimeSlices(host);
   const found: FoundResource[] = [];
   const isDirectory = (path: string): boolean => attempt(() => host.stat(path))?.type === "directory";
   const subpaths = [""];
   for (const subpath of subpaths) {
-    if (slices.isDue()) await slices.yieldToEventLoop();
+    await host.yieldIfDue();
     const path = root + subpath;
     if (!isDirectory(path)) continue;
     const resource = parseResource(RUNNER_ROOT + subpath);
@@ -79,7 +77,7 @@ async function walk(host: Host, root: string): Promise<FoundResource[]> {
     if (resource && isDirectory(`${path}/artifacts`) && !isDirectory(`${path}/artifacts/artifacts`)) {
       found.push({ resource, path });
     } else if (subpath.split("/").length <= MAX_DEPTH && subpaths.length < MAX_ENTRIES) {
-      await visitNames(slices, path, (name) => subpaths.push(`${subpath}/${name}`) >= MAX_ENTRIES);
+      await visitNames(host, path, (name) => subpaths.push(`${subpath}/${name}`) >= MAX_ENTRIES);
     }
   }
   return found;

@@ -1,6 +1,5 @@
 import { attempt } from "../../linux/errors.ts";
 import type { Host } from "../../linux/host.ts";
-import { startTimeSlices } from "../../linux/time.ts";
 import { eventsPath, readMtimeMs, readStartMs, visitNames } from "../artifacts/directory.ts";
 import { readEnding } from "../artifacts/ending.ts";
 import type { Ending } from "../artifacts/types.ts";
@@ -65,11 +64,10 @@ export async function readEndings(
   newest: StartedRun | undefined,
   otherEndsMs: readonly number[] = [],
 ): Promise<PastRun[]> {
-  const reader = startTimeSlices(host);
   const past: PastRun[] = [];
   const startupMs = runs.length > 0 ? readStartupMs(host, found, newest) : 0;
   for (const run of runs) {
-    if (reader.isDue()) await reader.yieldToEventLoop();
+    await host.yieldIfDue();
     const ending = await readEnding(host, run.runDir, true);
     // The run was rotated away during the read.
     if (!host.exists(run.runDir)) continue;
@@ -121,7 +119,7 @@ export async function listRuns(host: Host, { path }: FoundResource): Promise<Sta
   const runs: StartedRun[] = [];
   const trim = (): unknown => runs.sort((a, b) => b.startedMs - a.startedMs).splice(MAX_RUNS);
   let entries = 0;
-  await visitNames(startTimeSlices(host), `${path}/artifacts`, (name) => {
+  await visitNames(host, `${path}/artifacts`, (name) => {
     if (++entries > MAX_ENTRIES) return true;
     const runDir = `${path}/artifacts/${name}`;
     const startedMs = attempt(() => readStartMs(host, runDir));

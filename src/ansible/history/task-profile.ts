@@ -1,5 +1,4 @@
 import type { Host } from "../../linux/host.ts";
-import { startTimeSlices } from "../../linux/time.ts";
 import { firstTasks, keepChanged, readTaskTotals, type TaskTotals } from "../artifacts/task-totals.ts";
 import type { Task } from "../artifacts/types.ts";
 import type { PastRun } from "./past-runs.ts";
@@ -27,7 +26,6 @@ export interface Profile {
 
 /** Finds the slowest tasks of these runs, and the tasks that change every time. Each event is read once. */
 export async function readProfile(host: Host, runs: readonly PastRun[]): Promise<Profile> {
-  const reader = startTimeSlices(host);
   // A run that stopped early would hide the changes of the tasks that it never reached.
   const successful = runs.filter((run) => run.ending.outcome === "successful");
   const comparable = successful.length > 0 ? successful : runs.filter((run) => !run.isRunning);
@@ -35,7 +33,7 @@ export async function readProfile(host: Host, runs: readonly PastRun[]): Promise
   const compared: PastRun[] = [];
   let changed: TaskTotals | undefined;
   for (const run of runs) {
-    const totals = await readTaskTotals(reader, run.runDir, run.ending.endedMs);
+    const totals = await readTaskTotals(host, run.runDir, run.ending.endedMs);
     if (!totals) continue;
     addTimes(times, totals);
     if (!comparable.includes(run)) continue;

@@ -7,9 +7,12 @@ import type { Announcement } from "../../inspection/abort-log.ts";
 import { checkAccess } from "../../inspection/access.ts";
 import { Watchdog } from "../../inspection/watchdog.ts";
 import type { Host } from "../../linux/host.ts";
+import { ObservedClock, readMoment } from "../../linux/observed-clock.ts";
 import { printableBytes } from "../../linux/printable.ts";
+import { FILE_TIME_SLACK_MS } from "../../linux/time.ts";
 import { readDryRun } from "../../model/policy.ts";
-import { endRun, killUntilGone } from "../../reconciles/abort.ts";
+import { endRun, killUntilGone, readRunModules } from "../../reconciles/abort.ts";
+import { quietMsOf, readRun } from "../../reconciles/run.ts";
 import { findRuns, gatherMembers, type RunProcesses } from "../../reconciles/run-processes.ts";
 import { describeAccess } from "../../report/messages/abilities.ts";
 import { formatDuration, formatResource, nameProgram } from "../../report/messages/format.ts";
@@ -75,8 +78,16 @@ export async function abort(host: Host, invocation: Invocation): Promise<Command
   const target = await findTarget(host, invocation);
   if ("status" in target) return target;
   const { view: run, processes, dryRun } = target;
-  if (!run.stalled && !force) {
-    const quiet = formatDuration(1000 * run.quietSeconds);
+  const isAtWork = ({ pid }: Proc): boolean =>
+    run.modules.some((module) => module.pid === pid && isWithoutResult(module));
+  const modules = await readRunModules(processes, new StackReader(host, settings.stacks), isAtWork);
+
+  // The verdict can be seconds old, and the run may have made progress since.
+  const moment = readMoment(host, new ObservedClock(host, settings.intervalMs));
+  const fresh = await readRun(host, processes, undefined, { moment, policy: settings, operatorId: undefined });
+  const hasResumed = quietMsOf(fresh) < 1000 * run.quietSeconds - FILE_TIME_SLACK_MS;
+  if ((!run.stalled || hasResumed) && !force) {
+    const quiet = formatDuration(hasResumed ? quietMsOf(fresh) : 1000 * run.quietSeconds);
     return refuse(
       `${nameRun(run)} is not stalled. Its last progress was ${quiet} ago, which is within --stall-after. --force ends it anyway.`,
     );
@@ -84,10 +95,7 @@ export async function abort(host: Host, invocation: Invocation): Promise<Command
   if (dryRun && !force) return refuse(`${dryRun}. --force ends ${nameRun(run)} anyway.`);
 
   const notes = await target.tellSidecar({ command: "abort", pid: host.self.pid, runPid: run.pid });
-  const isAtWork = ({ pid }: Proc): boolean =>
-    run.modules.some((module) => module.pid === pid && isWithoutResult(module));
-  const stacks = new StackReader(host, settings.stacks);
-  const { signalled = [], survivors = [], removed = [] } = (await endRun(host, processes, { stacks, isAtWork })) ?? {};
+  const { signalled = [], survivors = [], removed = [] } = (await endRun(host, processes, modules)) ?? {};
   if (survivors.length > 0) return reportSurvivors(run, listProcesses(run, survivors));
   const lines = [
     `Ended ${nameRunAndTask(run)}. None of its processes is left.`,

@@ -76,13 +76,15 @@ async function inspectAndTry(watchdog: Watchdog): Promise<Inspection> {
 function checkAbilities(
   { stacks: reader, trials }: Watchdog,
   { access }: Inspection,
-  { resultsProblem, stacksProblem }: Snapshot,
+  { resultsProblem, stacksProblem, canMeasureTraffic }: Snapshot,
 ): string[] {
   const check = (ability: keyof typeof LOST_WITHOUT, subject: string, verb: string, problem: Advice | undefined) =>
     problem
       ? `note  ${subject} cannot be ${verb}: ${describeLoss(problem, ability)}`
       : `ok    ${subject} can be ${verb}`;
-  const [noStacks, noTraffic] = [reader.whyNot(), trials.whyNoTraffic()];
+  const noStacks = reader.whyNot();
+  // The sidecar's own trial of ss may have failed where this command's has not.
+  const noTraffic = trials.whyNoTraffic() ?? (canMeasureTraffic ? undefined : "no_counts");
   // Between runs, only the sidecar knows how py-spy did on Ansible's own Python.
   const stacks = noStacks ? NO_STACKS[noStacks] : trials.stackOf === "ansible" ? undefined : stacksProblem;
   return [

@@ -7,6 +7,7 @@ import { isFull } from "../../reconciles/workload.ts";
 import { count, formatBytes, formatDuration } from "../../report/messages/format.ts";
 import { describeFailure, describeLoop } from "../../report/messages/records.ts";
 import { commandFor, describeHeldUp } from "../../report/messages/stalls.ts";
+import { MAX_STREAKS } from "../../report/snapshot.ts";
 import type { FailingView, LoopingView, ModuleView, RunProcess, RunView, Snapshot } from "../../report/views.ts";
 import {
   NOT_LISTED,
@@ -62,11 +63,12 @@ export function renderSnapshot(snapshot: Snapshot, ofOneResource: boolean): stri
   const none = ofOneResource ? "This resource has no run at the moment" : "No reconciles are running";
   const isWorking = operator?.up !== false && operator?.leader !== false;
   const waitingCount = ofOneResource ? waiting.length : (operator?.resourcesWithoutRun ?? 0);
+  const countStreaks = ({ length }: unknown[]): string => (length < MAX_STREAKS ? `${length}` : `${length} or more`);
   const totals = [
     runs.length > 0 ? `${count(runs.length, "reconcile")}, ${states}` : isWorking && none,
     waitingCount > 0 && `${waitingCount} waiting for a first run`,
-    failing.length > 0 && `${failing.length} failing`,
-    looping.length > 0 && `${looping.length} looping`,
+    failing.length > 0 && `${countStreaks(failing)} failing`,
+    looping.length > 0 && `${countStreaks(looping)} looping`,
     processes.zombies > 0 && count(processes.zombies, "zombie"),
     processes.orphans > 0 && count(processes.orphans, "orphan"),
   ];

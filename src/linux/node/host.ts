@@ -3,10 +3,18 @@ import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import pidusage from "pidusage";
 import { attempt } from "../errors.ts";
-import type { Host, Timer, Usage } from "../host.ts";
+import type { Clocks, Host, Timer, Usage } from "../host.ts";
+import { createTimeSlicer } from "../time.ts";
 import { linuxFiles } from "./files.ts";
 import { httpsRequest, localGet, localPost } from "./http.ts";
 import { findProgram, runProgram } from "./tools.ts";
+
+const clocks: Omit<Clocks, "yieldIfDue"> = {
+  monotonicMs: () => performance.now(),
+  wallMs: () => Date.now(),
+  timer,
+  sleep: (ms) => (ms > 0 ? sleep(ms) : setImmediate()),
+};
 
 export const linuxHost: Host = {
   ...linuxFiles,
@@ -16,10 +24,8 @@ export const linuxHost: Host = {
     gid: process.getgid?.() ?? -1,
     script: Buffer.from(fileURLToPath(import.meta.url)).toString("latin1"),
   },
-  monotonicMs: () => performance.now(),
-  wallMs: () => Date.now(),
-  timer,
-  sleep: (ms) => (ms > 0 ? sleep(ms) : setImmediate()),
+  ...clocks,
+  yieldIfDue: createTimeSlicer(clocks),
   signal: (pid, signal) => void process.kill(pid, signal),
   hasTool: (name) => findProgram(name) !== undefined,
   run: runProgram,

@@ -10,6 +10,7 @@ import { readAlwaysChangedTasks } from "../../../src/ansible/artifacts/task-tota
 import { matchesSelector, resourceSelector } from "../../../src/ansible/resource.ts";
 import { readHistory } from "../../../src/cli/commands/history.ts";
 import { linuxHost as host } from "../../../src/linux/node/host.ts";
+import { createTimeSlicer } from "../../../src/linux/time.ts";
 import { writeMany } from "../../support/files.ts";
 
 const CANARY = "c4n4ry-s3cr3t";
@@ -302,6 +303,7 @@ describe("the taskState", () => {
     let now = 0;
     const rests = [0];
     const slow = { ...host, monotonicMs: () => now, sleep: async () => void rests.push(now) };
+    slow.yieldIfDue = createTimeSlicer(slow);
     slow.withFile = (path, use) => {
       now++;
       return host.withFile(path, use);

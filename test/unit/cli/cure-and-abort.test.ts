@@ -17,13 +17,14 @@ async function stuck(flags = {}) {
 }
 
 /** Runs a command beside the sidecar. `get` replaces the sidecar's answer. Returns the error, and the signalled pids. */
-async function play(pod, command, { flags = {}, force = false, get } = {}) {
+async function play(pod, command, { flags = {}, force = false, get, prepare } = {}) {
   const body = JSON.stringify(await pod.status(DEMO));
   const host = new SimHost(pod.machine);
   const signalled = [];
   host.beforeKill = ({ pid }) => void signalled.push(pid);
   host.get = async () => get?.() ?? { status: 200, body };
   host.post = async () => ({ status: 204 });
+  prepare?.(host);
   let result = null;
   void command(host, { settings: settingsOf({ ...SIDECAR, ...flags }), resource: DEMO, force }).then(
     (answer) => (result = answer),
@@ -70,4 +71,22 @@ it("cure ends only the finished one of a run's modules, and none of several that
   first.hang();
   await pod.pass(5 * SECOND);
   expect((await play(pod, cure, { force: true })).signalled).toEqual([first.process.pid]);
+});
+
+it("abort refuses a run that has made progress since the sidecar's verdict", async () => {
+  const { pod, run } = await stuck();
+  const get = () => void run.event("runner_item_on_ok", { host: "localhost", res: {} });
+  expect(await play(pod, abort, { get })).toEqual(refused(/is not stalled/));
+});
+
+it("abort announces itself only after a slow py-spy, since the sidecar expects the run's end at once", async () => {
+  const { pod } = await stuck();
+  const times = {};
+  const prepare = (host) => {
+    host.programs["py-spy"] = "hangs";
+    host.post = async () => Object.assign(times, { announced: pod.clock.now }) && { status: 204 };
+    host.beforeKill = () => void Object.assign(times, { signalled: pod.clock.now });
+  };
+  await play(pod, abort, { prepare });
+  expect(times.signalled - times.announced).toBe(0);
 });

@@ -146,6 +146,49 @@ describe("the watchdog", () => {
     expect([pod.watchdog.last, pod.kills.map(({ process }) => process)]).toEqual([undefined, [module.process]]);
   });
 
+  it("keeps no directory open for an inspection that has failed", async () => {
+    const pod = new SimPod();
+    pod.operator.reconcile();
+    await pod.watch({}, (host) => (host.beforeRead = (path) => path === "/proc/self/task" && "EIO")).pass(MINUTE);
+    expect([pod.told("scan_error").length > 1, [...pod.host.held.values()]]).toEqual([true, []]);
+  });
+
+  it("leaves time for the hang loop between the runs that it reads", async () => {
+    const pod = new SimPod().watch();
+    for (let index = 0; index < 30; index++) pod.operator.reconcile(`r${index}`).startTask();
+    const [turns, { sleep }] = [[0], pod.host];
+    pod.host.sleep = (ms) => turns.push(0) && sleep(ms);
+    pod.host.beforeRead = (path) =>
+      void (path.endsWith("smaps_rollup") && [turns[turns.length - 1]++, pod.clock.slip(3)]);
+    await pod.status();
+    expect(Math.max(...turns)).toBe(2);
+  });
+
+  it("explains a run's connection, though another run's module exits during the reading", async () => {
+    const pod = new SimPod().watch();
+    const [quick, slow] = ["a", "b"].map((name) => pod.operator.reconcile(name).startModule().unpack().wait("do_poll"));
+    for (const { process } of [quick, slow])
+      process.sockets.push({ inode: pod.machine.nextInode(), protocol: "tcp", bytes: 1, movedAt: pod.clock.now });
+    await pod.pass(MINUTE);
+    pod.host.beforeRead = (path) =>
+      void (path.includes(`/${quick.process.pid}/net/`) && pod.machine.exit(quick.process));
+    const { runs } = await pod.status("AWX/prod/b");
+    expect([quick.alive, runs[0].wait.reason]).toEqual([false, "module_network"]);
+  });
+
+  it("drops the watch of a module that has become another program", async () => {
+    const pod = new SimPod().watch();
+    const module = pod.operator.reconcile().startModule();
+    await pod.pass(2 * SECOND);
+    const isWatched = () => [...pod.machine.watches].some(({ target }) => target === module.process.pipes[1]);
+    expect(isWatched()).toBe(true);
+    module.process.argv = ["sleep"];
+    await pod.pass(20 * SECOND);
+    pod.machine.exit(module.process);
+    await pod.pass(2 * SECOND);
+    expect(isWatched()).toBe(false);
+  });
+
   it("reads no process but the operator in an idle pod", async () => {
     const pod = new SimPod();
     const other = pod.machine.spawn(pod.operator.process, ["sleep"]);

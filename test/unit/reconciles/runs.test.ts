@@ -292,6 +292,16 @@ describe("--abort-after", () => {
     expect(pod.kills).toEqual([]);
   });
 
+  it("ends a run whose pipe a detached daemon holds, if that reason is set", async () => {
+    const { pod, run, watch } = started({ ...ABORT, "abort-reason": "pipe_held" });
+    const [worker, pipe] = [run.startTask(), pod.machine.makePipe()];
+    worker.pipes[100] = pipe;
+    sleepIn(worker, "pipe_read");
+    pod.machine.spawn(undefined, ["daemon"], { pipes: { 1: pipe } });
+    await watch().pass(MINUTE);
+    expect(pod.told("abort")).toMatchObject([{ reason: "pipe_held" }]);
+  });
+
   it("ends a deadlock that has an idle connection, if no thread could be using it", async () => {
     const { pod, run, watch } = started(ABORT);
     connect(pod, run.deadlock());

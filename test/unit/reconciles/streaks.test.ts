@@ -1,5 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { findCgroupPath } from "../../../src/linux/cgroup.ts";
+import { MAX_STREAKS } from "../../../src/report/snapshot.ts";
 import { MINUTE, SECOND, SimPod } from "../../sim/pod.ts";
 
 // What is told of a resource across its runs, and of the operator, on the simulated host.
@@ -24,6 +25,14 @@ describe("a resource that fails", () => {
       { consecutiveFailures: 2, cause: "rescued", task: { name: "Restart it" } },
       { consecutiveFailures: 1 },
     ]);
+  });
+
+  it("is shown when it is asked for, though more resources fail than the full list holds", async () => {
+    const pod = new SimPod();
+    for (let index = 0; index <= MAX_STREAKS; index++) pod.operator.reconcile(`r${index}`).end("failed");
+    const { failing } = await pod.watch().status();
+    expect(failing).toHaveLength(MAX_STREAKS);
+    expect((await pod.status(`AWX/prod/r${MAX_STREAKS}`)).failing).toHaveLength(1);
   });
 
   it("starts from nothing when it is created again under the same name", async () => {
