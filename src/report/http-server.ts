@@ -68,15 +68,10 @@ export function createServer(routes: Routes): FastifyInstance {
   return app;
 }
 
-/** Returns the bound address. With no host, tries IPv6 and then IPv4. */
-export async function listen(app: FastifyInstance, { host, port }: Address): Promise<string> {
-  try {
-    await app.listen({ host: host ?? "::", port });
-  } catch (error) {
-    const noIpv6 = ["EAFNOSUPPORT", "EADDRNOTAVAIL"].includes(errorCode(error));
-    if (host !== undefined || !noIpv6) throw error;
-    await app.listen({ host: "0.0.0.0", port });
-  }
+/** Returns the bound address. */
+export async function listen(app: FastifyInstance, { host = "", port }: Address): Promise<string> {
+  // With an empty host, Node listens on every interface, by IPv6 where the kernel has it.
+  await app.listen({ host, port });
   const bound = app.server.address() as AddressInfo;
   return bound.family === "IPv6" ? `[${bound.address}]:${bound.port}` : `${bound.address}:${bound.port}`;
 }

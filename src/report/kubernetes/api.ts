@@ -1,5 +1,5 @@
 import { errorCode } from "../../linux/errors.ts";
-import type { Host } from "../../linux/host.ts";
+import type { Host, HttpReply } from "../../linux/host.ts";
 import { ACCOUNT_DIR, readAccountFile, readToken } from "../../linux/service-account.ts";
 import type { KubeEvent } from "./kube-events.ts";
 
@@ -9,28 +9,20 @@ const LIMITS = { timeoutMs: 10_000, maxBytes: 4096 };
 
 export type ApiHost = Pick<Host, "withFile" | "request">;
 
-/** Why no request could be made, or why none was answered. `error` is a code such as an errno, never a message. */
-interface NoResponse {
-  problem: "no_server" | "no_token" | "no_ca" | "certificate" | "unreachable";
-  error?: string;
-}
-
-type ApiResult = { status: number; body: string } | NoResponse;
-
 /** Never rejects. */
 async function callApi(
   host: ApiHost,
   env: NodeJS.ProcessEnv,
   { method, path, body }: { method: "POST" | "PATCH"; path: string; body: object },
-): Promise<ApiResult> {
+): Promise<HttpReply | Problem> {
   const hostname = env.KUBERNETES_SERVICE_HOST?.replace(/^\[(.*)\]$/, "$1");
   const port = Number(env.KUBERNETES_SERVICE_PORT || 443);
-  if (!hostname || !Number.isInteger(port) || port < 1 || port > 65_535) return { problem: "no_server" };
+  if (!hostname || !Number.isInteger(port) || port < 1 || port > 65_535) return problem("no_server");
   const token = readToken(host);
-  if (!token) return { problem: "no_token" };
+  if (!token) return problem("no_token");
   // With an empty `ca`, Node would trust its built-in authorities.
   const ca = readAccountFile(host, "ca.crt");
-  if (!ca) return { problem: "no_ca" };
+  if (!ca) return problem("no_ca");
   const headers = {
     authorization: `Bearer ${token}`,
     accept: "application/json",
@@ -50,7 +42,7 @@ async function callApi(
     });
   } catch (thrown) {
     const error = errorCode(thrown);
-    return { problem: /CERT|UNABLE_TO_/.test(error) ? "certificate" : "unreachable", error };
+    return problem(/CERT|UNABLE_TO_/.test(error) ? "certificate" : "unreachable", error);
   }
 }
 
@@ -74,12 +66,12 @@ export function namespaceOf({ latest }: EventSeries): string {
   return latest.resource.namespace || "default";
 }
 
-export function isSuccess(result: ApiResult): boolean {
-  return "status" in result && result.status >= 200 && result.status < 300;
-}
-
 /** Creates the series' Event object, or updates it if it exists. */
-export async function postEvent(host: ApiHost, env: NodeJS.ProcessEnv, series: EventSeries): Promise<ApiResult> {
+export async function postEvent(
+  host: ApiHost,
+  env: NodeJS.ProcessEnv,
+  series: EventSeries,
+): Promise<"sent" | "dropped" | Problem> {
   const { resource, uid, type, reason, message } = series.latest;
   const namespace = namespaceOf(series);
   const path = `/api/v1/namespaces/${encodeURIComponent(namespace)}/events`;
@@ -87,7 +79,7 @@ export async function postEvent(host: ApiHost, env: NodeJS.ProcessEnv, series: E
   if (series.name) {
     const result = await callApi(host, env, { method: "PATCH", path: `${path}/${series.name}`, body: update });
     // Create a new Event if the old one has expired (404), or if the service account may not patch it (403).
-    if (!("status" in result) || ![403, 404].includes(result.status)) return result;
+    if (!("status" in result) || ![403, 404].includes(result.status)) return judge(result, namespace);
   }
   const name = nameFor(resource.name);
   const body = {
@@ -109,8 +101,8 @@ export async function postEvent(host: ApiHost, env: NodeJS.ProcessEnv, series: E
     reportingComponent: COMPONENT,
     reportingInstance: env.HOSTNAME,
   };
-  const result = await callApi(host, env, { method: "POST", path, body });
-  series.name = isSuccess(result) ? name : undefined;
+  const result = judge(await callApi(host, env, { method: "POST", path, body }), namespace);
+  series.name = result === "sent" ? name : undefined;
   return result;
 }
 
@@ -156,22 +148,24 @@ const FIXES = {
     "The API server refused the Event. Look for an admission policy, a webhook or a ResourceQuota that applies to Events.",
 };
 
+function problem(cause: keyof typeof FIXES, error?: string): Problem {
+  return { cause, error, fix: FIXES[cause] };
+}
+
 /** Reports only the HTTP status, because the response body may quote anything, even the token. */
-export function explainFailure(result: ApiResult, namespace: string): Problem {
-  if ("problem" in result) return { cause: result.problem, error: result.error, fix: FIXES[result.problem] };
-  const { status, body } = result;
+function judge(reply: HttpReply | Problem, namespace: string): "sent" | "dropped" | Problem {
+  if ("cause" in reply) return reply;
+  const { status, body } = reply;
+  if (status >= 200 && status < 300) return "sent";
+  // A namespace that is being deleted accepts no Events, which is not a failure.
+  if (status === 404 || body.includes("NamespaceTerminating")) return "dropped";
   const error = `HTTP ${status}`;
-  if (status === 401) return { cause: "unauthorized", error, fix: FIXES.unauthorized };
-  if (status === 429 || status >= 500) return { cause: "unavailable", error, fix: FIXES.unavailable };
+  if (status === 401) return problem("unauthorized", error);
+  if (status === 429 || status >= 500) return problem("unavailable", error);
   // Admission control and quotas answer 403 too, and no RBAC permission fixes those.
   if (status !== 403 || /admission ?(webhook|policy)|exceeded quota/i.test(body)) {
-    return { cause: "rejected", error, namespace, fix: FIXES.rejected };
+    return { ...problem("rejected", error), namespace };
   }
   const fix = `Give the pod's service account "create" and "patch" on "events" in namespace ${namespace}. The chart's eventsRole does that: see docs/guides/install.md#kubernetes-events.`;
   return { cause: "forbidden", error, namespace, fix };
-}
-
-/** A namespace that is being deleted accepts no Events, which is not a failure. */
-export function isNamespaceGone(result: ApiResult): boolean {
-  return "status" in result && (result.status === 404 || result.body.includes("NamespaceTerminating"));
 }

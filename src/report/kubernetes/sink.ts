@@ -1,17 +1,10 @@
 import type { Clocks } from "../../linux/host.ts";
 import { NEVER } from "../../linux/time.ts";
 import type { Sink } from "../../model/events.ts";
-import {
-  type ApiHost,
-  type EventSeries,
-  explainFailure,
-  isNamespaceGone,
-  isSuccess,
-  namespaceOf,
-  type Problem,
-  postEvent,
-} from "./api.ts";
+import { type ApiHost, type EventSeries, namespaceOf, type Problem, postEvent } from "./api.ts";
 import { type KubeEvent, toKubeEvents } from "./kube-events.ts";
+
+const MAX_PROBLEMS = 100;
 
 /**
  * Posts Kubernetes Events on the custom resource. The sink only queues them: requests go out later, one at a time.
@@ -19,7 +12,8 @@ import { type KubeEvent, toKubeEvents } from "./kube-events.ts";
  */
 export function createKubeEventsSink(host: ApiHost & Clocks, env: NodeJS.ProcessEnv, emit: Sink): Sink {
   const outbox = new Outbox();
-  const reported = new ReportedProblems();
+  /** The problems that were logged and still last. */
+  let logged: Problem[] = [];
   const timer = host.timer(() => void sendNext());
   let sending = false;
 
@@ -31,14 +25,18 @@ export function createKubeEventsSink(host: ApiHost & Clocks, env: NodeJS.Process
     const result = await postEvent(host, env, next);
     sending = false;
     timer.set(0);
-    const outcome = isSuccess(result) ? "sent" : isNamespaceGone(result) ? "dropped" : "failed";
-    if (outcome === "sent") reported.clear(namespaceOf(next));
-    if (outcome === "failed") {
-      const problem = explainFailure(result, namespaceOf(next));
-      const { cause, error = cause, fix } = problem;
-      if (reported.add(problem)) emit({ event: "kube_events_failed", error, fix });
-    }
-    emit({ event: "kube_event", outcome });
+    // A success ends this namespace's problems, and those of the whole cluster.
+    if (result === "sent") logged = logged.filter(({ namespace }) => namespace && namespace !== namespaceOf(next));
+    if (typeof result !== "string") logOnce(result);
+    emit({ event: "kube_event", outcome: typeof result === "string" ? result : "failed" });
+  }
+
+  function logOnce(problem: Problem): void {
+    const { cause, namespace, error = cause, fix } = problem;
+    if (logged.some((known) => known.cause === cause && known.namespace === namespace)) return;
+    if (namespace !== undefined && logged.length >= MAX_PROBLEMS) return;
+    logged.push(problem);
+    emit({ event: "kube_events_failed", error, fix });
   }
 
   return (event) => {
@@ -94,26 +92,5 @@ class Outbox {
     this.refilledAtMs = Math.max(this.refilledAtMs, nowMs) + REFILL_MS;
     next.notBeforeMs = nowMs + REPEAT_GAP_MS;
     return next;
-  }
-}
-
-const MAX_PROBLEMS = 100;
-
-/** The problems that were logged and still last, so that each is logged once. */
-class ReportedProblems {
-  private problems: Problem[] = [];
-
-  /** Returns true if the problem should be logged now. */
-  add(problem: Problem): boolean {
-    const { cause, namespace } = problem;
-    if (this.problems.some((known) => known.cause === cause && known.namespace === namespace)) return false;
-    if (namespace !== undefined && this.problems.length >= MAX_PROBLEMS) return false;
-    this.problems.push(problem);
-    return true;
-  }
-
-  /** After a success, forgets this namespace's problems and the cluster-wide ones. */
-  clear(namespace: string): void {
-    this.problems = this.problems.filter((problem) => (problem.namespace ?? namespace) !== namespace);
   }
 }
