@@ -41,15 +41,6 @@ export async function askSidecar(host: Host, listen: Address, selector?: string)
   return sidecar ? { sidecar } : {};
 }
 
-/** For commands that only look. Undefined if no sidecar answers. */
-export async function fetchSidecarStatus(
-  host: Host,
-  listen: Address,
-  selector?: string,
-): Promise<Snapshot | undefined> {
-  return (await askSidecar(host, listen, selector)).sidecar;
-}
-
 function parseStatus(body: string): Snapshot | undefined {
   // Any program may have the port, so its text is escaped like any other process's.
   const toPrintable = (_: string, value: unknown): unknown =>

@@ -22,7 +22,7 @@ import { snapshotOf } from "../../report/snapshot.ts";
 import type { OperatorView, Snapshot } from "../../report/views.ts";
 import type { Invocation } from "../arguments.ts";
 import type { CommandResult } from "../result.ts";
-import { fetchSidecarStatus } from "../sidecar.ts";
+import { askSidecar } from "../sidecar.ts";
 import { renderDryRun, renderOperator, renderWhatIsOff } from "../text/operator-text.ts";
 
 /** A failed check makes the later ones meaningless, except that reading and signalling are independent. */
@@ -43,7 +43,7 @@ export async function doctor(host: Host, { settings }: Invocation): Promise<Comm
   const problem: AccessProblem | undefined = inspection ? inspection.access.problem : { problem: "foreign_proc" };
   // The sidecar knows more: how long the operator has been down, and of an overflow of the inotify queue. It may also
   // hold this uid's last inotify instance.
-  const status = (await fetchSidecarStatus(host, settings.listen)) ?? (inspection && snapshotOf(watchdog, inspection));
+  const status = (await askSidecar(host, settings.listen)).sidecar ?? (inspection && snapshotOf(watchdog, inspection));
   const lines = status ? [...renderDryRun(status), ...renderOperator(status), ""] : [];
   for (const [name, fails] of CHECKS) {
     const failed = problem !== undefined && fails(problem);

@@ -19,7 +19,6 @@ import {
   type RunHistory,
   renderAll,
   renderSelected,
-  viewProfile,
   viewRun,
 } from "../text/history-text.ts";
 
@@ -60,7 +59,7 @@ export async function readHistory(
       views.push({ ...viewRun(run), error: errors ? (await readErrorText(host, run))?.join("\n") : undefined });
     // The slowest tasks would push the errors off the screen.
     const hasProfile = selector !== undefined && (json || !errors);
-    const profile = hasProfile ? viewProfile(await readProfile(host, runs)) : {};
+    const profile = hasProfile ? await readProfile(host, runs) : {};
     resources.push({ resource: found.resource, runs: views, ...profile });
   }
   if (json) return { text: `${JSON.stringify({ resources }, undefined, 2)}\n`, status: 0 };

@@ -4,14 +4,14 @@ import { isFull } from "../../reconciles/workload.ts";
 import type { Invocation } from "../arguments.ts";
 import { look } from "../look.ts";
 import { type CommandResult, unknownResource } from "../result.ts";
-import { fetchSidecarStatus } from "../sidecar.ts";
+import { askSidecar } from "../sidecar.ts";
 import { renderFullSlots, renderOperator } from "../text/operator-text.ts";
 import { renderSnapshot } from "../text/ps-text.ts";
 
 export async function ps(host: Host, invocation: Invocation): Promise<CommandResult> {
   const { settings, resource: selector, json } = invocation;
   const snapshot =
-    (await fetchSidecarStatus(host, settings.listen, selector)) ??
+    (await askSidecar(host, settings.listen, selector)).sidecar ??
     (await look(new Watchdog(host, settings, { trySignal: false }), selector));
   const asJson = json ? `${JSON.stringify(snapshot, null, 2)}\n` : undefined;
   if (selector !== undefined && snapshot.known && snapshot.canInspect) {

@@ -1,46 +1,25 @@
-import type { Cause, Ending, Task } from "../../ansible/artifacts/types.ts";
+import type { Ending, Task } from "../../ansible/artifacts/types.ts";
 import type { PastRun } from "../../ansible/history/past-runs.ts";
 import type { Profile } from "../../ansible/history/task-profile.ts";
 import { type Resource, resourceSelector } from "../../ansible/resource.ts";
+import { seconds } from "../../linux/time.ts";
 import { count, formatDuration, formatResource } from "../../report/messages/format.ts";
 import { describeCause, describeRepeats } from "../../report/messages/records.ts";
 
 // The data that `history --json` prints. The text output is rendered from the same data.
 
-export interface RunHistory {
+export interface RunHistory extends Pick<Ending, "cause" | "task" | "attempts" | "item" | "unreachableHosts"> {
   job: string;
   startedAt: string;
   runSeconds: number;
   outcome: Ending["outcome"] | "running";
-  cause: Cause | undefined;
-  /** The task that failed or was cut off. */
-  task: Task | undefined;
-  /** The attempts of a spent `until`, and the position of a loop's first failed item. */
-  attempts: number | undefined;
-  item: number | undefined;
-  unreachableHosts: string[] | undefined;
   /** Only with --errors: why the run failed, in Ansible's words. */
   error?: string | undefined;
 }
 
-interface SlowTask {
-  task: Task;
-  /** The times are per run, over the `runs` that reached the task. */
-  meanSeconds: number;
-  maxSeconds: number;
-  runs: number;
-  /** How often the task started in those runs, and whether under other names than that of `task` too. */
-  executions: number;
-  hasOtherNames: boolean;
-}
-
-export interface ResourceHistory {
+export interface ResourceHistory extends Partial<Profile> {
   resource: Resource;
   runs: RunHistory[];
-  slowestTasks?: SlowTask[];
-  /** The tasks that reported "changed" in every one of `comparedJobs`. */
-  changedTasks?: Task[];
-  comparedJobs?: string[];
 }
 
 export function viewRun({ job, startedMs, endedMs, ending, isRunning }: PastRun): RunHistory {
@@ -51,7 +30,7 @@ export function viewRun({ job, startedMs, endedMs, ending, isRunning }: PastRun)
   return {
     job,
     startedAt,
-    runSeconds: roundedSeconds(endedMs - startedMs),
+    runSeconds: seconds(endedMs - startedMs),
     outcome,
     cause,
     task,
@@ -59,23 +38,6 @@ export function viewRun({ job, startedMs, endedMs, ending, isRunning }: PastRun)
     item,
     unreachableHosts,
   };
-}
-
-export function viewProfile({ slowest, changed, compared }: Profile): Omit<ResourceHistory, "resource" | "runs"> {
-  return {
-    slowestTasks: slowest.map(({ task, totalMs, maxMs, ...counts }) => ({
-      task,
-      meanSeconds: roundedSeconds(totalMs / counts.runs),
-      maxSeconds: roundedSeconds(maxMs),
-      ...counts,
-    })),
-    changedTasks: changed,
-    comparedJobs: compared.map(({ job }) => job),
-  };
-}
-
-function roundedSeconds(ms: number): number {
-  return Math.round(ms / 10) / 100;
 }
 
 const RUNS_IN_OVERVIEW = 5;
@@ -172,9 +134,9 @@ function describeTask({ name, path }: Task): string {
   return path ? `${name} (${path})` : name;
 }
 
-function formatSeconds(seconds: number): string {
+function formatSeconds(value: number): string {
   // From 59.95 on, one decimal would read "60.0s".
-  return seconds < 59.95 ? `${seconds.toFixed(1)}s` : formatDuration(seconds * 1000);
+  return value < 59.95 ? `${value.toFixed(1)}s` : formatDuration(value * 1000);
 }
 
 function table(rows: string[][], rightAligned: number[]): string[] {
