@@ -75,7 +75,7 @@ for (const [name, measure] of Object.entries(CURES).filter(([name]) => isChosen(
   cures.push([name, result, judge(name, targets)]);
 }
 
-console.log(`\n${describeMachine()}; ${seconds} s per load.`);
+console.log(`\n${describeMachine()}; ${seconds} s per load, and twice that for an idle one.`);
 report(
   "CPU includes py-spy and ss, and m is millicores:",
   ["Load", "CPU", "Other build's CPU", "Exporter's CPU", "Share", "Peak RSS", "At most"],

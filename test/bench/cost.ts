@@ -5,8 +5,10 @@ import { sleep, until } from "../support/wait.ts";
 import { measureCommands } from "./command-memory.ts";
 
 const SCRAPE_SECONDS = 15;
-/** The start of a watchdog takes pids, so its next inspection reads every process. The warm-up must include that one. */
-const WARM_UP_SECONDS = 17;
+/** Modules that are older than the watchdog cost more, and take this long to end or to get their stack read. */
+const WARM_UP_SECONDS = { idle: 4, busy: 14 };
+/** The measurement begins this long after an inspection, so that the next one falls well inside it. */
+const PHASE_SECONDS = 3;
 
 async function startExporter(box) {
   const address = `127.0.0.1:${await freePort()}`;
@@ -67,11 +69,15 @@ async function measure(load, box, exporter, wantedSeconds, otherCli) {
   const readCpuMs = () => [exporter.pid, ...watchdogs.map(({ child }) => child.pid)].map(cpuMs);
   const hasAllStalls = () => new Set(watchdog.events("stall").map(({ job }) => job)).size >= (load.stalls ?? 0);
 
-  await drive(WARM_UP_SECONDS);
+  await drive(load.isIdle ? WARM_UP_SECONDS.idle : WARM_UP_SECONDS.busy);
   await until("every stall", hasAllStalls, { timeoutMs: 300_000 });
+  // The start of a watchdog takes pids, after which an inspection reads every process. This one does so now.
+  await watchdog.status();
+  await drive(PHASE_SECONDS);
   const passesBefore = await watchdog.value("scan_duration_seconds_count");
   const before = readCpuMs();
-  const seconds = await drive(wantedSeconds);
+  // An idle load costs so little that a single scrape or collection would decide its figure.
+  const seconds = await drive(load.isIdle ? 2 * wantedSeconds : wantedSeconds);
   const [exporterCpu, cpu, otherCpu] = readCpuMs().map((ms, index) => (ms - before[index]) / seconds);
   const passes = (await watchdog.value("scan_duration_seconds_count")) - passesBefore;
   ok(passes >= 0.9 * seconds, `the watchdog was starved: ${passes} passes in ${seconds} s`);

@@ -44,9 +44,9 @@ async function reconciles(box) {
     ];
     box.write(`round-${index}.json`, JSON.stringify(round.map(({ task }) => task)));
     const forever = { include_tasks: `round-${index}.json`, with_sequence: "count=200" };
-    const started = box.scenario("ok");
-    runners.push(await box.reconcile([started.task, forever], named(`awx-${index}`)));
-    first.push(started);
+    runners.push(await box.reconcile([forever], named(`awx-${index}`)));
+    // Until its first module, a run only loads the 200 includes.
+    first.push(round[0]);
   }
   for (const { pid } of first) await pid(300_000);
   await giveWay(runners);
