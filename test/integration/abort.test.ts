@@ -1,8 +1,8 @@
 import { readdirSync } from "node:fs";
 import { describe, expect } from "vitest";
 import { it, pollAsByDefault, release } from "../support/fixtures.ts";
-import { named, startOperator } from "../support/operator.ts";
-import { command, refusal, STALLS, stalledAs } from "../support/stalls.ts";
+import { named } from "../support/operator.ts";
+import { command, refusal, stalledAs } from "../support/stalls.ts";
 import { isRunning, until } from "../support/wait.ts";
 
 const STALL = ["--stall-after", "1s"];
@@ -65,6 +65,11 @@ describe.concurrent("the abort command", () => {
     const view = await stalledAs(watchdog, "module_lock", ({ job }) => job === run.job);
     expect(tempDirectories(box)).toHaveLength(2 * PER_RUN);
 
+    for (const name of ["abort", "cure", "ps"]) {
+      expect(await command(box, name, "AWX/prod/dem")).toEqual(refusal(/"AWX\/prod\/dem".*AWX\/prod\/demo/s));
+    }
+    expect(await command(box, "abort", "AWX/prod/demo")).toEqual(refusal(/not stalled.*--force/s));
+
     const { status, stdout } = await command(box, "abort", "awx/prod/demo", ...STALL);
     expect([status, box.processes(), tempDirectories(box)]).toEqual([0, processes, directories]);
     expect(stdout).toContain("AWX prod/demo");
@@ -76,52 +81,5 @@ describe.concurrent("the abort command", () => {
     await other.succeeds();
     await watchdog.reaches("reconciles_total", {}, 2);
     expect(watchdog.events("run_failed")).toMatchObject([{ job: run.job }]);
-  });
-
-  it("is given by ps as it must be typed, and obeys dry run", async ({ box, watch }) => {
-    const run = await STALLS.worker_lock(box, { resource: "acme.io/v1/Fleet/demo" });
-    await stalledAs(await watch(STALL), "worker_lock");
-    const typed = /ansible-watchdog (abort \S+)$/m.exec((await command(box, "ps", ...STALL)).stdout)[1].split(" ");
-    expect(typed).toEqual(["abort", "Fleet/demo"]);
-
-    const dry = await command(box, ...typed, ...STALL, "--dry-run-file", box.write("switch", "on"));
-    expect([dry.status, dry.stdout + dry.stderr]).toEqual([1, expect.stringMatching(/dry run.*--force/is)]);
-    expect(isRunning(run.pid)).toBe(true);
-    expect((await command(box, ...typed, ...STALL)).status).toBe(0);
-    expect(box.processes()).toEqual([]);
-  });
-
-  it("refuses an unknown resource, and a run that is not stalled unless forced", async ({ box }) => {
-    const module = box.scenario("work_lock");
-    const run = await box.reconcile(module.tasks);
-    const pid = await module.pid();
-    for (const name of ["abort", "ps"]) {
-      expect(await command(box, name, "AWX/prod/dem")).toEqual(refusal(/"AWX\/prod\/dem".*AWX\/prod\/demo/s));
-    }
-    expect(await command(box, "abort", "AWX/demo", "--force")).toEqual(refusal(/AWX\/prod\/demo/));
-    expect(await command(box, "abort", "AWX/prod/demo")).toEqual(refusal(/not stalled.*--force/s));
-    expect(await command(box, "abort")).toMatchObject({ status: 2, stderr: expect.stringMatching(/resource/i) });
-    expect(isRunning(pid)).toBe(true);
-
-    expect((await command(box, "abort", run.job, "--force", "--dry-run")).status).toBe(0);
-    expect(box.processes()).toEqual([]);
-  });
-
-  it("ends only the stalled one of a resource's two runs", async ({ box, watch }) => {
-    const watchdog = await watch(STALL);
-    const operator = await startOperator(box, [box.scenario("work_lock")]);
-    const lost = await stalledAs(watchdog, "module_lock");
-    process.kill(lost.pid, "SIGKILL");
-    await stalledAs(watchdog, "no_runner", ({ quietSeconds }) => quietSeconds > 5);
-    const module = box.scenario("work_lock");
-    const retry = await box.reconcile(module.tasks);
-    const pid = await module.pid();
-    const { quietSeconds } = await stalledAs(watchdog, "no_runner");
-    expect((await command(box, "abort", "AWX/prod/demo", "--stall-after", `${Math.floor(quietSeconds)}s`)).status).toBe(
-      0,
-    );
-    release(pid);
-    await retry.succeeds();
-    expect(box.processes()).toEqual([operator.pid]);
   });
 });

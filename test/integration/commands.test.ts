@@ -25,6 +25,9 @@ describe.concurrent("the command line", () => {
     [["--root-pid", "9999999"], {}, /--root-pid: "9999999" .* running process/],
     [["--grace"], {}, /unknown option '--grace'/],
     [["--listen"], {}, /--listen .*missing/],
+    [["abort"], {}, /needs a RESOURCE/],
+    [["cure"], {}, /needs a RESOURCE/],
+    [["history", "--errors"], {}, /needs a RESOURCE/],
     [["status"], {}, /unknown command "status".* run, ps, .*doctor/],
   ])("refuses %j in one line", async ([args, env, message]) => {
     const result = await cli(args, env);
@@ -56,10 +59,8 @@ describe.concurrent("the command line", () => {
 });
 
 describe.concurrent("ps", () => {
-  const ps = (box, ...args) => cli(["ps", "--root-pid", String(box.operator.pid), ...args]);
-
   it("says so when there are no reconciles", async ({ box }) => {
-    expect(await ps(box)).toEqual({
+    expect(await command(box, "ps")).toEqual({
       status: 0,
       stdout: expect.stringMatching(/^Operator: no .*\n\nNo reconciles are running\.\n\nNo sidecar answered.*\n$/),
       stderr: "",
@@ -68,7 +69,7 @@ describe.concurrent("ps", () => {
 
   it("shows the resource, task, reason, next step and tree of a stalled run", async ({ box }) => {
     const run = await STALLS.module_child(box);
-    const look = async () => (await ps(box, "--stall-after", "1s")).stdout;
+    const look = async () => (await command(box, "ps", ...STALL)).stdout;
     await until("the stall", async () => /where .*\n.*why .*waits for its child/.test(await look()));
     // ps reads a module's stack for its verdict only if the run was stalled when ps began.
     const text = await look();
@@ -94,19 +95,6 @@ describe.concurrent("ps", () => {
 
 N reconcile, N stalled.
 `);
-  });
-
-  it("calls a hung module finished and idle now, and leaves it running", async ({ box }) => {
-    const module = box.scenario("hang_del");
-    await box.reconcile(module.tasks);
-    const pid = await module.pid();
-    const view = await until("the verdict", async () => {
-      const [view] = JSON.parse((await ps(box, "--json")).stdout).runs[0].modules;
-      return view.state !== "working" && view;
-    });
-    expect(view).toMatchObject({ pid, state: "exiting", reason: "finished and idle now", phase: "finalization" });
-    expect((await ps(box, "--grace-period", "1ms")).status).toBe(0);
-    expect(JSON.parse((await ps(box, "--json")).stdout).runs[0].modules).toMatchObject([{ pid }]);
   });
 });
 

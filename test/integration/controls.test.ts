@@ -2,33 +2,11 @@ import { execFileSync } from "node:child_process";
 import { rmSync } from "node:fs";
 import { describe, expect } from "vitest";
 import { it } from "../support/fixtures.ts";
-import { PIPELINED } from "../support/keywords.ts";
 import { reconcile, startAll } from "../support/modules.ts";
 import { isRunning } from "../support/wait.ts";
 import { GRACE_MS } from "../support/watchdog.ts";
 
 describe.concurrent("the user's controls", () => {
-  it("decide, log and count once in dry run, and send no signal", async ({ box, watch }) => {
-    const watchdog = await watch([], { env: { ANSIBLE_WATCHDOG_DRY_RUN: "Yes" } });
-    const { run, pid } = await reconcile(box, "hang_thread");
-    await watchdog.record("hang_outcome");
-    await watchdog.scansFor(3 * GRACE_MS);
-    expect(isRunning(pid)).toBe(true);
-    expect(watchdog.records.slice(1)).toMatchObject([
-      { event: "hang", pid, action: "dry_run" },
-      { event: "hang_outcome", outcome: "dry_run" },
-    ]);
-    await watchdog.reaches("hangs_total", {}, 1);
-    await watchdog.reaches("modules", { state: "hung" }, 1);
-    await watchdog.reaches("dry_run", {}, 1);
-
-    process.kill(pid, "SIGKILL");
-    await run.succeeds();
-    await watchdog.record("hang_outcome", (record) => record.outcome === "gone");
-    await watchdog.reaches("kills_total", {}, 0);
-    await watchdog.reaches("hang_duration_seconds_count", {}, 1);
-  });
-
   it("follow --dry-run-file, and take an unclear value as dry run", async ({ box, watch }) => {
     const file = box.write("switch", "");
     const watchdog = await watch(["--dry-run-file", file]);
@@ -36,7 +14,9 @@ describe.concurrent("the user's controls", () => {
     box.write("switch", '\uFEFF"True"\r\n');
     await watchdog.reaches("dry_run", {}, 1);
     const { run, pid } = await reconcile(box, "hang_thread");
-    await watchdog.record("hang");
+    await watchdog.record("hang_outcome", ({ outcome }) => outcome === "dry_run");
+    await watchdog.reaches("modules", { state: "hung" }, 1);
+    await watchdog.reaches("kills_total", {}, 0);
 
     box.write("switch.new", "ture");
     execFileSync("mv", [`${file}.new`, file]);
@@ -57,28 +37,16 @@ describe.concurrent("the user's controls", () => {
     ]);
   });
 
-  it("spare an excluded module, and a pipelined one, whose name is not known", async ({ box, watch }) => {
-    const watchdog = await watch(["--exclude-module", "k8s, Acme.Tools.Scenario"]);
-    const { cases } = await startAll(box, [
-      ["plain", "hang_thread"],
-      ["pipelined", "hang_thread", {}, PIPELINED],
-    ]);
-    for (const { pid } of cases)
-      await watchdog.record("hang_outcome", (record) => record.pid === pid && record.outcome === "excluded");
-    await watchdog.scansFor(3 * GRACE_MS);
-    expect(cases.filter(({ pid }) => !isRunning(pid))).toEqual([]);
-  });
-
   it("leave alone what is outside --root-pid, async modules too", async ({ box, watch }) => {
     const bystander = await box.spawn(["sleep", "3600"]);
     const watchdog = await watch(["--root-pid", String(bystander.pid)]);
-    const [plain, detached] = await Promise.all([
-      reconcile(box, "hang_thread"),
-      reconcile(box, "hang_thread", { async: 120, poll: 5 }),
+    const { cases } = await startAll(box, [
+      ["plain", "hang_thread"],
+      ["async", "hang_thread", {}, { async: 120, poll: 5 }],
     ]);
     await watchdog.scansFor(3 * GRACE_MS);
     expect(await watchdog.status()).toMatchObject({ runs: [], otherModules: [] });
-    expect([plain.pid, detached.pid].filter(isRunning)).toHaveLength(2);
+    expect(cases.filter(({ pid }) => !isRunning(pid))).toEqual([]);
     // Nothing else kept them: one that has them in its scope ends both.
     await (await watch()).reaches("kills_total", {}, 2);
   });

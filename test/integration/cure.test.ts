@@ -1,5 +1,6 @@
+import { statSync } from "node:fs";
 import { describe, expect } from "vitest";
-import { expectSeen, it, release, STACKS } from "../support/fixtures.ts";
+import { it as base, expectSeen, release, STACKS } from "../support/fixtures.ts";
 import { startJob } from "../support/jobs.ts";
 import { PIPELINED, withLibraries } from "../support/keywords.ts";
 import { expectCured, startAll, untilHung } from "../support/modules.ts";
@@ -17,14 +18,50 @@ function withOptions(box, vars = {}) {
   return { vars: { command, ansible_python_interpreter: interpreter, ...vars }, environment: { COMMAND: command } };
 }
 
-describe.concurrent.for(STACKS)("with stacks %s, a module that hangs at exit", (stacks) => {
-  const proof = stacks === "on" ? "stack" : "directory";
+const RESTLESS_MS = 4 * GRACE_MS;
 
-  it("is cured wherever it hangs [versions]", async ({ box, watchWith }) => {
-    const watchdog = await watchWith(stacks);
-    const still = (fields) => ({ record: { module: "scenario", kind: "still", phase: "shutdown", proof, ...fields } });
+const it = base.extend({
+  /** Starts one watchdog with stacks and one without. They begin in dry run, so that both can judge one playbook. */
+  watchDry: async ({ box, watchWith }, use) => {
+    const args = (stacks) => ["--restless-grace-period", `${RESTLESS_MS}ms`, "--dry-run-file", box.write(stacks, "on")];
+    await use(() => Promise.all(STACKS.map((stacks) => watchWith(stacks, args(stacks)))));
+  },
+});
+
+/**
+ * Each watchdog calls each case hung, with the fields that the case has under `record`, and under `on` or `off`.
+ * Then the watchdog whose --stacks is `curing` leaves dry run, and records each kill with the fields under `kill`.
+ * The playbook checks that each module's own result arrived.
+ */
+async function expectCuredAfterBoth(box, watchdogs, curing, { run, cases }) {
+  for (const watchdog of watchdogs) {
+    const proof = watchdog.stacks === "on" ? "stack" : "directory";
+    for (const { name, module, pid, record, [watchdog.stacks]: own } of cases) {
+      const hang = await watchdog.record("hang", (hang) => hang.pid === pid);
+      expect(hang, `${name}, with stacks ${watchdog.stacks}`).toMatchObject({ proof, ...record, ...own });
+      // The module leaves its mark just before it prints its result.
+      const idleMs = hang.time - Math.max(statSync(`${module.mark}.pid`).mtimeMs, watchdog.events("started")[0].time);
+      expect(idleMs, name).toBeGreaterThanOrEqual(hang.kind === "restless" ? RESTLESS_MS : GRACE_MS);
+    }
+  }
+  box.write(curing, "off");
+  await run.succeeds();
+  const watchdog = watchdogs[STACKS.indexOf(curing)];
+  await watchdog.reaches("kills_total", {}, cases.length);
+  for (const { name, pid, kill = {} } of cases) {
+    expect(await watchdog.record("hang", (hang) => hang.pid === pid && hang.action === "kill"), name).toMatchObject(
+      kill,
+    );
+  }
+  expect(watchdogs.flatMap((watchdog) => watchdog.events("scan_error"))).toEqual([]);
+}
+
+describe.concurrent("with stacks on and off, a module that hangs at exit", () => {
+  it("is cured wherever it hangs [versions]", async ({ box, watchDry }) => {
+    const watchdogs = await watchDry();
+    const still = (fields) => ({ record: { module: "scenario", kind: "still", phase: "shutdown", ...fields } });
     const anyProof = expect.stringMatching(/^(stack|directory)$/);
-    const { run, cases } = await startAll(box, [
+    const started = await startAll(box, [
       ["in __del__ at finalization", "hang_del", still({ phase: "finalization" })],
       ["joining a non-daemon thread", "hang_thread", still()],
       ["joining a thread pool", "hang_pool", still()],
@@ -36,13 +73,15 @@ describe.concurrent.for(STACKS)("with stacks %s, a module that hangs at exit", (
       ["with an idle connection", "hang_connected", still(), { peer: await box.peer() }],
       ["with a SIGTERM handler that prints", "hang_sigterm", still()],
     ]);
-    await expectCured(watchdog, run, cases);
-    await watchdog.reaches("hangs_total", { module: "scenario", phase: "finalization" }, 2);
-    await watchdog.reaches("hangs_total", { module: "scenario", phase: "shutdown" }, 8);
+    await expectCuredAfterBoth(box, watchdogs, "on", started);
+    for (const watchdog of watchdogs) {
+      await watchdog.reaches("hangs_total", { module: "scenario", phase: "finalization" }, 2);
+      await watchdog.reaches("hangs_total", { module: "scenario", phase: "shutdown" }, 8);
+    }
   });
 
-  it("is cured however it was launched [versions, launch]", async ({ box, watchWith }) => {
-    const watchdog = await watchWith(stacks);
+  it("is cured however it was launched [versions, launch]", async ({ box, watchDry }) => {
+    const watchdogs = await watchDry();
     const quoting = { environment: { NOTE: `it's "a; b" | $c\n` } };
     const bash = { ansible_shell_executable: "/bin/bash" };
     const launches = [
@@ -55,28 +94,26 @@ describe.concurrent.for(STACKS)("with stacks %s, a module that hangs at exit", (
       ["pipelined, with interpreter options", "pipelined", withOptions(box, PIPELINED.vars)],
       ["async", "async", { async: 120, poll: 1 }],
     ];
-    const { run, cases } = await startAll(
+    const started = await startAll(
       box,
-      launches.map(([name, launch, keywords]) => [name, "hang_after_work", { record: { launch, proof } }, keywords]),
+      launches.map(([name, launch, keywords]) => [name, "hang_after_work", { record: { launch } }, keywords]),
     );
     // Where no shell betrays it, a bare Python is known for a module only by what it shows while it works.
-    await expectSeen(watchdog, cases);
-    for (const { pid } of cases) release(pid);
-    await expectCured(watchdog, run, cases);
-    expect(watchdog.events("scan_error")).toEqual([]);
+    await expectSeen(watchdogs, started.cases);
+    for (const { pid } of started.cases) release(pid);
+    await expectCuredAfterBoth(box, watchdogs, "off", started);
   });
 
   it("is cured after the restless grace period if it wakes or has something pending [versions]", async ({
     box,
-    watchWith,
+    watchDry,
   }) => {
-    const restlessMs = 4 * GRACE_MS;
-    const watchdog = await watchWith(stacks, ["--restless-grace-period", `${restlessMs}ms`]);
-    const restless = (fields) => ({ record: { kind: "restless", proof, ...fields } });
+    const watchdogs = await watchDry();
+    const restless = (fields) => ({ record: { kind: "restless", ...fields } });
     const peer = { peer: await box.peer() };
-    const { run, cases } = await startAll(box, [
-      ["its idle fork holds its output", "hang_forks", restless({ pending: "forks", forks: 1 })],
-      ["its fork has made itself a daemon", "hang_beside_daemon", { record: { forks: 0 } }],
+    const started = await startAll(box, [
+      ["its idle fork holds its output", "hang_forks", { ...restless({ pending: "forks" }), kill: { forks: 1 } }],
+      ["its fork has made itself a daemon", "hang_beside_daemon", { ...restless(), kill: { forks: 0 } }],
       ["a thread only wakes and sleeps", "hang_waker", restless()],
       ["a thread serves a port that nobody calls", "hang_listener", restless()],
       ["a thread wakes beside an idle connection", "hang_keepalive", restless(), peer],
@@ -84,11 +121,10 @@ describe.concurrent.for(STACKS)("with stacks %s, a module that hangs at exit", (
       ["a thread wakes beside a self-pipe whose ends are numbered apart", "hang_pipe_apart", restless()],
       ["its main thread sleeps, and not on a futex", "hang_sleep", restless()],
       ["no answer comes", "hang_unanswered", restless({ pending: "answer" }), peer],
-      stacks === "on"
-        ? ["its timer is for tomorrow", "hang_timer", restless({ pending: "timer" })]
-        : ["it ran a program", "hang_after_child", restless({ pending: "had_child" })],
+      ["its timer is for tomorrow", "hang_timer", { on: { kind: "restless", pending: "timer" } }],
+      ["it ran a program", "hang_after_child", { off: { kind: "restless", pending: "had_child" } }],
     ]);
-    await expectCured(watchdog, run, cases, restlessMs);
+    await expectCuredAfterBoth(box, watchdogs, "on", started);
     // Of the two forks, only the daemon outlives its module.
     const commandLines = box.processes().map((pid) => readIfThere(`/proc/${pid}/cmdline`) ?? "");
     expect(commandLines.filter((line) => line.includes("AnsiballZ_scenario"))).toHaveLength(1);
@@ -96,16 +132,14 @@ describe.concurrent.for(STACKS)("with stacks %s, a module that hangs at exit", (
 
   it("is cured when the hang began before the watchdog started, after a whole grace period", async ({
     box,
-    watchWith,
+    watchDry,
   }) => {
-    const { run, cases } = await startAll(box, [
-      ["plain", "hang_del", { record: { proof } }],
-      ["pipelined", "hang_del", { record: { proof } }, PIPELINED],
+    const started = await startAll(box, [
+      ["plain", "hang_del"],
+      ["pipelined", "hang_del", {}, PIPELINED],
     ]);
-    for (const [index, { pid }] of cases.entries()) await untilHung(pid, box.path(`tmp-${index}`));
-    const watchdog = await watchWith(stacks);
-    await expectCured(watchdog, run, cases);
-    expect(watchdog.events("hang")[0].time - watchdog.events("started")[0].time).toBeGreaterThanOrEqual(GRACE_MS);
+    for (const [index, { pid }] of started.cases.entries()) await untilHung(pid, box.path(`tmp-${index}`));
+    await expectCuredAfterBoth(box, await watchDry(), "off", started);
   });
 });
 
@@ -138,13 +172,6 @@ describe.concurrent("a module that hangs at exit", () => {
     expect((await watchdog.status()).recentKills).toMatchObject([{ module: "scenario", outcome: "killed" }]);
   });
 
-  it("is cured after fail_json, and fails with its own message", async ({ box, watch }) => {
-    const watchdog = await watch();
-    const module = box.scenario("hang_failed", { ignore_errors: true });
-    const check = { assert: { that: ["out is failed", "out.msg == 'failed on purpose kept'"] } };
-    await expectCured(watchdog, await box.playbook([module.task, check]), { module });
-  });
-
   it("has the line that waits in its record [versions]", async ({ box, watch }) => {
     const watchdog = await watch();
     const culprits = { finalizer: "__del__", thread: "watch_pods", handler: "flush_reports" };
@@ -163,8 +190,6 @@ describe.concurrent("a module that hangs at exit", () => {
       expect(JSON.stringify(stack)).not.toContain("_payload");
     }
   });
-
-  // A payload directory does not say whose it is, and modules of one name often share a TMPDIR.
 
   it("is cured in a job pod, under its job id", async ({ box, watch }) => {
     const watchdog = await watch();

@@ -179,13 +179,6 @@ describe.concurrent("history --errors", () => {
     await (await box.reconcile([{ shell: "echo no such table >&2; exit 3" }])).ended();
     expect((await historyOf(box, "--errors")).runs[0].error).toMatch(/non-zero return code.*\nno such table$/is);
   });
-
-  it("asks for a RESOURCE", async ({ box }) => {
-    expect(await command(box, "history", "--errors")).toMatchObject({
-      status: 2,
-      stderr: expect.stringContaining("needs a RESOURCE"),
-    });
-  });
 });
 
 describe.concurrent("a run that fails outside a task", () => {

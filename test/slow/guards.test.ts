@@ -5,7 +5,7 @@ import { expectLeftAlone, expectSeen, it, release } from "../support/fixtures.ts
 import { expectCured, payloadsIn, reconcile, start, startAll } from "../support/modules.ts";
 import { named } from "../support/operator.ts";
 import { REPO } from "../support/sandbox.ts";
-import { command } from "../support/stalls.ts";
+import { ask, command, refusal } from "../support/stalls.ts";
 import { childrenOf, isRunning, readIfThere, until } from "../support/wait.ts";
 import { CLI, execute, GRACE_MS } from "../support/watchdog.ts";
 
@@ -40,6 +40,19 @@ async function watchInNetwork(watch, enter, args = []) {
 }
 
 describe.concurrent("the commands", () => {
+  it("cure and abort refuse while a sidecar does not answer, unless forced", async ({ box, watch }) => {
+    const watchdog = await watch(["--dry-run"]);
+    const { run, pid } = await reconcile(box, "hang_thread");
+    await watchdog.record("hang");
+    watchdog.child.kill("SIGSTOP");
+    const answers = ["cure", "abort"].map((name) => ask(box, watchdog, name, DEMO, "--stall-after", "1s"));
+    const refused = refusal(/sidecar.*not known whether dry run is on.*--force/);
+    expect(await Promise.all(answers)).toEqual([refused, refused]);
+    expect(isRunning(pid)).toBe(true);
+    expect(await ask(box, watchdog, "cure", DEMO, "--force")).toMatchObject({ status: 0 });
+    await run.succeeds();
+  });
+
   it("abort ends another program's dist/cli.js, and a copy of the command still tells the sidecar", async ({
     box,
     watch,

@@ -1,5 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { abort, cure } from "../../../src/cli/commands/cure-and-abort.ts";
+import { LIBRARY } from "../../sim/ansible.ts";
 import { SimHost } from "../../sim/host.ts";
 import { MINUTE, SECOND, SimPod, settingsOf } from "../../sim/pod.ts";
 
@@ -38,10 +39,12 @@ const refused = (words) => ({ error: expect.stringMatching(words), signalled: []
 describe.each([cure, abort].map((command) => [command.name, command]))("%s", (_, command) => {
   it.each([
     ["its own dry run", {}, { flags: { "dry-run": "on" } }, /dry run is on\. --force/],
+    ["its own --dry-run-file", {}, { flags: { "dry-run-file": "/switch" } }, /dry run is on\. --force/],
     ["the sidecar's dry run", { "dry-run": "on" }, {}, /dry run is on\. --force/],
     ["a sidecar that fails to answer", {}, { get: () => ({ status: 500 }) }, /not known whether dry run is on/],
   ])("refuses beside %s, unless forced", async (_, flags, options, words) => {
     const { pod, module } = await stuck(flags);
+    pod.machine.write("/switch", "on");
     expect(await play(pod, command, options)).toEqual(refused(words));
     expect((await play(pod, command, { ...options, force: true })).signalled).toContain(module.process.pid);
   });
@@ -89,4 +92,30 @@ it("abort announces itself only after a slow py-spy, since the sidecar expects t
   };
   await play(pod, abort, { prepare });
   expect(times.signalled - times.announced).toBe(0);
+});
+
+it("cure refuses a module of which py-spy gets only a generator's frame, though it has lost its directory", async () => {
+  const pod = new SimPod();
+  const module = pod.operator.reconcile().startModule().unpack().removeDirectory().runGenerator(LIBRARY);
+  await pod.watch(SIDECAR).pass(MINUTE, () => module.wait("0"));
+  expect(await play(pod, cure)).toEqual(refused(/does not show that it has finished/));
+});
+
+it("cure goes by the sidecar's proof once a younger call of the module runs", async () => {
+  const { pod, module } = await stuck({ stacks: "off" });
+  pod.operator.reconcile("twin").startModule().unpack();
+  await pod.pass(5 * SECOND);
+  const flags = { stacks: "off" };
+  const noSidecar = () => Promise.reject({ code: "ECONNREFUSED" });
+  expect(await play(pod, cure, { flags, get: noSidecar })).toEqual(refused(/may be its payload directory/));
+  expect((await play(pod, cure, { flags })).signalled).toEqual([module.process.pid]);
+});
+
+it("abort ends only the stalled one of a resource's two runs", async () => {
+  const { pod, run, module } = await stuck();
+  pod.machine.exit(run.runner);
+  pod.operator.reconcile().startModule().unpack();
+  await pod.pass(5 * SECOND);
+  const { signalled } = await play(pod, abort);
+  expect([signalled[0], signalled.at(-1)]).toEqual([run.playbook.pid, module.process.pid]);
 });

@@ -21,7 +21,7 @@ function run(wait, fields = {}) {
   return {
     ...{ resource, job: "5", pid: 10, ageSeconds: 400, quietSeconds: wait ? 360 : 2, memoryBytes: 0, cpuCores: 0 },
     stalled: wait !== undefined,
-    wait: { ...advised, ...describeWait(advised, { resource }) },
+    wait: { ...advised, ...describeWait(advised, { resource: fields.resource ?? resource }) },
     processes: [{ pid: 10, parentPid: 1, role: "runner", state: "S" }],
     modules: [],
     ...fields,
@@ -72,6 +72,8 @@ describe("ps", () => {
   it("offers an abort with its condition, and none for a turbo-mode server or a module that cure can end", () => {
     const textOf = (wait) => ps({ runs: [run(wait)] });
     expect(textOf({ reason: "module_lock" })).toMatch(/abort AWX\/prod\/demo\n.*safe to repeat/);
+    const clusterScoped = run({ reason: "module_lock" }, { resource: { ...resource, namespace: "" } });
+    expect(ps({ runs: [clusterScoped] })).toMatch(/abort AWX\/demo$/m);
     expect(textOf({ reason: "module_network", detail: "turbo_server" })).not.toContain("abort");
     expect(textOf({ reason: "exit_hang", detail: "result_not_seen" })).not.toContain("abort");
   });

@@ -107,6 +107,20 @@ describe("the watchdog", () => {
     expect(pod.told("blind")).toMatchObject([{ cause: { problem: "alone" } }]);
   });
 
+  it("tells of a hang once in dry run, and that the module is gone when someone else has ended it", async () => {
+    const pod = new SimPod().watch({ "dry-run": "on" });
+    const module = pod.operator.reconcile().startModule().unpack().hang();
+    await pod.pass(2 * MINUTE);
+    pod.machine.exit(module.process);
+    await pod.pass(5 * SECOND);
+    expect(pod.events.filter(({ event }) => event.startsWith("hang"))).toMatchObject([
+      { event: "hang", action: "dry_run" },
+      { outcome: "dry_run" },
+      { outcome: "gone" },
+      { event: "hang_over" },
+    ]);
+  });
+
   it("seldom reads a stalled run's silent module, yet sees its brief work and cures its hang on time", async () => {
     const pod = new SimPod().watch();
     const module = pod.operator.reconcile().startModule().unpack();
