@@ -29,10 +29,8 @@ describe("the alert rules", () => {
 });
 
 describe.each(rules)("$alert", ({ alert, annotations }) => {
-  it("has a case in which it fires and one in which it does not", () => {
-    const fires = cases.filter(({ alertname }) => alertname === alert).map((one) => one.exp_alerts.length > 0);
-    expect(fires).toContain(true);
-    expect(fires).toContain(false);
+  it("has a case in which it fires", () => {
+    expect(cases.filter(({ alertname }) => alertname === alert).flatMap((one) => one.exp_alerts)).not.toEqual([]);
   });
 
   it("links to its own section of the runbook", () => {

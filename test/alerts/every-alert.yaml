@@ -95,6 +95,8 @@ tests:
         exp_samples: []
       - { expr: 'count_over_time(ALERTS{deployment=~"eda|closed"}[1h])', eval_time: 50m, exp_samples: [] }
       - { expr: 'count_over_time(ALERTS{resource_name="dump"}[1h])', eval_time: 45m, exp_samples: [] }
+      # Every alert has resolved after the failover.
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 49m, exp_samples: [] }
     alert_rule_test:
       - alertname: AnsibleReconcileDeadlocked
         eval_time: 44m
@@ -239,18 +241,3 @@ tests:
               summary: The watchdog in down cannot be scraped
               description: Until Prometheus can scrape this watchdog, no stuck reconcile in its pod raises an alert.
               runbook_url: docs/runbook.md#ansiblewatchdogdown
-      - { alertname: AnsibleReconcileDeadlocked, eval_time: 49m, exp_alerts: [] }
-      - { alertname: AnsibleReconcileStalled, eval_time: 49m, exp_alerts: [] }
-      - { alertname: AnsibleReconcileFailing, eval_time: 49m, exp_alerts: [] }
-      - { alertname: AnsibleReconcileLooping, eval_time: 49m, exp_alerts: [] }
-      - { alertname: AnsibleOperatorStarved, eval_time: 49m, exp_alerts: [] }
-      - { alertname: AnsibleOperatorHasNoLeader, eval_time: 49m, exp_alerts: [] }
-      - { alertname: AnsibleOperatorErrors, eval_time: 49m, exp_alerts: [] }
-      - { alertname: AnsibleOperatorOutOfMemory, eval_time: 49m, exp_alerts: [] }
-      - { alertname: AnsibleModulesKilledOften, eval_time: 49m, exp_alerts: [] }
-      - { alertname: AnsibleModuleHangNotCured, eval_time: 49m, exp_alerts: [] }
-      - { alertname: AnsibleZombiesPilingUp, eval_time: 49m, exp_alerts: [] }
-      - { alertname: AnsibleWatchdogBlind, eval_time: 49m, exp_alerts: [] }
-      - { alertname: AnsibleWatchdogCannotSeeLockWaits, eval_time: 49m, exp_alerts: [] }
-      - { alertname: AnsibleWatchdogNotScanning, eval_time: 49m, exp_alerts: [] }
-      - { alertname: AnsibleWatchdogDown, eval_time: 49m, exp_alerts: [] }

@@ -31,7 +31,9 @@ describe.concurrent("the cure command", () => {
     const [child] = childrenOf(pid);
     const { nextStep } = await watchdog.record("stall", ({ killPlan }) => killPlan?.plan === "at_work");
     const sidecar = ["--stacks", "off", "--listen", new URL(watchdog.url).host];
-    expect((await command(box, "ps", ...sidecar)).stdout).toContain("module scenario: finished, but it has a child");
+    const { stdout: shown } = await command(box, "ps", ...sidecar);
+    expect(shown).toMatch(/STALLED.*The sidecar never ends.*module scenario: finished, but it has a child/s);
+    expect(shown).not.toContain("No sidecar answered");
     const [, resource] = /ansible-watchdog cure (\S+)$/.exec(nextStep);
     const { status, stdout } = await cure(box, resource, ...sidecar);
     expect([status, isRunning(pid), isRunning(child)]).toEqual([0, false, false]);

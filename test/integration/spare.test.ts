@@ -3,16 +3,8 @@ import { describe, expect } from "vitest";
 import { expectLeftAlone, expectSeen, it, release } from "../support/fixtures.ts";
 import { PIPELINED, withLibraries } from "../support/keywords.ts";
 import { impostor, LOOK_ALIKES, WRAPPER_HEADER } from "../support/look-alikes.ts";
-import { expectSpared, MAY_BE_OWN, payloadsIn, startAll } from "../support/modules.ts";
+import { expectSpared, MAY_BE_OWN, NO_PATIENCE, payloadsIn, startAll, UNPROVEN } from "../support/modules.ts";
 import { readIfThere, until } from "../support/wait.ts";
-import { GRACE_MS } from "../support/watchdog.ts";
-
-/** So that a module that passed for restless would be ended as soon as a still one. */
-const NO_PATIENCE = ["--restless-grace-period", `${GRACE_MS}ms`];
-const UNPROVEN = {
-  state: "working",
-  reason: { on: /its stack shows|written no result/, off: /written no result|not seen to write/ },
-};
 
 describe.concurrent("with stacks on and off", () => {
   it("a module that is still working is spared, whatever it waits for [versions]", async ({ box, watchBoth }) => {

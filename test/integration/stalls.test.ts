@@ -5,7 +5,6 @@ import {
   expectAbortsOnly,
   expectStalls,
   inLookup,
-  LOOKUPS,
   STALLS,
   stalledAs,
   waitingLine,
@@ -13,7 +12,6 @@ import {
 
 const SLEEP = { name: "sleep", pid: expect.any(Number) };
 const LOOPBACK = expect.arrayContaining([expect.stringMatching(/^127\.0\.0\.1:\d+$/)]);
-const DEADLOCK = `deadlock (${LOOKUPS.ANSIBLE_LOOKUP_PLUGINS}/waits.py:${waitingLine("lookup_plugins/waits.py", "deadlock")})`;
 
 const DETAILS = {
   exit_hang: { module: "scenario" },
@@ -90,13 +88,14 @@ describe.concurrent("a stalled reconcile", () => {
 
   it("has the line of its deadlocked lookup in the record, /status and ps [versions]", async ({ box, watch }) => {
     const STALL = ["--stall-after", "1s"];
+    const where = `deadlock (${box.path("lookup_plugins/waits.py")}:${waitingLine("lookup_plugins/waits.py", "deadlock")})`;
     const watchdog = await watch(STALL);
     await inLookup(box, ["deadlock"]);
     const stall = await watchdog.record("stall", (record) => record.reason === "worker_lock");
-    expect(stall.where).toBe(DEADLOCK);
+    expect(stall.where).toBe(where);
     const functions = stall.stack[0].frames.map((frame) => frame.function);
     expect(functions.slice(0, 2)).toEqual(["deadlock", "run"]);
-    expect((await stalledAs(watchdog, "worker_lock")).wait).toMatchObject({ where: DEADLOCK, stack: stall.stack });
-    expect((await command(box, "ps", ...STALL)).stdout).toContain(DEADLOCK);
+    expect((await stalledAs(watchdog, "worker_lock")).wait).toMatchObject({ where, stack: stall.stack });
+    expect((await command(box, "ps", ...STALL)).stdout).toContain(where);
   });
 });

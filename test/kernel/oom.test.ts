@@ -1,6 +1,5 @@
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { expect } from "vitest";
-import { readIfThere, until } from "../support/wait.ts";
 import { it } from "./machine.ts";
 
 const LIMIT = 320 * 2 ** 20;
@@ -8,14 +7,14 @@ const hit = ({ job }) => [{ job, resource: { name: "demo" }, task: { name: "Take
 
 // One test with three runs, since each start of a sidecar is slow in an emulated machine.
 it("tells a plain SIGKILL, an OOM kill of a module and one of the whole container apart", async ({ pod }) => {
-  const mark = pod.box.path("hog.pid");
-  const operator = await pod.startOperator([{ name: "Take memory", hog: { mark } }], 3, { "memory.max": LIMIT });
+  const module = pod.box.scenario("work_hog", { name: "Take memory" });
+  const operator = await pod.startOperator([module.task], 3, { "memory.max": LIMIT });
   const watchdog = await pod.startSidecar();
   const oomKills = (name) =>
     Number(/^oom_kill (\d+)/m.exec(readFileSync(pod.cgroup(`${name}/memory.events`), "utf8"))[1]);
   const nextRun = async () => {
-    const pid = Number(await until("the module", () => readIfThere(mark), { context: operator.output }));
-    rmSync(mark);
+    const pid = await module.pid();
+    rmSync(`${module.mark}.pid`);
     const isKnown = ({ task, modules }) => task?.name === "Take memory" && modules[0]?.pid === pid;
     const { job } = await watchdog.until("the task", async () => (await watchdog.status()).runs.find(isKnown));
     return { job, pid, failure: () => watchdog.record("run_failed", (record) => record.job === job) };

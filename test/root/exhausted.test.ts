@@ -7,7 +7,7 @@ import { startJob } from "../support/jobs.ts";
 
 import { startOperator } from "../support/operator.ts";
 import { command } from "../support/stalls.ts";
-import { readIfThere, until } from "../support/wait.ts";
+import { until } from "../support/wait.ts";
 
 describe("the volume of the artifacts", () => {
   const itOnVolume = it.extend({
@@ -62,9 +62,9 @@ describe("a job's container", () => {
       group.limitMemory(LIMIT);
 
       await use(async (watchdog) => {
-        const mark = box.path("hog.pid");
-        const job = await startJob(box, [{ hog: { mark } }], { enter: (argv) => group.enter(argv) });
-        const pid = Number(await until("the module", () => readIfThere(mark), { context: job.output }));
+        const module = box.scenario("work_hog");
+        const job = await startJob(box, module.tasks, { enter: (argv) => group.enter(argv) });
+        const pid = await module.pid();
         await watchdog.until("the job", async () => (await watchdog.modules()).length > 0);
         return { job, pid };
       });

@@ -21,38 +21,24 @@ async function watchCrowd(pod) {
 }
 
 /** Starts a hang while the watchdog is stopped, so that it sees only the state before and after. */
-async function hangUnseen(pod, watchdog, { before = "", after = "" }) {
+async function hangUnseen(pod, watchdog, before) {
   const pid = await sh(pod, "grep -l 'cli[.]js' /proc/[0-9]*/cmdline | cut -d/ -f3");
   await pod.kill(pid, "STOP");
   await sh(pod, before);
   const module = pod.box.scenario("hang_del");
   const run = await pod.box.reconcile(module.tasks);
   const modulePid = await module.pid();
-  await sh(pod, `${after}\nkill -CONT ${pid}`);
+  await sh(pod, `kill -CONT ${pid}`);
   await run.succeeds();
   expect(watchdog.events("hang")).toMatchObject([{ pid: modulePid, resource: { name: "demo" } }]);
   return modulePid;
 }
 
 describe.concurrent("a module is found", () => {
-  it("when an old, idle shell turns into the runner", async ({ pod }) => {
-    const { enter } = pod.box;
-    const gate = pod.box.path("gate");
-    await execute(["mkfifo", "-m", "666", gate]);
-    pod.box.enter = (argv) => enter(["sh", "-c", `read _ <${gate}; exec "$@"`, "sh", ...argv]);
-    const run = await pod.box.reconcile(pod.box.scenario("hang_del").tasks);
-    pod.box.enter = enter;
-    const watchdog = await pod.watch();
-    await watchdog.scansFor(2000);
-    await execute(["sh", "-c", `echo >${gate}`]);
-    await run.succeeds();
-    expect(watchdog.events("hang")).toMatchObject([{ resource: { name: "demo" } }]);
-  });
-
   it("when its whole run reuses the pids of processes that were of no interest", async ({ pod }) => {
     const { watchdog, crowd } = await watchCrowd(pod);
     const before = `kill ${crowd.join(" ")}; sleep 1; echo ${crowd[0]} >${LAST_PID}`;
-    expect(crowd).toContain(await hangUnseen(pod, watchdog, { before }));
+    expect(crowd).toContain(await hangUnseen(pod, watchdog, before));
   });
 
   it("when the pids wrap around in the middle of its run", async ({ pod }) => {
@@ -60,15 +46,7 @@ describe.concurrent("a module is found", () => {
     const max = Number(await sh(pod, "cat /proc/sys/kernel/pid_max"));
     await sh(pod, `echo ${max - 100} >${LAST_PID}`);
     await watchdog.scansFor(500);
-    expect(await hangUnseen(pod, watchdog, { before: `echo ${max - 6} >${LAST_PID}` })).toBeLessThan(1000);
-  });
-
-  it("when the pids go all the way round between two scans", async ({ pod }) => {
-    const { watchdog, crowd } = await watchCrowd(pod);
-    await sh(pod, `echo 5000 >${LAST_PID}`);
-    await watchdog.scansFor(500);
-    const before = `kill ${crowd.join(" ")}; sleep 1; echo ${crowd[0]} >${LAST_PID}`;
-    expect(crowd).toContain(await hangUnseen(pod, watchdog, { before, after: `echo 5100 >${LAST_PID}` }));
+    expect(await hangUnseen(pod, watchdog, `echo ${max - 6} >${LAST_PID}`)).toBeLessThan(1000);
   });
 });
 

@@ -138,7 +138,9 @@ it("listens on IPv4 and IPv6 by default, and keeps /status to loopback", async (
     for url in 127.0.0.1:9742/status [::1]:9742/status 10.244.0.2:9742/metrics 10.244.0.2:9742/status; do
       curl -sg -o /dev/null -w '%{http_code} ' -H 'X-Forwarded-For: 127.0.0.1' "$url"
     done
+    # A mesh's proxy forwards its clients from this address.
+    for path in metrics status; do curl -s -o /dev/null -w '%{http_code} ' --interface 127.0.0.6 10.244.0.2:9742/$path; done
     kill $!`;
   const { stdout, stderr } = await execute(pod.inside(["unshare", "--net", "sh", "-ec", script, "sh", ...pod.cli]));
-  expect(stdout, `needs ip and curl: ${stderr}`).toBe("200 200 200 403 ");
+  expect(stdout, `needs ip and curl: ${stderr}`).toBe("200 200 200 403 200 403 ");
 });

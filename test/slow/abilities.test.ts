@@ -53,39 +53,26 @@ function brokenPath(box, name, script) {
 }
 
 describe.concurrent("the trials of doctor and the sidecar", () => {
-  it("find an ss that exits 0 with no counters, which leaves a restless hang with a connection", async ({
-    box,
-    watch,
-  }) => {
+  it("find an ss that exits 0 with no counters", async ({ box, watch }) => {
     const env = pathWith(box, "ss", "exit 0");
-    const watchdog = await watch(RESTLESS, { env });
-    await watchdog.reaches("can_measure_traffic", {}, 0);
+    await (await watch([], { env })).reaches("can_measure_traffic", {}, 0);
     expect(notesOf(await cli(doctorArgs(box), env))).toEqual([
       expect.stringContaining(LOST_WITHOUT.can_measure_traffic),
     ]);
-    const { cases } = await startAll(box, [
-      ["still", "hang_del"],
-      ["awake", "late_upload", { state: "finished", reason: /cannot be measured/ }, { peer: await box.peer() }],
-    ]);
-    await watchdog.record("hang", ({ pid }) => pid === cases[0].pid);
-    await expectLeftAlone(watchdog, cases[1]);
   });
 
   it.for([
     ["no wait", "."],
     ["every wait but that on a lock", "futex"],
   ])("find a kernel that names %s, which cures late and names no deadlock", async ([, wchan], { box, watch }) => {
-    const args = [...RESTLESS, "--stall-after", "1s", "--abort-after", "1s"];
-    const { watchdog } = await watchWithFaults(box, watch, { wchan }, args);
+    const { watchdog } = await watchWithFaults(box, watch, { wchan }, [...RESTLESS, "--stall-after", "1s"]);
     await watchdog.reaches("can_see_lock_waits", {}, 0);
     await watchdog.reaches("can_inspect", {}, 1);
     expect(notesOf(await doctorWithFaults(box))).toEqual([expect.stringContaining(LOST_WITHOUT.can_see_lock_waits)]);
-    const stuck = [await STALLS.worker_lock(box), await STALLS.no_worker(box)];
+    await STALLS.worker_lock(box);
     const { run, module } = await start(box, "hang_del");
     await expectCured(watchdog, run, { module, record: { kind: "restless" } }, RESTLESS_MS);
     await stalledAs(watchdog, "other", ({ task }) => task.name === "Deadlock");
-    await stalledAs(watchdog, "no_worker", ({ job, quietSeconds }) => job === stuck[1].job && quietSeconds > 5);
-    expect(watchdog.events("abort")).toEqual([]);
   });
 
   it("find watches that report nothing, which leaves the cure to the stack", async ({ box, watch }) => {

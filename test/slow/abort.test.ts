@@ -1,83 +1,27 @@
-import { execFileSync } from "node:child_process";
 import { rmSync } from "node:fs";
-import { dirname } from "node:path";
 import { describe, expect } from "vitest";
 import { it, pollAsByDefault, release, STACKS } from "../support/fixtures.ts";
 import { PIPELINED } from "../support/keywords.ts";
-import { payloadsIn } from "../support/modules.ts";
+import { payloadsIn, reconcile } from "../support/modules.ts";
 import { named } from "../support/operator.ts";
-import { REPO } from "../support/sandbox.ts";
+import { lookup } from "../support/sandbox.ts";
 import { startServers } from "../support/servers.ts";
-import {
-  command,
-  expectAbortsOnly,
-  expectStalls,
-  LOOKUPS,
-  lookup,
-  onHosts,
-  stalledAs,
-  startPeer,
-} from "../support/stalls.ts";
+import { command, expectAbortsOnly, expectStalls, stalledAs } from "../support/stalls.ts";
 
 const abort = (box, ...args) => command(box, "abort", "AWX/prod/demo", "--force", ...args);
 
 describe.concurrent("--abort-after", () => {
-  const SOON = ["--abort-after", "2s", "--stall-after", "1500ms"];
-  const playing =
-    (tasks, env = LOOKUPS) =>
-    (box, options) =>
-      box.reconcile(tasks, { ...options, env });
-
-  it("leaves a healthy run whose worker looks dead", async ({ box, watch }) => {
-    const { ports } = await startServers(box);
-    const paramiko = execFileSync(process.env.PYTHON_LIBRARIES, ["-c", "import paramiko; print(paramiko.__path__[0])"]);
-    const overParamiko = playing([{ ssh_in_worker: { port: ports.ssh, command: box.path("never") } }], {
-      PYTHONPATH: dirname(String(paramiko)),
-    });
-    const download = [{ debug: { msg: lookup("in_pool", "download", await startPeer(box, "talks")) } }];
-    const pause = [
-      { linger: {}, run_once: true },
-      { name: "Pause", pause: { seconds: 3600 } },
-    ];
-    const oneLocks = [{ command: "sleep {{ 3600 if inventory_hostname == 'a' else lookup('waits', 'deadlock') }}" }];
-    const onTwoHosts = (tasks) => (box, options) => onHosts(box, ["a", "b"], tasks, { ...options, env: LOOKUPS });
-    const watchdog = await watch(SOON);
-    const [lingering] = await expectStalls(box, watchdog, [
-      ["a pause beside a worker that lingers", onTwoHosts(pause), { reason: "other" }, { name: "Pause" }],
-      [
-        "one host's worker is deadlocked while another's module works",
-        onTwoHosts(oneLocks),
-        { reason: "module_child", hosts: { length: 2 } },
-      ],
-      [
-        "a lookup downloads in a pool",
-        playing(download),
-        { reason: expect.stringMatching(/^worker_/), connection: "moving" },
-      ],
-      [
-        "a worker waits for a silent command over paramiko",
-        overParamiko,
-        { reason: "worker_network", connection: "silent" },
-      ],
-    ]);
-    expect(lingering.view.processes.filter(({ role }) => role === "worker")).toHaveLength(2);
-    await expectAbortsOnly(box, watchdog, []);
-  });
-
   it("leaves a healthy playbook that has no worker, since it waits for a server", async ({ box, watch }) => {
     pollAsByDefault(box);
     const port = Number(await box.peer());
-    const importing = (...terms) => playing([{ import_tasks: `${lookup(...terms)}.yml` }]);
-    const paged = {
-      ANSIBLE_INVENTORY: box.write("pages.yml", "plugin: paged\n"),
-      ANSIBLE_INVENTORY_ENABLED: "paged",
-      ANSIBLE_INVENTORY_PLUGINS: `${REPO}test/fixtures/inventory_plugins`,
-      PAGED_PORT: String((await startServers(box)).ports.http),
-    };
+    const importing =
+      (...terms) =>
+      (box, options) =>
+        box.reconcile([{ import_tasks: `${lookup(...terms)}.yml` }], options);
     // The playbook itself renders a task's name.
     const withNoRunner = (box) =>
-      box.playbook([{ command: "sleep 1" }, { name: lookup("fetch_pages", port, false), debug: {} }], { env: LOOKUPS });
-    const watchdog = await watch(SOON);
+      box.playbook([{ command: "sleep 1" }, { name: lookup("fetch_pages", port, false), debug: {} }]);
+    const watchdog = await watch(["--abort-after", "2s", "--stall-after", "1500ms"]);
     await expectStalls(box, watchdog, [
       ["it fetches pages over one connection", importing("fetch_pages", port), { detail: "playbook_network" }],
       ["it awaits a slow answer", importing("await_answer", port), { detail: "playbook_network" }],
@@ -87,11 +31,6 @@ describe.concurrent("--abort-after", () => {
         { detail: "playbook_polls" },
       ],
       ["it has no runner, and polls after its first task", withNoRunner, { detail: "playbook_polls" }],
-      [
-        "its inventory plugin fetches pages",
-        playing([{ debug: {} }], paged),
-        { detail: "playbook_network", connection: "moving" },
-      ],
     ]);
     await expectAbortsOnly(box, watchdog, []);
   });
@@ -124,11 +63,7 @@ describe.concurrent("an abort", () => {
   });
 
   describe.for(STACKS)("with stacks %s", (stacks) => {
-    async function start(box, keywords, options) {
-      const module = box.scenario("work_lock", keywords);
-      const run = await box.reconcile(module.tasks, options);
-      return { run, pid: await module.pid() };
-    }
+    const start = (box, ...rest) => reconcile(box, "work_lock", ...rest);
 
     it("removes the payload directory of a module that is alone", async ({ box }) => {
       await start(box);

@@ -15,17 +15,6 @@ const historyOf = async (box, ...args) =>
 const withPlay = (box, keywords) => box.reconcile([], { args: ["-p", box.writePlaybook([], {}, "own.yml", keywords)] });
 
 describe.concurrent("ps", () => {
-  it("gives the sidecar's verdict and settings, and says when it has none to ask", async ({ box, watch }) => {
-    const watchdog = await watch(STALL);
-    const module = box.scenario("late_upload", { peer: await box.peer() });
-    await box.reconcile(module.tasks);
-    await stalledAs(watchdog, "exit_hang", ({ wait }) => wait.killPlan.plan === "at_work");
-    const { stdout } = await ask(box, watchdog, "ps");
-    expect(stdout).toMatch(/STALLED.*The sidecar never ends a module that may be at work/s);
-    expect(stdout).not.toContain("No sidecar answered");
-    expect((await command(box, "ps")).stdout).toContain("No sidecar answered");
-  });
-
   it("shows the stack of a run that is not stalled, from the sidecar", async ({ box, watchWith }) => {
     const watchdog = await watchWith("on");
     const module = box.scenario("work_lock");
@@ -80,19 +69,6 @@ describe.concurrent("the sidecar records", () => {
 });
 
 describe.concurrent("history", () => {
-  it("shows a run that goes on as running, and as interrupted once its runner is killed", async ({ box }) => {
-    const runs = async () => JSON.parse((await command(box, "history", run.job, "--json")).stdout).resources[0].runs;
-    const module = box.scenario("work_lock");
-    const run = await box.reconcile(module.tasks);
-    await module.pid();
-    await until("the task", async () => (await command(box, "history", run.job)).stdout.includes(module.task.name));
-    expect(await runs()).toMatchObject([{ job: run.job, outcome: "running" }]);
-    process.kill(run.pid, "SIGKILL");
-    await run.ended();
-    expect(await runs()).toMatchObject([{ job: run.job, outcome: "interrupted", task: { name: module.task.name } }]);
-    expect((await command(box, "history", run.job)).stdout).toMatch(/ >\d+\.\ds +interrupted/);
-  });
-
   it("lists real runs, the slowest task and what changes every time, and no secret [versions]", async ({ box }) => {
     const tasks = [
       { name: "Once", copy: { dest: box.path("once"), content: CANARY } },
@@ -141,6 +117,9 @@ describe.concurrent("history", () => {
     const { stdout } = await command(box, "history", DEMO);
     expect(stdout).toContain(`  1     12  ${step}:1, under several names`);
     expect(stdout).toMatch(/ 1 +1 +Run work_lock \(/);
+    process.kill(run.pid, "SIGKILL");
+    await run.ended();
+    expect((await command(box, "history", run.job)).stdout).toMatch(/ >\d+\.\ds +interrupted +at Run work_lock/);
   });
 });
 
@@ -157,27 +136,32 @@ describe.concurrent("history --errors", () => {
     expect(watchdog.output + (await watchdog.get("/metrics"))).not.toContain(CANARY);
   });
 
+  const HIDDEN = /hidden by no_log/;
+
   it.for([
-    ["a task", { fail: { msg: CANARY }, no_log: true }],
-    ["a loop", { fail: { msg: "{{ item }}" }, loop: [CANARY], no_log: true }],
-    ["one item of a loop", { fail: { msg: "{{ item }}" }, loop: ["open", CANARY], no_log: "{{ item != 'open' }}" }],
-  ])("respects no_log on %s [versions]", async ([, task], { box }) => {
-    await (await box.reconcile([task])).ended();
+    ["a task under no_log [versions]", { fail: { msg: CANARY }, no_log: true }, HIDDEN],
+    [
+      "a loop under no_log [versions]",
+      { assert: { that: "item == 'fine'" }, loop: ["fine", "fine", CANARY, "fine"], no_log: true },
+      /item 3 of the task's loop failed.*hidden by no_log.*turn no_log off/s,
+    ],
+    [
+      "one item under no_log [versions]",
+      { fail: { msg: "{{ item }}" }, loop: ["open", CANARY], no_log: "{{ item != 'open' }}" },
+      HIDDEN,
+    ],
+    ["a loop's failed item", { fail: { msg: "bad {{ item }}" }, when: "item > 1", loop: [1, 2] }, /\| bad 2$/m],
+    ["a command's stderr", { shell: "echo no such table >&2; exit 3" }, /non-zero return code.*\| no such table$/ims],
+    [
+      "a spent until",
+      { stat: { path: "/never" }, register: "found", until: "found.stat.exists", retries: 4, delay: 0 },
+      /ran out of its 4 attempts.*\| \[the task ran out of attempts/s,
+    ],
+  ])("tells of %s, and of no ignored failure", async ([, task, expected], { box }) => {
+    await (await box.reconcile([{ fail: { msg: CANARY }, ignore_errors: true }, task])).ended();
     const { stdout } = await command(box, "history", DEMO, "--errors");
-    expect(stdout).toContain("hidden by no_log");
+    expect(stdout).toMatch(expected);
     expect(stdout).not.toContain(CANARY);
-  });
-
-  it("gives the messages of a loop's failed items, and none for a run that succeeded", async ({ box }) => {
-    await (await box.reconcile([{ fail: { msg: "ignored" }, ignore_errors: true }])).succeeds();
-    await (await box.reconcile([{ fail: { msg: "bad {{ item }}" }, when: "item > 1", loop: [1, 2] }])).ended();
-    const errors = (await historyOf(box, "--errors")).runs.map(({ error }) => error);
-    expect(errors).toEqual([undefined, expect.stringMatching(/^bad 2$/m)]);
-  });
-
-  it("gives the stderr of a failed command", async ({ box }) => {
-    await (await box.reconcile([{ shell: "echo no such table >&2; exit 3" }])).ended();
-    expect((await historyOf(box, "--errors")).runs[0].error).toMatch(/non-zero return code.*\nno such table$/is);
   });
 });
 
@@ -222,24 +206,6 @@ describe.concurrent("a run that fails outside a task", () => {
 });
 
 describe.concurrent("advice", () => {
-  it.for([
-    [
-      "the attempts of a spent until",
-      { stat: { path: "/never" }, register: "found", until: "found.stat.exists", retries: 4, delay: 0 },
-      /ran out of its 4 attempts.*\| \[the task ran out of attempts/s,
-    ],
-    [
-      "the item that failed under no_log, and how to see its text",
-      { assert: { that: "item == 'fine'" }, loop: ["fine", "fine", CANARY, "fine"], no_log: true },
-      /item 3 of the task's loop failed.*hidden by no_log.*turn no_log off/s,
-    ],
-  ])("gives %s", async ([, task, expected], { box }) => {
-    await (await box.reconcile([task])).ended();
-    const { stdout } = await command(box, "history", "AWX/prod/demo", "--errors");
-    expect(stdout).toMatch(expected);
-    expect(stdout).not.toContain(CANARY);
-  });
-
   it("names a job's task from its stdout, without the arguments that Ansible shows there", async ({ box }) => {
     box.writePlaybook([{ name: "Wait here", pause: { seconds: 3600, prompt: CANARY } }], {}, "job/project/job.yml");
     const transmit = `ansible-runner transmit ${box.path("job")} -i 77 -p job.yml`;

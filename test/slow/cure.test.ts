@@ -3,7 +3,7 @@ import { cpSync, readFileSync, realpathSync, renameSync, symlinkSync } from "nod
 import { describe, expect } from "vitest";
 import { expectLeftAlone, expectSeen, it, release, STACKS } from "../support/fixtures.ts";
 import { PIPELINED } from "../support/keywords.ts";
-import { expectCured, MAY_BE_OWN, start, startAll, untilHung } from "../support/modules.ts";
+import { expectCured, start, startAll, untilHung } from "../support/modules.ts";
 import { command } from "../support/stalls.ts";
 import { signal } from "../support/wait.ts";
 
@@ -93,27 +93,13 @@ describe.concurrent("a module that hangs at exit", () => {
 });
 
 describe.concurrent("a hung module beside another's payload directory", () => {
-  async function leakDirectory(box) {
+  it("is cured without stacks if that was leaked before it started", async ({ box, watchWith }) => {
     const victim = await start(box);
     process.kill(victim.pid, "SIGKILL");
     expect(await victim.run.ended()).toBe(2);
-  }
-
-  it("is cured without stacks if that was leaked before it started", async ({ box, watchWith }) => {
-    await leakDirectory(box);
     const watchdog = await watchWith("off");
     const { run, module } = await start(box, "hang_del");
     await expectCured(watchdog, run, { module });
-  });
-
-  it("is cured without stacks once a twin outside --root-pid ends", async ({ box, watchWith }) => {
-    const hung = await start(box, "hang_del");
-    const twin = await start(box);
-    const watchdog = await watchWith("off", ["--root-pid", String(hung.run.pid)]);
-    await expectLeftAlone(watchdog, { pid: hung.pid, reason: MAY_BE_OWN });
-    release(twin.pid);
-    await twin.run.succeeds();
-    await expectCured(watchdog, hung.run, { module: hung.module });
   });
 
   it("is cured without stacks, though pipelined, if that is an async wrapper's", async ({ box, watchWith }) => {

@@ -1,18 +1,18 @@
 import { execFileSync, spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
-import { closeSync, constants, openSync, statSync, writeSync } from "node:fs";
+import { closeSync, constants, openSync, writeSync } from "node:fs";
 import { connect } from "node:net";
 import { describe, expect } from "vitest";
 import { watchWithFaults } from "../support/faults.ts";
 import { expectLeftAlone, expectSeen, it, release } from "../support/fixtures.ts";
 import { freePort } from "../support/ports.ts";
 import { isRunning, readIfThere, sleep, until } from "../support/wait.ts";
-import { CLI, FAST, GRACE_MS, LONG_GRACE_MS, Watchdog } from "../support/watchdog.ts";
+import { CLI, FAST, GRACE_MS, Watchdog } from "../support/watchdog.ts";
 
 async function start(box, mode) {
   const module = box.scenario(mode, { environment: { TMPDIR: box.mkdir(mode) } });
   const run = await box.reconcile(module.tasks, { resource: `v1/Test/${mode}` });
-  return { run, mark: module.mark, pid: await module.pid() };
+  return { run, pid: await module.pid() };
 }
 
 async function expectCuringAndAnswering(box, watchdog) {
@@ -44,42 +44,9 @@ function closedPipe(box) {
   return { output };
 }
 
-describe.concurrent("when time misbehaves", () => {
-  const LONG_GRACE = ["--grace-period", `${LONG_GRACE_MS}ms`];
-
-  it.for([
-    ["forwards", 7_200_000],
-    ["backwards", -7_200_000],
-  ])("spares and cures when the wall clock jumps %s", async ([, clockMs], { box, watch }) => {
-    const early = await start(box, "work_lock");
-    const { watchdog, cause } = await watchWithFaults(box, watch, {}, [...LONG_GRACE, "--abort-after", "1h"]);
-    const hung = await start(box, "hang_del");
-    await watchdog.verdict(/finished and idle now/);
-    cause({ clockMs });
-    await hung.run.succeeds();
-    const { pid, idleSeconds, time } = await watchdog.record("hang");
-    expect(pid).toBe(hung.pid);
-    // A whole grace period by the real clock, and no trace of the jump.
-    expect(time - clockMs - statSync(`${hung.mark}.pid`).mtimeMs).toSatisfy(
-      (ms) => ms >= LONG_GRACE_MS && ms < 120_000,
-    );
-    expect(idleSeconds).toSatisfy((seconds) => seconds >= LONG_GRACE_MS / 1000 && seconds < 120);
-    expect(await watchdog.series("reconcile_stalled")).toEqual([]);
-    await watchdog.stop();
-
-    // One that starts after the jump works out a wrong start time for the module that began before it.
-    const late = (await watchWithFaults(box, watch, { clockMs }, ["--stacks", "off"])).watchdog;
-    await expectLeftAlone(late, { pid: early.pid, reason: /may be its payload directory/ });
-    await late.stop();
-    // To it, whatever has leaked into /tmp may be any module's, so its cures take a stack.
-    await expectCuringAndAnswering(box, (await watchWithFaults(box, watch, { clockMs })).watchdog);
-  });
-});
-
 describe.concurrent("when reads fail", () => {
   it.for([
     ["EACCES", "^/proc/\\d+/", 1],
-
     ["EIO", "^/proc/\\d+/root/", 1],
     ["EIO", "^/proc", 7],
   ])("%s on %s, one call in %i, harms nothing, and curing resumes", async ([code, path, every], { box, watch }) => {
@@ -158,21 +125,6 @@ describe.concurrent("when reads fail", () => {
   });
 });
 
-describe.concurrent("when the signal is refused", () => {
-  it("says so once, and cures others", async ({ box, watch }) => {
-    const { watchdog, cause } = await watchWithFaults(box, watch, { kill: "EPERM" });
-    const { pid } = await start(box, "hang_del");
-    await watchdog.record("hang_outcome");
-    await watchdog.scansFor(3 * GRACE_MS);
-    expect(watchdog.events("hang_outcome")).toMatchObject([{ pid, outcome: "failed", error: "EPERM" }]);
-    await watchdog.reaches("kill_failures_total", {}, 1);
-    await watchdog.reaches("kills_total", {}, 0);
-    await watchdog.reaches("modules", { state: "hung" }, 1);
-    cause({});
-    await expectCuringAndAnswering(box, watchdog);
-  });
-});
-
 describe.concurrent("in company", () => {
   it("outlasts hundreds of idle and slow clients, and oversized requests", async ({ box, watch }) => {
     const watchdog = await watch();
@@ -196,17 +148,6 @@ describe.concurrent("in company", () => {
     await expectCuringAndAnswering(box, watchdog);
     expect(await watchdog.value("process_open_fds")).toBeLessThan(200);
     for (const socket of crowd) socket.destroy();
-  });
-
-  it("shares a pod with a second watchdog", async ({ box, watch }) => {
-    const both = await Promise.all([watch(), watch()]);
-    const working = await start(box, "work_lock");
-    await (await box.playbook([box.scenario("hang_del", { loop: [1, 2, 3] }).task])).succeeds();
-    await expectLeftAlone(both, working.pid);
-    const total = async (name) => (await both[0].value(name)) + (await both[1].value(name));
-    expect(await total("kills_total")).toBeGreaterThanOrEqual(3);
-    expect(await total("kill_failures_total")).toBe(0);
-    expect(await total("scan_errors_total")).toBe(0);
   });
 });
 

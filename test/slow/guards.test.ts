@@ -1,12 +1,12 @@
 import { cpSync, writeFileSync } from "node:fs";
 import { describe, expect } from "vitest";
-import { WITH_FAULTS, watchWithFaults } from "../support/faults.ts";
+import { WITH_FAULTS } from "../support/faults.ts";
 import { expectLeftAlone, expectSeen, it, release } from "../support/fixtures.ts";
 import { expectCured, payloadsIn, reconcile, start, startAll } from "../support/modules.ts";
 import { named } from "../support/operator.ts";
 import { REPO } from "../support/sandbox.ts";
 import { ask, command, refusal } from "../support/stalls.ts";
-import { childrenOf, isRunning, readIfThere, until } from "../support/wait.ts";
+import { isRunning, readIfThere, until } from "../support/wait.ts";
 import { CLI, execute, GRACE_MS } from "../support/watchdog.ts";
 
 // Evidence that is missing, late or misleading must never permit a signal, nor block a cure for good.
@@ -24,19 +24,13 @@ function workerOf(pid) {
 
 /** Moves all that the sandbox starts from now on into a network of its own. Returns how to enter that network. */
 async function ownNetwork(box) {
-  const script = "ip link set lo up && ip address add 192.0.2.1/32 dev lo && echo ready && exec sleep 3600";
+  const script = "ip link set lo up && echo ready && exec sleep 3600";
   const unshare = ["unshare", "--user", "--map-root-user", "--net", "sh", "-c", script];
   const holder = await box.spawn(unshare, { PATH: `${process.env.PATH}:/usr/sbin:/sbin` });
   await until("a network namespace", () => holder.output() || holder.exit !== undefined);
   expect(holder.output(), "this test needs iproute2, util-linux and user namespaces").toBe("ready\n");
   box.enter = (argv) => ["nsenter", `--target=${holder.pid}`, "--user", "--net", "--preserve-credentials", ...argv];
   return box.enter;
-}
-
-/** The test itself cannot reach a sidecar in another network, and so has only its log. */
-async function watchInNetwork(watch, enter, args = []) {
-  const watchdog = await watch(args, { command: enter([process.execPath, CLI]) });
-  return { watchdog: Object.assign(watchdog, { url: undefined }), address: watchdog.events("started")[0].address };
 }
 
 describe.concurrent("the commands", () => {
@@ -89,35 +83,6 @@ describe.concurrent("the commands", () => {
 });
 
 describe.concurrent("the sidecar", () => {
-  it("does not end a module's daemon because a read of descriptors has failed", async ({ box, watch }) => {
-    const { run, pid } = await start(box, "hang_beside_daemon");
-    const [daemon] = childrenOf(pid);
-    const dryRun = box.write("switch", "on");
-    const { watchdog, cause } = await watchWithFaults(box, watch, {}, [...SHORT_RESTLESS, "--dry-run-file", dryRun]);
-    await watchdog.record("hang");
-    cause({ read: { code: "EIO", path: `^/proc/${workerOf(pid)}/fd$` } });
-    await watchdog.scansFor(GRACE_MS / 2);
-    box.write("switch", "off");
-    await watchdog.scansFor(3 * GRACE_MS);
-    cause({});
-    await run.succeeds();
-    expect(isRunning(daemon)).toBe(true);
-  });
-
-  it("keeps /status from a client that a mesh's proxy forwards from 127.0.0.6", async ({ box, watch }) => {
-    const enter = await ownNetwork(box);
-    const { address } = await watchInNetwork(watch, enter, ["--listen", "0.0.0.0:0"]);
-    const port = address.split(":")[1];
-    const statusOf = async (host, path) => {
-      const options = JSON.stringify({ host, port, path, localAddress: "127.0.0.6", agent: false });
-      const script = `http.get(${options}, (reply) => console.log(String(reply.resume().statusCode)))`;
-      return Number((await execute(enter([process.execPath, "-e", script]))).stdout);
-    };
-    expect(await statusOf("192.0.2.1", "/status")).toBe(403);
-    expect(await statusOf("192.0.2.1", "/metrics")).toBe(200);
-    expect(await statusOf("127.0.0.1", "/status")).toBe(200);
-  });
-
   it("cures a module beside its forkserver, but not while the pool works [versions]", async ({ box, watchWith }) => {
     const watchdog = await watchWith("on", SHORT_RESTLESS);
     const { run, cases } = await startAll(box, [
@@ -169,7 +134,9 @@ describe.concurrent("the sidecar", () => {
     await first.run.succeeds();
 
     // This module keeps waking, so it counts as idle only if ss has measured its connection.
-    const { watchdog } = await watchInNetwork(watch, enter, SHORT_RESTLESS);
+    const watchdog = await watch(SHORT_RESTLESS, { command: enter([process.execPath, CLI]) });
+    // The test cannot reach a sidecar in another network, and so has only its log.
+    watchdog.url = undefined;
     const second = await start(box, "hang_keepalive", { peer });
     await second.run.succeeds();
     expect(await watchdog.record("hang")).toMatchObject({ pid: second.pid, kind: "restless" });

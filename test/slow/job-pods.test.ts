@@ -3,8 +3,8 @@ import { describe, expect } from "vitest";
 import { it, release } from "../support/fixtures.ts";
 import { startJob } from "../support/jobs.ts";
 import { about } from "../support/operator.ts";
-import { REPO } from "../support/sandbox.ts";
-import { command, expectAbortsOnly, LONG_LOOP, startPeer } from "../support/stalls.ts";
+import { lookup } from "../support/sandbox.ts";
+import { command, expectAbortsOnly, LONG_LOOP } from "../support/stalls.ts";
 import { readIfThere, until } from "../support/wait.ts";
 
 describe.concurrent("ansible-runner worker", () => {
@@ -79,14 +79,11 @@ describe.concurrent("a job that has no playbook", () => {
 
   it("gives the plugin's line and the peer of an inventory sync that hangs", async ({ box, watchWith }) => {
     const watchdog = await watchWith("on", STALL);
-    const port = await startPeer(box, "silent");
-    const env = {
-      ANSIBLE_INVENTORY_PLUGINS: `${REPO}test/fixtures/inventory_plugins`,
-      ANSIBLE_INVENTORY_ENABLED: "paged",
-      PAGED_PORT: String(port),
-    };
+    const port = await box.peer();
+    const source = { plugin: "generator", hosts: { name: lookup("receive", Number(port)) }, layers: { a: ["b"] } };
     // ansible-runner runs the command in this file instead of the playbook.
-    box.write("job/args", `ansible-inventory --list -i ${box.write("source", "")}`);
+    box.write("job/args", `ansible-inventory --list -i ${box.write("source.yml", JSON.stringify(source))}`);
+    const env = { ANSIBLE_LOOKUP_PLUGINS: box.path("lookup_plugins") };
     await startJob(box, [], { env });
     expect(await watchdog.record("stall", ({ peers }) => peers)).toMatchObject({
       job: "77",
@@ -94,7 +91,7 @@ describe.concurrent("a job that has no playbook", () => {
       program: { name: "ansible-inventory" },
       peers: [`127.0.0.1:${port}`],
     });
-    await watchdog.until("the line", async () => /paged\.py:\d+/.test((await watchdog.status()).runs[0].wait.where));
+    await watchdog.until("the line", async () => /waits\.py:\d+/.test((await watchdog.status()).runs[0].wait.where));
   });
 });
 

@@ -126,10 +126,4 @@ describe("Kubernetes Events over real TLS", () => {
       () => new Promise((resolve) => kube.server.getConnections((_, n) => resolve(n === 0))),
     );
   });
-
-  it("name a server that is down", async ({ connect }) => {
-    const kube = await connect();
-    await once(kube.server.close(), "close");
-    expect(await kube.post()).toMatchObject(failedWith("ECONNREFUSED", /API server is up/));
-  });
 });

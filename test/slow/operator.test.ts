@@ -2,22 +2,15 @@ import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { describe, expect } from "vitest";
 import { it, release } from "../support/fixtures.ts";
+import { reconcile } from "../support/modules.ts";
 import { about, metricsText, named, startOperator, startOperatorWithMetrics } from "../support/operator.ts";
 import { freePort } from "../support/ports.ts";
-import { ask, command, STALLS } from "../support/stalls.ts";
+import { ask, command } from "../support/stalls.ts";
 import { signal, until } from "../support/wait.ts";
 import { isWarning } from "../support/watchdog.ts";
 
-const STALL = ["--stall-after", "1500ms"];
 const warnings = (watchdog) => watchdog.records.filter(isWarning);
 const pause = (name, kind) => ({ tasks: [{ name: "Pause", pause: { seconds: 3600 } }], ...named(name, kind) });
-
-/** Waits until the sidecar has read the operator's metrics this many times more, and has taken them in. */
-async function readings(watchdog, operator, count) {
-  const requests = () => operator.output().split("request with").length;
-  const target = requests() + count;
-  await watchdog.until(`${count} readings`, () => requests() > target);
-}
 
 describe.concurrent("the operator", () => {
   it("is known before its first run, and each of its exits is recorded", async ({ box, watch }) => {
@@ -36,13 +29,6 @@ describe.concurrent("the operator", () => {
       expect(stdout).toMatch(/^Operator: DOWN for \d+s/);
       expect(stdout).not.toMatch(/No reconciles are running|shareProcessNamespace|runAsUser/);
     }
-  });
-
-  it("is not a program of that name that only prints its version", async ({ box, watch }) => {
-    const watchdog = await watch();
-    await box.spawn(["bash", "-c", "exec -a ansible-operator sh -c 'sleep 3600; :' version"]);
-    await watchdog.scansFor(3000);
-    expect(await watchdog.series("operator_up")).toEqual([]);
   });
 
   it("says that it is a standby, and then that it leads, with no warning", async ({ box, watch }) => {
@@ -140,33 +126,6 @@ describe.concurrent("the operator's container", () => {
     }
   });
 
-  /** As when its container dies, everything in it ends together. */
-  async function killContainer(box, watch) {
-    const watchdog = await watch(STALL);
-    const operator = await startOperator(box, [pause("demo"), pause("second")]);
-    for (const name of ["demo", "second"]) await watchdog.record("stall", (stall) => about(name)(stall) && stall.task);
-    for (const pid of [operator.pid, ...box.processes()]) signal(pid, "SIGKILL");
-    return { watchdog, operator };
-  }
-
-  it("is reported once when it dies, with the runs that were cut off", async ({ box, watch }) => {
-    const { watchdog, operator } = await killContainer(box, watch);
-    const died = await watchdog.record("operator_died");
-    expect([died.pid, died.cause]).toEqual([operator.pid, undefined]);
-    expect(died.runs.map(({ resource }) => resource.name).sort()).toEqual(["demo", "second"]);
-    for (const run of died.runs) {
-      expect(run.task.name).toBe("Pause");
-      expect(run.memoryBytes).toBeGreaterThan(30e6);
-    }
-
-    await watchdog.reaches("reconciles_total", { outcome: "interrupted" }, 2);
-    await watchdog.reaches("reconciles_total", {}, 2);
-    expect(watchdog.events("operator_died")).toHaveLength(1);
-    expect(watchdog.output).not.toMatch(/"blind"|shareProcessNamespace|oom_kill|\bOOM\b|out of memory/i);
-    const lastStall = watchdog.records.findLastIndex(({ event }) => event === "stall");
-    expect(watchdog.records.slice(lastStall).filter(({ event }) => event === "stall_over")).toEqual([]);
-  });
-
   it("has its turbo servers and ssh masters counted, and shown with their memory", async ({ box, watch }) => {
     const watchdog = await watch();
     const idle = "import time; time.sleep(3600)";
@@ -218,6 +177,7 @@ describe.concurrent("a resource with no run", () => {
     await watchdog.record("stall");
     // The queue holds only the running resource, which has changed since its run began.
     await watchdog.reaches("reconciles_waiting", { kind: "AWX" }, 0);
+    await watchdog.reaches("operator_errors_total", { kind: "AWX" }, 0);
     operator.serve({ ...busy, names: ["slow", "new"] });
     await watchdog.reaches("reconciles_waiting", { kind: "AWX" }, 1);
     expect(await watchdog.record("resource_waiting", about("new"))).toMatchObject({
@@ -247,7 +207,7 @@ describe.concurrent("a resource with no run", () => {
     const operator = await startOperatorWithMetrics(box, [], { names: ["demo"] });
     await (await box.reconcile([{ debug: {} }])).succeeds();
     const watchdog = await watch(["--stall-after", "1s"]);
-    await readings(watchdog, operator, 2);
+    await watchdog.until("three readings", () => operator.output().split("request with").length > 3);
     expect((await ask(box, watchdog, "ps", "AWX/prod/demo")).stdout).toContain("AWX prod/demo: at rest");
     expect(warnings(watchdog)).toEqual([]);
   });
@@ -266,73 +226,23 @@ describe.concurrent("a resource with no run", () => {
   });
 });
 
-describe.concurrent("a resource that is being deleted", () => {
-  const extravars = (box, name, deletionTimestamp) =>
-    box.write(
-      `tmp/ansible-operator/runner/${named(name).resource}/env/extravars`,
-      JSON.stringify({ _awx_ansible_com_awx: { metadata: { name, deletionTimestamp } } }),
-    );
-
-  it("is said to fail in its finalizer", async ({ box, watch }) => {
-    const watchdog = await watch(STALL);
-    for (const [name, time] of [["deleted", "2026-01-01T00:00:00Z"], ["kept"]]) {
-      extravars(box, name, time);
-      await box.reconcile([{ fail: {} }], named(name));
-    }
-    expect((await watchdog.record("run_failed", about("kept"))).finalizer).toBeFalsy();
-    expect(await watchdog.record("run_failed", about("deleted"))).toMatchObject({
-      finalizer: true,
-      msg: expect.stringMatching(/delet/),
-    });
-    expect((await command(box, "ps", "AWX/prod/deleted")).stdout).toMatch(/finalizer/);
-  });
-
-  it("is shown so while it is stalled", async ({ box, watch }) => {
-    const watchdog = await watch(["--stall-after", "1s"]);
-    for (const [name, time] of [["going", "2026-01-01T00:00:00Z"], ["staying"]]) {
-      extravars(box, name, time);
-      await STALLS.worker_lock(box, named(name));
-      const stall = await watchdog.record("stall", (record) => about(name)(record) && record.task);
-      const { stdout } = await ask(box, watchdog, "ps", `AWX/prod/${name}`);
-      expect([stall.msg, stdout].map((text) => text.includes("being deleted"))).toEqual([!!time, !!time]);
-    }
-  });
-
-  it("is no loop when the operator cannot remove its finalizer, and those errors are reported", async ({
-    box,
-    watch,
-  }) => {
-    const operator = await startOperatorWithMetrics(box, [], { names: ["demo", "bad"] });
-    const watchdog = await watch();
-    await watchdog.reaches("operator_errors_total", { kind: "AWX" }, 0);
-    // A failed run explains its own error.
-    const module = box.scenario("work_lock");
-    await box.reconcile([module.task, { fail: {} }], named("bad"));
-    release(await module.pid());
-    await watchdog.record("run_failed");
-    operator.serve({ names: ["demo", "bad"], errors: 1 });
-    await readings(watchdog, operator, 3);
-    // Errors that came while the metrics could not be read cannot be matched with runs.
-    operator.serve("500");
-    await watchdog.reaches("operator_leader", {}, undefined);
-    operator.serve({ names: ["demo", "bad"], errors: 10 });
-    await readings(watchdog, operator, 3);
-    expect([await watchdog.value("operator_errors_total"), watchdog.events("operator_errors")]).toEqual([0, []]);
-
-    extravars(box, "demo", "2026-01-01T00:00:00Z");
-    for (const runs of [1, 2, 3]) {
-      await (await box.reconcile([{ debug: {} }])).succeeds();
-      await watchdog.reaches("reconciles_total", { outcome: "successful" }, runs);
-      expect(await watchdog.series("reconcile_back_to_back_runs")).toEqual([]);
-      operator.serve({ names: ["demo", "bad"], errors: 10 + runs });
-    }
-    await watchdog.reaches("operator_errors_total", { kind: "AWX" }, 3);
-    expect(watchdog.events("operator_errors")).toMatchObject([
-      { kind: "AWX", msg: expect.stringMatching(/operator's log/) },
-    ]);
-    const { stdout } = await ask(box, watchdog, "ps", "AWX/prod/demo");
-    expect(stdout).toMatch(/demo: being deleted.*the operator had 3 errors that no failed run explains/s);
-  });
+it.concurrent("a resource that is being deleted is shown so in its stall and in its failure", async ({
+  box,
+  watch,
+}) => {
+  const watchdog = await watch(["--stall-after", "1s"]);
+  for (const [name, deletionTimestamp] of [["going", "2026-01-01T00:00:00Z"], ["staying"]]) {
+    const variables = { _awx_ansible_com_awx: { metadata: { name, deletionTimestamp } } };
+    box.write(`tmp/ansible-operator/runner/${named(name).resource}/env/extravars`, JSON.stringify(variables));
+    const { pid } = await reconcile(box, "work_cut", {}, named(name));
+    const ps = async () => (await ask(box, watchdog, "ps", `AWX/prod/${name}`)).stdout;
+    const stall = await watchdog.record("stall", (record) => about(name)(record) && record.task);
+    const signs = [stall.msg, await ps()].map((text) => text.includes("being deleted"));
+    release(pid);
+    const failure = await watchdog.record("run_failed", about(name));
+    signs.push(failure.finalizer === true, /delet/.test(failure.msg), /finalizer/.test(await ps()));
+    expect(signs).toEqual(Array(5).fill(name === "going"));
+  }
 });
 
 describe.concurrent("a resource", () => {

@@ -1,21 +1,8 @@
 import { chmodSync, cpSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { describe, expect } from "vitest";
 import { expectLeftAlone, expectSeen, it, release } from "../support/fixtures.ts";
-import { expectSpared, MAY_BE_OWN, payloadsIn, start, startAll } from "../support/modules.ts";
+import { expectSpared, MAY_BE_OWN, NO_PATIENCE, payloadsIn, start, startAll, UNPROVEN } from "../support/modules.ts";
 import { slowStart } from "../support/slow-start.ts";
-import { GRACE_MS } from "../support/watchdog.ts";
-
-/** So that nothing is spared merely because it has had a child. */
-const NO_PATIENCE = ["--restless-grace-period", `${GRACE_MS}ms`];
-
-const UNPROVEN = {
-  state: "working",
-  reason: { on: /its stack shows|written no result/, off: /written no result|not seen to write/ },
-};
-
-const _deletePayloads = (dir) => {
-  for (const name of payloadsIn(dir)) rmSync(`${dir}/${name}`, { recursive: true });
-};
 
 describe.concurrent("with stacks on and off, a module is spared", () => {
   it("when tempfile.tempdir moved the directory [versions]", async ({ box, watchBoth }) => {

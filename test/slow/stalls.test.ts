@@ -4,6 +4,7 @@ import { stringify } from "yaml";
 import { it, pollAsByDefault, release } from "../support/fixtures.ts";
 import { about, named, startOperator } from "../support/operator.ts";
 import { freePort } from "../support/ports.ts";
+import { lookup } from "../support/sandbox.ts";
 import {
   command,
   expectAbortsOnly,
@@ -13,7 +14,6 @@ import {
   onHosts,
   STALLS,
   stalledAs,
-  startPeer,
   waitingLine,
 } from "../support/stalls.ts";
 import { signal } from "../support/wait.ts";
@@ -22,10 +22,7 @@ const STALL = ["--stall-after", "1500ms"];
 const says = (words) => expect.stringMatching(words);
 
 const playing = (task, more) => (box, options) => box.reconcile([task], { ...options, ...more });
-const fetchFrom = (port) => ({
-  name: "Fetch",
-  uri: { url: `http://127.0.0.1:${port}/`, return_content: true, timeout: 3600 },
-});
+const fetchFrom = (port) => ({ uri: { url: `http://127.0.0.1:${port}/stream`, timeout: 3600 } });
 
 function memoryBytes(pid, field) {
   const rollup = readFileSync(`/proc/${pid}/smaps_rollup`, "utf8");
@@ -54,11 +51,8 @@ describe.concurrent("a stall names", () => {
         heldBy("sleep"),
       ],
     ]);
-    for (const {
-      name,
-      run,
-      view: { wait },
-    } of held) {
+    for (const { name, run, view } of held) {
+      const { wait } = view;
       expect(`${wait.summary} ${wait.nextStep}`, name).not.toMatch(/Let (it|the task) run|module has exited/);
       signal(wait.program.pid, "SIGKILL");
       await run.succeeds();
@@ -70,7 +64,7 @@ describe.concurrent("a stall names", () => {
 
   it("its task, and the hosts that have not answered [versions]", async ({ box, watch }) => {
     pollAsByDefault(box);
-    const port = await startPeer(box, "silent");
+    const port = await box.peer();
     const ssh = box.write("ssh", `#!/bin/bash\nexec 3<>/dev/tcp/127.0.0.1/${port}\nread -u 3\n`, 0o755);
     const hosts = ["first", `mute ansible_connection=ssh ansible_ssh_executable=${ssh}`, "last"];
     const ask = [{ name: "Ask everyone", raw: "true" }, { debug: {} }];
@@ -108,7 +102,12 @@ describe.concurrent("a stall names", () => {
         { reason: "module_lock" },
         { name: `${"n".repeat(200)}…`, action: "scenario", path: `${included}:1` },
       ],
-      ["a worker that ended without a result", playing({ name: "Vanish", vanish: {} }), lost, { name: "Vanish" }],
+      [
+        "a worker that ended without a result",
+        playing({ name: "Vanish", debug: { msg: lookup("vanish") } }),
+        lost,
+        { name: "Vanish" },
+      ],
     ]);
     expect((await command(box, "ps", ...STALL)).stdout).toMatch(/\bmute\b/);
   });
@@ -141,41 +140,26 @@ describe.concurrent("a stall names", () => {
   });
 
   it("the state of a connection, for a module and for its child", async ({ box, watch }) => {
-    const download = (port) => ({
-      command: {
-        argv: [
-          "python3",
-          "-c",
-          `import socket; c = socket.create_connection(("127.0.0.1", ${port}))\nwhile c.recv(9): pass`,
-        ],
-      },
-    });
-    const states = {
-      full: { connection: "connecting", summary: says(/never connected/) },
-      silent: {
-        connection: "silent",
-        summary: says(/^(?!.*proxy).*silent for \d+s/),
-        silentSeconds: expect.toSatisfy((seconds) => seconds >= 2),
-      },
-      talks: { connection: "moving", reason: says(/^module_/) },
-    };
-    const table = [];
-    for (const [mode, state] of Object.entries(states)) {
-      for (const [reason, task] of [
-        ["module_network", fetchFrom],
-        ["module_child", download],
-      ]) {
-        const port = await startPeer(box, mode);
-        table.push([`${reason}, ${mode}`, playing(task(port)), { reason, peers: [`127.0.0.1:${port}`], ...state }]);
-      }
-    }
-    for (const {
-      name,
-      view: { wait, quietSeconds },
-    } of await expectStalls(box, await watch(STALL), table)) {
-      if (wait.connection === "connecting") expect(wait.silentSeconds, name).toBeUndefined();
-      if (wait.connection === "silent") expect(wait.silentSeconds, name).toBeLessThan(quietSeconds + 1);
-    }
+    const port = await box.peer();
+    const peers = [`127.0.0.1:${port}`];
+    const inChild = (code) => playing({ command: { argv: ["python3", "-c", `from socket import *\n${code}`] } });
+    const asking = (request) =>
+      inChild(`c = create_connection(("127.0.0.1", ${port})); c.send(b"${request}")\nwhile c.recv(9): pass`);
+    // The server's queue holds one connection, so the second is never made.
+    const fillQueue = `s = create_server(("127.0.0.1", 0), backlog=0); [create_connection(s.getsockname()) for _ in "ab"]`;
+    const silentSeconds = expect.toSatisfy((seconds) => seconds >= 2);
+    const [connecting, silent] = await expectStalls(box, await watch(STALL), [
+      ["never made", inChild(fillQueue), { connection: "connecting", summary: says(/never connected/) }],
+      [
+        "silent",
+        asking(""),
+        { reason: "module_child", peers, silentSeconds, summary: says(/^(?!.*proxy).*silent for \d+s/) },
+      ],
+      ["moving, in a child", asking("stream"), { reason: says(/^module_/), peers, connection: "moving" }],
+      ["moving, in the module", playing(fetchFrom(port)), { reason: says(/^module_/), peers, connection: "moving" }],
+    ]);
+    expect(connecting.view.wait.silentSeconds).toBeUndefined();
+    expect(silent.view.wait.silentSeconds).toBeLessThan(silent.view.quietSeconds + 1);
   });
 
   it("a connection only as open where its traffic cannot be measured, and says if it goes to the API proxy", async ({
@@ -186,7 +170,7 @@ describe.concurrent("a stall names", () => {
     const watchdog = await watch(STALL, { env: { PATH: `${box.path("broken")}:${process.env.PATH}` } });
     const proxy = await freePort();
     await startOperator(box, [{ tasks: [fetchFrom(proxy)] }], { args: ["--proxy-port", String(proxy)] });
-    await box.reconcile([fetchFrom(await startPeer(box, "talks"))], named("direct"));
+    await box.reconcile([fetchFrom(await box.peer())], named("direct"));
     const waitOf = async (name) => (await stalledAs(watchdog, "module_network", about(name))).wait;
     expect((await waitOf("demo")).summary).toContain("the operator's API proxy");
     const { connection, silentSeconds, summary } = await waitOf("direct");
@@ -215,7 +199,7 @@ describe.concurrent("a stall names", () => {
   });
 
   it("a prompt only where a terminal is read, and aborts none [versions]", async ({ box, watch }) => {
-    const port = await startPeer(box, "silent");
+    const port = await box.peer();
     const reading = (name) => {
       const script = `#!/usr/bin/env python3
 import socket
@@ -364,21 +348,13 @@ describe.concurrent("a stalled run", () => {
   });
 });
 
-describe.concurrent("a long run is not stalled while its loop goes on", () => {
-  const retried = () => ({ debug: {}, until: false, retries: 1, delay: 1, ignore_errors: true, loop: LONG_LOOP.items });
-  const working = (box) => box.scenario("work_lock", { seconds: 2, loop: LONG_LOOP.items.slice(9) }).task;
-
-  it.for([
-    ["though every item is retried", "reconcile", retried, "successful"],
-    ["though it has no runner", "playbook", working, "unknown"],
-  ])("%s", async ([, kind, loop, outcome], { box, watch }) => {
-    const first = box.scenario("ok");
-    const run = await box[kind]([first.task, loop(box)]);
-    await first.pid();
-    const watchdog = await watch(LONG_LOOP.args);
-    await run.succeeds();
-    await watchdog.reaches("reconciles_total", { outcome }, 1);
-    expect(run.output().includes("FAILED - RETRYING")).toBe(loop === retried);
-    expect(watchdog.records.map(({ event }) => event)).toEqual(["started"]);
-  });
+it.concurrent("a long run with no runner is not stalled while its loop goes on", async ({ box, watch }) => {
+  const first = box.scenario("ok");
+  const loop = box.scenario("work_lock", { seconds: 2, loop: LONG_LOOP.items.slice(9) });
+  const run = await box.playbook([first.task, loop.task]);
+  await first.pid();
+  const watchdog = await watch(LONG_LOOP.args);
+  await run.succeeds();
+  await watchdog.reaches("reconciles_total", { outcome: "unknown" }, 1);
+  expect(watchdog.records.map(({ event }) => event)).toEqual(["started"]);
 });

@@ -1,11 +1,11 @@
 import { execFileSync } from "node:child_process";
-import { readdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { readdirSync, rmSync, symlinkSync } from "node:fs";
 import { resolve } from "node:path";
 import { describe, expect } from "vitest";
 import { writeMany } from "../support/files.ts";
 import { it, release } from "../support/fixtures.ts";
 import { named } from "../support/operator.ts";
-import { command, everyView, inLookup, LOOKUPS, waitingLine } from "../support/stalls.ts";
+import { command, everyView, inLookup, waitingLine } from "../support/stalls.ts";
 import { until } from "../support/wait.ts";
 
 const CANARY = "c4n4ry-s3cr3t";
@@ -13,7 +13,7 @@ const CANARY = "c4n4ry-s3cr3t";
 describe.concurrent("what other processes hold", () => {
   it("lets no argument or local of a waiting function reach any output [versions]", async ({ box, watch }) => {
     const watchdog = await watch(["--log-level", "trace", "--stall-after", "1s"]);
-    const options = { env: LOOKUPS, args: [`--cmdline=-e password=${CANARY}`] };
+    const options = { args: [`--cmdline=-e password=${CANARY}`] };
     await box.reconcile([{ culprit: { mode: "mid_work", password: CANARY } }], { ...options, ...named("module") });
     await inLookup(box, ["deadlock", CANARY], options);
     await watchdog.record("stall", ({ where }) => where?.startsWith("take_lease ("));
@@ -60,14 +60,8 @@ describe.concurrent("what other processes hold", () => {
 
 describe.concurrent("odd files", () => {
   const mkfifo = (path) => execFileSync("mkfifo", [path]);
-  const startEvent = (task) => JSON.stringify({ event: "playbook_on_task_start", event_data: { task } });
 
   const ARTIFACTS = {
-    "50,000 events": async (events) => {
-      writeFileSync(`${events}/900-start.json`, startEvent("Buried"));
-      await writeMany(50_000, (index) => `${events}/${1000 + index}-verbose.json`, '{"event": "verbose"}');
-      return "Buried";
-    },
     "a missing artifacts directory": (events) => rmSync(resolve(events, "../.."), { recursive: true }),
     "a FIFO as the events directory": (events) => {
       rmSync(events, { recursive: true });

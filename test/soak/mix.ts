@@ -1,5 +1,6 @@
 import { PIPELINED, withLibraries } from "../support/keywords.ts";
 import { impostor, LOOK_ALIKES } from "../support/look-alikes.ts";
+import { lookup } from "../support/sandbox.ts";
 import { slowStart } from "../support/slow-start.ts";
 import { readIfThere } from "../support/wait.ts";
 
@@ -85,13 +86,13 @@ function lookAlike([name, taskOf]) {
 
 function abortCandidate([name, tasksOf]) {
   const build = ({ peers, seconds }) => {
-    const lookup = (mode) => `{{ lookup('healthy', '${mode}', ${seconds}, ${peers.tcp}) }}`;
-    return { tasks: tasksOf(lookup, { pause: { seconds: Math.ceil(seconds) } }) };
+    return { tasks: tasksOf(seconds, Number(peers.tcp)) };
   };
   return { name, seconds: PAST_ABORT, build };
 }
 
-const inWorker = (mode) => (lookup) => [{ debug: { msg: lookup(mode) } }];
+const inPool = (...terms) => [{ debug: { msg: lookup("in_pool", ...terms) } }];
+const pause = (seconds) => ({ pause: { seconds: Math.ceil(seconds) } });
 
 /** Each kind with its weight in the draw. */
 const KINDS = {
@@ -147,16 +148,16 @@ const KINDS = {
   "healthy wait with no module": [
     2,
     ...Object.entries({
-      "a lookup that computes in a pool": inWorker("compute"),
-      "a lookup that downloads in a pool": inWorker("download"),
-      "a worker that waits on a connection": inWorker("await_answer"),
-      "a worker that waits for a child": inWorker("child"),
-      "a pause": (_, pause) => [pause],
-      "a pause beside a lingering worker": (lookup, pause) => [...inWorker("linger")(lookup), pause],
+      "a lookup that computes in a pool": (seconds) => inPool("compute", seconds),
+      "a lookup that downloads in a pool": (seconds, port) => inPool("receive", port, "stream", seconds),
+      "a worker that waits on a connection": (seconds, port) => inPool("receive", port, "", seconds),
+      "a worker that waits for a child": (seconds) => inPool("run_child", seconds),
+      "a pause": (seconds) => [pause(seconds)],
+      "a pause beside a lingering worker": (seconds) => [{ debug: { msg: lookup("linger", seconds) } }, pause(seconds)],
       "an until loop": () => [{ debug: {}, until: "now().second % 10 < 3", retries: 60, delay: 1 }],
       // The playbook itself fills in a task's name.
-      "a playbook that downloads": (lookup) => [{ name: lookup("download"), debug: {} }],
-      "a playbook that computes": (lookup) => [{ name: lookup("spin"), debug: {} }],
+      "a playbook that downloads": (seconds, port) => [{ name: lookup("receive", port, "stream", seconds), debug: {} }],
+      "a playbook that computes": (seconds) => [{ name: lookup("compute", seconds, 0), debug: {} }],
     }).map(abortCandidate),
   ],
 };

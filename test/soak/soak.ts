@@ -1,7 +1,5 @@
-// Real playbooks side by side, starved and under churn, while the watchdog is killed at random. Exits 1 on any harm.
-import { cpSync } from "node:fs";
 import { parseArgs } from "node:util";
-import { REPO, Sandbox } from "../support/sandbox.ts";
+import { Sandbox } from "../support/sandbox.ts";
 import { startServers } from "../support/servers.ts";
 import { describeMachine, oneOf, printTable, startShipped, wholeNumber } from "../support/shipped.ts";
 import { childrenOf, signal, sleep } from "../support/wait.ts";
@@ -38,7 +36,6 @@ const UNSEEN_FOR_MS = STACKS === "on" ? 15_000 : 3000;
 
 const random = seeded(SEED);
 const box = new Sandbox();
-cpSync(`${REPO}test/soak/lookup_plugins`, box.mkdir("lookup_plugins"), { recursive: true });
 // With one host there is one worker at a time, and a pause would wait for a lingering worker and not run beside it.
 Object.assign(box.env, box.slowPolling(), { ANSIBLE_INVENTORY: box.write("hosts", "a\nb\n") });
 const peers = { tcp: await box.peer(), unix: await box.peer("unix"), ...(await startServers(box)) };

@@ -6,7 +6,14 @@ import { GRACE_MS } from "./watchdog.ts";
 
 export const MAY_BE_OWN = /ansible_\S+_payload_\w+ may be its payload directory/;
 
-export const NOT_SEEN = /was not seen to write a result/;
+/** What the watchdogs show of a working module that has lost its directory. */
+export const UNPROVEN = {
+  state: "working",
+  reason: { on: /its stack shows|written no result/, off: /written no result|not seen to write/ },
+};
+
+/** So that a module that passed for restless would be ended as soon as a still one. */
+export const NO_PATIENCE = ["--restless-grace-period", `${GRACE_MS}ms`];
 
 export const payloadsIn = (dir) => readdirSync(dir).filter((name) => name.includes("_payload_"));
 

@@ -7,10 +7,10 @@ const server = createServer({ allowHalfOpen: true }, (socket) => {
   const stream = () => socket.writable && socket.write("x", () => setTimeout(stream, 100));
   let request = "";
   socket.on("error", () => {});
-  socket.on("end", () => request === "stream" || socket.end());
+  socket.on("end", () => request.includes("stream") || socket.end());
   socket.once("data", (data) => {
     request = String(data);
-    if (request === "stream") stream();
+    if (request.includes("stream")) stream();
     if (request.startsWith("close")) socket.end();
     if (request.startsWith("answer in ")) setTimeout(() => socket.write("!"), 1000 * request.slice(10));
   });

@@ -12,6 +12,9 @@ import { readIfThere, signal, until } from "./wait.ts";
 export const REPO = fileURLToPath(new URL("../..", import.meta.url));
 export const AWX = "awx.ansible.com/v1beta1/AWX/prod/demo";
 
+/** A template that calls a function of fixtures/lookup_plugins/waits.py. */
+export const lookup = (...terms) => `{{ lookup('waits', ${terms.map((term) => JSON.stringify(term)).join(", ")}) }}`;
+
 /** A directory of its own and a parent process, under which real Ansible runs. */
 export class Sandbox {
   dir;
@@ -32,7 +35,7 @@ export class Sandbox {
     this.tmp = this.mkdir("tmp");
     chmodSync(this.dir, 0o777);
     // Ansible finds these beside the playbook.
-    for (const name of ["library", "action_plugins"]) {
+    for (const name of ["library", "action_plugins", "lookup_plugins"]) {
       cpSync(join(REPO, "test/fixtures", name), this.path(name), { recursive: true });
     }
     this.env = {

@@ -1,28 +1,15 @@
 import { existsSync, readFileSync } from "node:fs";
 import { expect, vi } from "vitest";
 import { named } from "./operator.ts";
-import { REPO } from "./sandbox.ts";
+import { lookup, REPO } from "./sandbox.ts";
 import { until } from "./wait.ts";
 import { cli } from "./watchdog.ts";
-
-/** The environment in which Ansible finds the `waits` lookup. */
-export const LOOKUPS = { ANSIBLE_LOOKUP_PLUGINS: `${REPO}test/fixtures/lookup_plugins` };
 
 /** The environment in which ansible-runner has one of the faults in fixtures/broken_runner. */
 export const brokenRunner = (fault) => ({ PYTHONPATH: `${REPO}test/fixtures/broken_runner`, BROKEN_RUNNER: fault });
 
-export const lookup = (...terms) => `{{ lookup('waits', ${terms.map((term) => JSON.stringify(term)).join(", ")}) }}`;
-
-export function inLookup(box, terms, options = {}) {
-  const task = { name: "Look it up", debug: { msg: lookup(...terms) } };
-  return box.reconcile([task], { ...options, env: { ...LOOKUPS, ...options.env } });
-}
-
-/** Returns the loopback port of a peer that is `full`, `silent`, or `talks`. */
-export async function startPeer(box, mode) {
-  const peer = await box.spawn(["python3", `${REPO}test/fixtures/peer.py`, mode]);
-  return until("the peer's port", () => Number(peer.output()), { context: peer.output });
-}
+export const inLookup = (box, terms, options) =>
+  box.reconcile([{ name: "Look it up", debug: { msg: lookup(...terms) } }], options);
 
 /** Runs the tasks on the hosts of an inventory, given as its lines. They are local unless a line says otherwise. */
 export function onHosts(box, hosts, tasks, options = {}, keywords = {}) {
@@ -131,8 +118,7 @@ export const STALLS = {
   pipe_held: inModule("late_pipe"),
   worker_child: (box, options) => inLookup(box, ["in_pool", "run_child"], options),
   worker_busy: (box, options) => inLookup(box, ["in_pool", "compute"], options),
-  worker_network: async (box, options) =>
-    inLookup(box, ["in_pool", "download", await startPeer(box, "silent")], options),
+  worker_network: async (box, options) => inLookup(box, ["in_pool", "receive", Number(await box.peer())], options),
   worker_lock: (box, options) => box.reconcile([{ name: "Deadlock", deadlock: {} }], options),
   no_worker: async (box, options) => {
     const script = '#!/bin/sh\n: >"$AWX_ISOLATED_DATA_DIR/blocked"\nexec sleep 3600\n';

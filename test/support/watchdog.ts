@@ -6,8 +6,6 @@ import { sleep, until } from "./wait.ts";
 
 export const CLI = `${REPO}dist/cli.js`;
 export const GRACE_MS = 800;
-/** For a test that must act or look within a grace period. A busy machine can hold up either side for seconds. */
-export const LONG_GRACE_MS = 15_000;
 export const FAST = ["--grace-period", `${GRACE_MS}ms`, "--interval", "100ms"];
 
 /** Runs a command to its end, whatever its exit status. */

@@ -640,6 +640,11 @@ Changed in all 2 successful runs
       expect.stringMatching(/job 4, 2[56]m\d+s ago, and in 2 earlier runs\n.*ran out of attempts/),
     ]);
     expect(text).not.toContain("Slowest");
+    start("5", minute + 5)
+      .task("Wait")
+      .failed({ msg: CANARY }, { ignore_errors: true })
+      .succeed();
+    expect((await ask("5", { errors: true, json: true })).text).not.toContain(CANARY);
     const [{ runs, slowestTasks }] = JSON.parse((await ask("4", { errors: true, json: true })).text).resources;
     expect([runs[0].attempts, slowestTasks.length]).toEqual([8, 1]);
   });

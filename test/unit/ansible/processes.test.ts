@@ -32,10 +32,15 @@ describe("a command line", () => {
     expect(describeCommand(line.split(" "))).toMatchObject(expected);
   });
 
-  it.each(["python3 -", "python3 -c pass", "python3 -m pip", `cat ${TMP}/AnsiballZ_k8s.py`, "vi ansible-playbook", ""])(
-    "%j is nothing of ours",
-    (line) => expect(describeCommand(line.split(" "))).toBeUndefined(),
-  );
+  it.each([
+    "python3 -",
+    "python3 -c pass",
+    "python3 -m pip",
+    `cat ${TMP}/AnsiballZ_k8s.py`,
+    "vi ansible-playbook",
+    "ansible-operator version",
+    "",
+  ])("%j is nothing of ours", (line) => expect(describeCommand(line.split(" "))).toBeUndefined());
 
   it("leaves no argument behind but the named ones", () => {
     const starts = [

@@ -1,4 +1,6 @@
+import { uptime } from "node:os";
 import { describe, expect, it } from "vitest";
+import { linuxHost } from "../../../src/linux/node/host.ts";
 import { Module } from "../../sim/ansible.ts";
 import { MINUTE, SECOND, SimPod, settingsOf } from "../../sim/pod.ts";
 
@@ -105,6 +107,18 @@ describe("the watchdog", () => {
     expect(pod.events).toEqual([]);
     await pod.pass(7 * SECOND);
     expect(pod.told("blind")).toMatchObject([{ cause: { problem: "alone" } }]);
+  });
+
+  it.for([2, -2])("spares a module that began before the wall clock jumped by %i hours", async (hours) => {
+    const pod = new SimPod();
+    const module = pod.operator.reconcile().startModule().unpack();
+    pod.clock.wallOffsetMs += hours * 60 * MINUTE;
+    await pod.watch({ stacks: "off" }).pass(MINUTE);
+    expect((await pod.verdictOn(module)).reason).toContain("may be its payload directory");
+  });
+
+  it("does not take the real host's timers from the wall clock", () => {
+    expect(linuxHost.monotonicMs()).toBeLessThan(1000 * (uptime() + 1));
   });
 
   it("tells of a hang once in dry run, and that the module is gone when someone else has ended it", async () => {

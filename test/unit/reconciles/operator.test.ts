@@ -1,4 +1,5 @@
 import { describe, expect, it } from "vitest";
+import { renderSnapshot } from "../../../src/cli/text/ps-text.ts";
 import { Operator, RESOURCES } from "../../sim/ansible.ts";
 import { MINUTE, SECOND, SimPod } from "../../sim/pod.ts";
 
@@ -112,12 +113,24 @@ describe("an error of the operator", () => {
     expect(errorsOf(pod)).toBe(unexplained);
   });
 
-  it("counts only from when the watchdog could first read the metrics", async () => {
+  it("counts only if the metrics could be read just before, and ps then shows it", async () => {
     const pod = serving({ errors: 7 });
     await pod.pass(20 * SECOND);
-    pod.operator.serve({ errors: 9 });
+    pod.operator.reply.status = 500;
     await pod.pass(MINUTE);
+    for (const errors of [20, 22]) {
+      pod.operator.serve({ errors });
+      await pod.pass(MINUTE);
+    }
     expect(errorsOf(pod)).toBe(2);
+    expect(renderSnapshot(pod.snapshot(), false)).toContain("the operator had 2 errors that no failed run explains");
+  });
+
+  it("after a finalizer leaves the resource shown as being deleted", async () => {
+    const pod = serving();
+    pod.operator.handOver({ deletionTimestamp: "now" });
+    await reconcile(pod, "changed", 1, () => pod.operator.serve({ errors: 1 }));
+    expect(renderSnapshot(await pod.status(DEMO), true)).toContain("demo: being deleted");
   });
 
   it.each([

@@ -240,6 +240,13 @@ describe("--abort-after", () => {
     "worker_busy: a pool that downloads": (pod, run) => thread(pod, run) && (() => (run.worker.written += 300)),
     "worker_network: a thread that waits for an answer": (pod, run) =>
       void (thread(pod, run, "sk_wait") && connect(pod, run.worker)),
+    "worker_network: a thread that polls a silent connection": (pod, run) => {
+      const poller = thread(pod, run, "do_poll");
+      connect(pod, run.worker);
+      return () => sleepIn(run.worker, "do_poll", poller);
+    },
+    "module_child: a module's program beside a deadlocked worker": (pod, run) =>
+      void (run.deadlock() && pod.machine.spawn(run.startModule().unpack().process, ["sleep"])),
     "other: a thread that sleeps": (pod, run) => void thread(pod, run, "hrtimer_nanosleep"),
     "other: a timed wait that polls": (_, run) => run.deadlock() && (() => sleepIn(run.worker, "futex_wait")),
     "other: a pause beside a lingering worker": (_, run) => void (run.deadlock() && run.fork("hrtimer_nanosleep")),

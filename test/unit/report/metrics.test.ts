@@ -76,7 +76,7 @@ describe("with 10,000 resources, Kinds and module names", () => {
   });
 
   it("the counters lose no event", () => {
-    expect([total("hangs_total"), total("reconciles_total")]).toEqual([2 * CROWD, CROWD]);
+    expect(["hangs_total", "reconciles_total", "operator_errors_total"].map(total)).toEqual([2 * CROWD, CROWD, CROWD]);
     const modules = series("hangs_total").map(({ labels }) => labels.module);
     expect(modules).toEqual(expect.arrayContaining(["other", "unknown"]));
   });
@@ -121,4 +121,11 @@ it("has can_read_operator_metrics only while that is known", async () => {
     (await scrape(snapshots))("can_read_operator_metrics").map(({ value }) => value);
   const [open, closed] = [{ canReadOperatorMetrics: true }, { canReadOperatorMetrics: false }];
   expect([await values(open), await values(open, closed), await values(closed, {})]).toEqual([[1], [0], []]);
+});
+
+it("counts a kill that failed apart from one that ended its module, and a forced one not at all", async () => {
+  const outcomes = [{ outcome: "killed" }, { outcome: "failed" }, { outcome: "failed" }, { outcome: "gone" }];
+  const events = [...outcomes, { outcome: "killed", forced: true }].map((one) => ({ event: "hang_outcome", ...one }));
+  const series = await scrape([], events);
+  expect([series("kills_total"), series("kill_failures_total")]).toMatchObject([[{ value: 1 }], [{ value: 2 }]]);
 });
