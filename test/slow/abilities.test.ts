@@ -5,7 +5,7 @@ import { WITH_FAULTS, watchWithFaults } from "../support/faults.ts";
 import { expectLeftAlone, it } from "../support/fixtures.ts";
 import { expectCured, start, startAll } from "../support/modules.ts";
 import { STALLS, stalledAs } from "../support/stalls.ts";
-import { childrenOf, isRunning, readIfThere, signal, until } from "../support/wait.ts";
+import { childrenOf, isRunning, readIfThere, until } from "../support/wait.ts";
 import { cli, execute, GRACE_MS } from "../support/watchdog.ts";
 
 // Each missing ability must show in doctor and in its gauge, and cost just what LOST_WITHOUT says.
@@ -121,7 +121,7 @@ describe.concurrent("the trials of doctor and the sidecar", () => {
     await box.reconcile([{ pause: { seconds: 3600 } }]);
     await watchdog.reaches("can_read_stacks", {}, 0);
     expect(notesOf(await cli(doctorArgs(box), env))[0]).toMatch(/stacks cannot be read/);
-    await until("the run to go", () => box.processes().map((pid) => signal(pid, "SIGKILL")).length === 0);
+    await box.endAll();
     const beside = await cli([...doctorArgs(box), "--listen", new URL(watchdog.url).host], env);
     expect(notesOf(beside)[0]).toMatch(/stacks cannot be read/);
   });

@@ -3,7 +3,7 @@ import { describe, expect } from "vitest";
 import { it } from "../support/fixtures.ts";
 import { startOperator } from "../support/operator.ts";
 import { ask, brokenRunner, command, stalledAs } from "../support/stalls.ts";
-import { isRunning, readIfThere, signal, until } from "../support/wait.ts";
+import { isRunning, readIfThere, until } from "../support/wait.ts";
 
 const STALL = ["--stall-after", "1s"];
 const DEMO = "AWX/prod/demo";
@@ -63,7 +63,7 @@ describe.concurrent("the sidecar records", () => {
     expect(await post({ ...abort, pid })).toBe(204);
     expect(await watchdog.record("abort_outcome")).toMatchObject({ outcome: "failed" });
     expect(isRunning(run.pid)).toBe(true);
-    for (const pid of box.processes()) signal(pid, "SIGKILL");
+    await box.endAll();
     expect(await watchdog.record("run_failed")).toMatchObject({ outcome: "interrupted" });
   });
 });

@@ -1,14 +1,12 @@
-import { readdirSync, readFileSync } from "node:fs";
-import { beforeAll, describe, expect } from "vitest";
+import { readFileSync } from "node:fs";
+import { describe, expect } from "vitest";
 import { parse } from "yaml";
 import { it } from "../support/fixtures.ts";
 import { REPO } from "../support/sandbox.ts";
 import { CLI, cli } from "../support/watchdog.ts";
 import { observeInterface } from "./interface/observe.ts";
 
-const releases = readdirSync(`${REPO}test/slow/interface`)
-  .filter((file) => file.endsWith(".yaml"))
-  .map((file) => [file.replace(".yaml", ""), parse(readFileSync(`${REPO}test/slow/interface/${file}`, "utf8"))]);
+const { commands, settings, names } = parse(readFileSync(`${REPO}test/slow/interface/released.yaml`, "utf8"));
 
 function flatten(node) {
   if (typeof node === "string") return node.split(" ");
@@ -17,14 +15,17 @@ function flatten(node) {
   );
 }
 
-let shown = {};
-beforeAll(async () => {
-  shown = await observeInterface();
-});
-
-describe.each(releases)("the interface of %s", (_, { commands, settings, names }) => {
-  it.each(Object.keys(names))("keeps every name of: %s", (group) => {
-    expect(flatten(names[group]).filter((name) => !shown[group]?.includes(name))).toEqual([]);
+describe.concurrent("the released interface", () => {
+  it("keeps every name", async ({ box, watch }) => {
+    const shown = await observeInterface(box, watch);
+    const missing = Object.entries(names).flatMap(([places, group]) =>
+      places.split(", ").flatMap((place) =>
+        flatten(group)
+          .filter((name) => !shown[place]?.has(name))
+          .map((name) => `${place}: ${name}`),
+      ),
+    );
+    expect(missing).toEqual([]);
   });
 
   it.for(Object.entries(commands))("keeps the command %s", async ([command, status], { box, watch }) => {

@@ -184,9 +184,13 @@ export class Sandbox {
       .filter((pid) => pid > 0 && pid !== this.operator.pid && ours(pid));
   }
 
+  endAll() {
+    return until("the sandbox to empty", () => this.processes().map((pid) => signal(pid, "SIGKILL")).length === 0);
+  }
+
   async close() {
     this.operator.kill("SIGKILL");
-    await until("the sandbox to empty", () => this.processes().map((pid) => signal(pid, "SIGKILL")).length === 0);
+    await this.endAll();
     for (const close of this.#closers) await close();
     await rm(this.dir, { recursive: true, force: true, maxRetries: 3 });
   }

@@ -1,11 +1,11 @@
 // Drives the built command from outside, and lists every public name that it shows.
 import { readFileSync, rmSync } from "node:fs";
 import { parse } from "yaml";
-import { WITH_FAULTS } from "../../support/faults.ts";
-import { REPO, Sandbox } from "../../support/sandbox.ts";
+import { WITH_FAULTS, watchWithFaults } from "../../support/faults.ts";
+import { REPO } from "../../support/sandbox.ts";
 import { STALLS } from "../../support/stalls.ts";
 import { signal, until } from "../../support/wait.ts";
-import { cli, execute, FAST, parseMetrics, Watchdog } from "../../support/watchdog.ts";
+import { cli, execute, parseMetrics } from "../../support/watchdog.ts";
 
 /** Labels and fields that take one of a few documented words, which queries depend on. */
 const WORDS = /^action$|(^|\.)(state|phase|outcome|reason|role|launch|payloadDirectory|proof|problem|cause)$/;
@@ -41,7 +41,7 @@ class Names {
   groups = {};
 
   add(group, names) {
-    this.groups[group] = [...new Set([...(this.groups[group] ?? []), ...names])];
+    this.groups[group] = new Set([...(this.groups[group] ?? []), ...names]);
   }
 
   async look(watchdog) {
@@ -126,12 +126,12 @@ async function observeRuns(names, box, watch) {
 
 /** What it says when it cannot see, read or signal. */
 async function observeFaults(names, box, watch) {
-  const cause = (faults) => box.write("faults.json", JSON.stringify(faults));
-  const env = { FAULTS: cause({ read: { code: "EACCES", path: "^/proc/\\d+/root" } }) };
-  const watchdog = await watch(["--abort-after", "1s", "--abort-reason", "exit_hang"], { command: WITH_FAULTS, env });
+  const denied = { read: { code: "EACCES", path: "^/proc/\\d+/root" } };
+  const args = ["--abort-after", "1s", "--abort-reason", "exit_hang"];
+  const { watchdog, cause } = await watchWithFaults(box, watch, denied, args);
   await watchdog.record("blind");
   await names.look(watchdog);
-  names.printed("ps", await execute([...WITH_FAULTS, "ps", ...asJson(box)], env));
+  names.printed("ps", await execute([...WITH_FAULTS, "ps", ...asJson(box)], { FAULTS: box.path("faults.json") }));
 
   cause({ kill: "EPERM" });
   await box.reconcile(box.scenario("hang_del").tasks);
@@ -167,27 +167,12 @@ function observeChart(names) {
   );
 }
 
-/** Gives a function a sandbox, and watchdogs that can signal nothing outside it. */
-async function inSandbox(observe, names) {
-  const box = new Sandbox();
-  const started = [];
-  const watch = async (args, options) => {
-    started.push(await Watchdog.start([...FAST, "--root-pid", String(box.operator.pid), ...args], options));
-    return started.at(-1);
-  };
-  try {
-    await observe(names, box, watch);
-  } finally {
-    await Promise.all(started.map((watchdog) => watchdog.stop()));
-    await box.close();
-  }
-}
-
-/** Lists of names, by where they show. */
-export async function observeInterface() {
+/** Sets of names, by where they show. */
+export async function observeInterface(box, watch) {
   const names = new Names();
   observeChart(names);
-  const results = await Promise.allSettled([observeRuns, observeFaults].map((observe) => inSandbox(observe, names)));
-  for (const { reason } of results) if (reason) throw reason;
+  await observeFaults(names, box, watch);
+  await box.endAll();
+  await observeRuns(names, box, watch);
   return names.groups;
 }
