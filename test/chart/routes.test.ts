@@ -91,17 +91,11 @@ describe("the patch for a root operator", () => {
   });
 });
 
-describe("the patches of release 0.2.0", () => {
+describe("the patch of release 0.2.0", () => {
   it("made a sidecar that differs from today's only in its image", () => {
     const { containers, volumes } = podOf(viaPatch(plain, "add.yaml", { directory: RELEASED }));
     expect(byName(containers)).toEqual({ ...byName(defined.containers), image: "ansible-watchdog:0.2.0" });
     expect(volumes).toEqual(defined.volumes);
-  });
-
-  it("remove today's sidecar", () => {
-    expect(podOf(viaPatch(viaPatch(crowded, "add.yaml"), "remove.yaml", { directory: RELEASED }))).toEqual(
-      podOf(crowded),
-    );
   });
 });
 

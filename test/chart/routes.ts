@@ -8,13 +8,14 @@ import { parse, parseAllDocuments, stringify } from "yaml";
 export const CHART = "charts/ansible-watchdog";
 /** Files of release 0.2.0, which users still hold. */
 export const RELEASED = "test/chart/released";
+const DEPLOYMENT = "test/cluster/operator/deployment.yaml";
 export const HELMS = [
   { name: "Helm 3", helm: "helm" },
   { name: "Helm 4", helm: process.env.HELM4 ?? "helm4" },
 ];
 
 export const readYaml = (path) => parse(readFileSync(path, "utf8"));
-export const operatorDeployment = () => readYaml("test/cluster/operator/deployment.yaml");
+export const operatorDeployment = () => readYaml(DEPLOYMENT);
 export const byName = (list, name = "ansible-watchdog") => list?.find((item) => item.name === name);
 
 const documents = (text) => parseAllDocuments(text).flatMap((document) => document.toJS() ?? []);
@@ -44,9 +45,23 @@ export function template(values, { helm = "helm", chart = CHART, apis = [] } = {
   return documents(offline(helm, args, stringify(values)));
 }
 
+/** What an operator's own chart adds after the last of its containers. */
+const INCLUDES = `{{- $watchdog := index .Subcharts "ansible-watchdog" }}
+        - {{- include "ansible-watchdog.container" $watchdog | nindent 10 }}
+      volumes:
+        - {{- include "ansible-watchdog.volume" $watchdog | nindent 10 }}
+      shareProcessNamespace: true
+`;
+
 export function viaParentChart(values, helm = "helm") {
   return inTemporaryDirectory((chart) => {
-    cpSync("test/cluster/parent-chart", chart, { recursive: true });
+    const dependencies = [{ name: "ansible-watchdog", version: "*" }];
+    writeFileSync(
+      `${chart}/Chart.yaml`,
+      stringify({ apiVersion: "v2", name: "operator", version: "1.0.0", dependencies }),
+    );
+    mkdirSync(`${chart}/templates`);
+    writeFileSync(`${chart}/templates/deployment.yaml`, readFileSync(DEPLOYMENT, "utf8") + INCLUDES);
     cpSync(CHART, join(chart, CHART), { recursive: true });
     return template({ global: { team: "a" }, "ansible-watchdog": values }, { helm, chart })[0];
   });

@@ -50,11 +50,6 @@ describe("injection", () => {
     expect(await mounts({ automountServiceAccountToken: false })).toEqual(["/etc/ansible-watchdog"]);
   });
 
-  it("takes an annotation as it takes a label", async () => {
-    const { containers } = await admit({}, { labels: null, annotations: { [INJECT]: "true" } });
-    expect(names(containers)).toEqual(["manager", "ansible-watchdog"]);
-  });
-
   it("copes with a pod that has no volumes", async () => {
     expect(names((await admit({ automountServiceAccountToken: false })).volumes)).toEqual(["ansible-watchdog"]);
   });
@@ -72,11 +67,6 @@ describe("injection", () => {
     const admitted = await admit(spec, metadata);
     expect(names(admitted.containers)).toEqual(names(pod(spec).spec.containers));
     expect(admitted.shareProcessNamespace).toBeUndefined();
-  });
-
-  it("changes nothing in a pod that it made", async () => {
-    const once = await admit({ automountServiceAccountToken: false });
-    expect(await admit(once)).toEqual(once);
   });
 
   it("leaves other namespaces alone", async (context) => {

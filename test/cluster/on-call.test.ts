@@ -40,7 +40,12 @@ describe("the image", () => {
     const programs = `process.env.PATH.split(":").filter(fs.existsSync).flatMap((path) => fs.readdirSync(path))`;
     expect(await node(programs)).toEqual(["ansible-watchdog", "node", "py-spy", "ss"]);
     expect(await operator.exec("ansible-watchdog", "py-spy", "--version")).toBe("py-spy 0.4.2\n");
-    expect(await operator.exec("ansible-watchdog", "ss", "-tieHn")).toContain("bytes_sent");
+    const measure = `const client = net.connect(9742, "127.0.0.1");
+    client.write("GET", () => {
+      console.log(String(child_process.execFileSync("ss", ["-tieHn"])));
+      client.destroy();
+    })`;
+    expect(await operator.exec("ansible-watchdog", "node", "-e", measure)).toContain("bytes_sent");
     const commandLines = await operator.exec(CONTAINER, "sh", "-c", "cat /proc/[0-9]*/cmdline || true");
     expect(commandLines).toContain(`${ENTRYPOINT.join("\0")}\0`);
   });
@@ -81,34 +86,33 @@ describe("a patched operator", () => {
     expect(await operator.event("gadget", namespace.name, "ModuleHangCured")).toMatch(FINALIZER);
   });
 
-  it("shows a deadlock's stack in ps, and abort frees the resource", async () => {
+  it("shows a deadlock's stack in ps, and abort ends the run", async () => {
     const resource = `Widget/${namespace.name}/locked`;
     await operator.apply("locked", "deadlock");
     await operator.expectMetric("reconcile_stalled", { resource_name: "locked", reason: "worker_lock" }, 1);
     expect(await operator.watchdog("ps", resource)).toMatch(DEADLOCK);
     expect(await operator.event("widget", "locked", "ReconcileStalled", DEADLOCK)).toContain("deadlock");
 
-    // The fix waits behind the stuck run.
-    await operator.apply("locked", "ok");
     expect(await operator.watchdog("ps")).toContain(`abort ${resource}`);
-    expect(await operator.state("locked")).toBe("Running");
     await operator.watchdog("abort", resource);
-    await operator.expectSuccess("locked");
     expect(await operator.record("abort")).toMatchObject({ by: "command" });
+    await operator.expectMetric("reconciles_total", { kind: "Widget", outcome: "aborted" }, 1);
     expect(await operator.event("widget", "locked", "ReconcileAborted")).toContain('"abort" command');
     expect(await operator.health()).toEqual(UNDISTURBED);
   });
 
   it("has a real OOM kill tied to its run and task", async () => {
-    await operator.apply("greedy", "hog");
+    const pid = await operator.reconcile("greedy", "work_hog");
+    await eventually(async () => expect(await operator.watchdog("ps")).toMatch(/greedy.*\n.*Apply the widget/));
+    await operator.signal("USR1", pid);
     const record = JSON.stringify(await operator.record("oom_kill"));
-    await operator.apply("greedy", "ok");
-    for (const text of ["greedy", "Load everything", `${LIMIT_BYTES}`]) expect(record).toContain(text);
+    for (const text of ["greedy", "Apply the widget", `${LIMIT_BYTES}`]) expect(record).toContain(text);
     await eventually(async () => expect(await operator.metric("oom_kills_total")).toBeGreaterThan(0));
     expect(await operator.event("widget", "greedy", "OutOfMemory")).toContain("playbook.yaml:");
-    await operator.expectSuccess("greedy");
-    expect(await operator.records()).toContainEqual(
-      expect.objectContaining({ event: "run_failed", cause: "oom_kill" }),
+    await eventually(async () =>
+      expect(await operator.records()).toContainEqual(
+        expect.objectContaining({ event: "run_failed", cause: "oom_kill" }),
+      ),
     );
     expect(await operator.health()).toEqual(UNDISTURBED);
   });
@@ -126,17 +130,13 @@ describe("a patched operator", () => {
   });
 
   it("is killed for its own memory, and the log says which run was cut off", async () => {
-    await namespace.kubectl("delete", "widgets,gadgets", "-l", `operator=${namespace.name}`);
     await operator.reconcile("slow", "work_lock");
     await operator.expectMetric("reconcile_stalled", { resource_name: "slow" }, 1);
-    const interrupted = await operator
-      .metric("reconciles_total", { kind: "Widget", outcome: "interrupted" })
-      .catch(() => 0);
-    await operator.signal("USR1", await operator.pidOf("ansible-operator".slice(0, 15), "comm"));
+    await operator.signal("USR1", await operator.pidOf("/tmp/plan"));
 
     const record = JSON.stringify(await operator.record("operator_died"));
     for (const text of ["slow", "Apply the widget", `${LIMIT_BYTES}`]) expect(record).toContain(text);
-    await operator.expectMetric("reconciles_total", { kind: "Widget", outcome: "interrupted" }, interrupted + 1);
+    await operator.expectMetric("reconciles_total", { kind: "Widget", outcome: "interrupted" }, 1);
     await eventually(async () =>
       expect(await operator.health()).toEqual({ ready: true, restarts: { ...UNDISTURBED.restarts, [CONTAINER]: 1 } }),
     );

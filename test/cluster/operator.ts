@@ -1,4 +1,5 @@
 // Drives the test operator's pod from outside, as a user would.
+import { join } from "node:path";
 import { expect } from "vitest";
 import { byName } from "../chart/routes.ts";
 import { eventually, Namespace } from "./cluster.ts";
@@ -6,6 +7,9 @@ import { eventually, Namespace } from "./cluster.ts";
 export const CONTAINER = "widget-operator";
 
 export class Operator {
+  /** The artifacts of each resource's latest run. */
+  #artifacts = new Map();
+
   constructor(namespace, pod) {
     this.namespace = namespace;
     this.name = pod.metadata.name;
@@ -44,20 +48,43 @@ export class Operator {
   watchdog = (...args) => this.exec("ansible-watchdog", "ansible-watchdog", ...args);
   signal = (signal, pid) => this.exec(CONTAINER, "sh", "-c", `kill -${signal} ${pid}`);
 
-  /** The one process that has this argument, or with `file` "comm" this name. */
-  async pidOf(argument, file = "cmdline") {
+  /** The one process that has this argument. */
+  async pidOf(argument) {
     // The pattern goes by the environment, or this shell and its forks would match it.
     const script = `for pid in $(ls /proc | grep '^[0-9]'); do
-      tr '\\0' '\\n' </proc/$pid/${file} | grep -qxF "$WANTED" && echo $pid; done 2>/dev/null; true`;
+      tr '\\0' '\\n' </proc/$pid/cmdline | grep -qxF "$WANTED" && echo $pid; done 2>/dev/null; true`;
     const found = await this.exec(CONTAINER, "env", `WANTED=${argument}`, "sh", "-c", script);
     expect(found).toMatch(/^\d+\n$/);
     return Number(found);
   }
 
-  /** Creates or changes a Widget, or a cluster-scoped Gadget. */
-  apply(name, mode, kind = "Widget") {
+  /** Creates a Widget, or a cluster-scoped Gadget, and has the operator run the playbook for it once. */
+  async apply(name, mode, kind = "Widget") {
     const metadata = { name, labels: { operator: this.namespace.name } };
-    return this.namespace.apply({ apiVersion: "test.example.com/v1", kind, metadata, spec: { mode } });
+    await this.namespace.apply({ apiVersion: "test.example.com/v1", kind, metadata });
+    const resource = await this.namespace.get(kind, name);
+    const dir = join(
+      "/tmp/ansible-operator/runner",
+      resource.apiVersion,
+      kind,
+      resource.metadata.namespace ?? "",
+      name,
+    );
+    const job = String(Date.now());
+    const plan = JSON.stringify({
+      argv: ["ansible-runner", "run", dir, "--rotate-artifacts", "20", "-p", "/opt/ansible/playbook.yaml"],
+      extravars: `${dir}/env/extravars`,
+      variables: { mode, ansible_operator_meta: { name }, [`_test_example_com_${kind.toLowerCase()}`]: resource },
+      jobs: [job],
+    });
+    this.#artifacts.set(name, `${dir}/artifacts/${job}`);
+    await this.exec(
+      CONTAINER,
+      "sh",
+      "-c",
+      'until [ -p /tmp/plan ]; do sleep 0.2; done; printf "%s\\n" "$0" >/tmp/plan',
+      plan,
+    );
   }
 
   /** Starts a run of the scenario module, and returns the module's pid once that hangs or works. */
@@ -67,12 +94,15 @@ export class Operator {
     return Number(await this.exec(CONTAINER, "timeout", "180", "sh", "-c", script, `/tmp/${name}.pid`));
   }
 
-  state = async (name, kind = "Widget") => (await this.namespace.get(kind, name)).status?.conditions[0].reason;
+  /** The status that ansible-runner gave the resource's latest run, or "running". */
+  state = (name) => this.exec(CONTAINER, "sh", "-c", 'cat "$0/status" || printf running', this.#artifacts.get(name));
 
-  /** Waits for the run to succeed. Its last task made a ConfigMap, with kubernetes.core and through the proxy. */
-  async expectSuccess(name, kind = "Widget") {
-    const condition = "--for=jsonpath={.status.conditions[0].reason}=Successful";
-    await this.namespace.kubectl("wait", kind, name, condition, "--timeout=480s");
+  /** Waits for the run to succeed. Its last task made a ConfigMap with kubernetes.core. */
+  async expectSuccess(name) {
+    await eventually(async () => expect(await this.state(name)).toMatch(/^(successful|failed)$/), 480_000);
+    expect(await this.state(name), await this.exec(CONTAINER, "cat", `${this.#artifacts.get(name)}/stdout`)).toBe(
+      "successful",
+    );
     expect((await this.namespace.get("configmap", name)).data).toHaveProperty("mode");
   }
 
@@ -102,7 +132,7 @@ export class Operator {
   async expectCure(name = "hung", kind = "Widget") {
     const before = await eventually(() => this.metric("kills_total"));
     await this.reconcile(name, "hang_del", kind);
-    await this.expectSuccess(name, kind);
+    await this.expectSuccess(name);
     await this.expectMetric("kills_total", {}, before + 1);
   }
 

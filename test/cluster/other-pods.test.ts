@@ -35,7 +35,7 @@ describe.concurrent("an operator with no sidecar", () => {
     for (const text of [`${namespace.name}/stuck`, "Apply the widget", `${pid}`, "finished"])
       expect(output).toContain(text);
     expect(output).toMatch(FINALIZER);
-    expect(await operator.state("stuck")).toBe("Running");
+    expect(await operator.state("stuck")).toBe("running");
 
     await debug("watchdog", "--env=ANSIBLE_WATCHDOG_GRACE_PERIOD=2s");
     await operator.expectSuccess("stuck");

@@ -1,10 +1,9 @@
-// Each route as the docs give it. The chart's named templates are the route of sidecar.test.ts.
+// The routes as the docs give them. on-call.test.ts has the patch, and sidecar.test.ts the chart's named templates.
+// test/chart shows that kustomize and OLM give the same pod as those two.
 import { describe, expect, it } from "vitest";
-import { byName, operatorDeployment, readYaml, SHAPES, viaKustomize, viaPatch } from "../chart/routes.ts";
-import { addPatch, eventually, IMAGE, image, Namespace } from "./cluster.ts";
+import { byName, operatorDeployment, readYaml, viaPatch } from "../chart/routes.ts";
+import { eventually, IMAGE, image, Namespace } from "./cluster.ts";
 import { Operator, PROMPTLY_MS, UNDISTURBED } from "./operator.ts";
-
-const names = (list) => list.map(({ name }) => name);
 
 /** With the runtime's default capabilities. */
 function runAsRoot(pod) {
@@ -25,30 +24,7 @@ async function inject(namespace, deployment) {
   return Operator.in(namespace);
 }
 
-describe("the patch", () => {
-  it("puts the sidecar last whatever the operator's container is called, as the API server merges it", async (context) => {
-    const namespace = await Namespace.for(context);
-    for (const [index, { shape, deployment }] of SHAPES.entries()) {
-      const name = `shape-${index}`;
-      await namespace.apply({ ...deployment, metadata: { name }, spec: { ...deployment.spec, replicas: 0 } });
-      const patched = await namespace.kubectl("patch", "deployment", name, "-o", "json", "-p", addPatch());
-      const [before, after] = [deployment, JSON.parse(patched)].map(({ spec }) => spec.template.spec);
-      expect(names(after.containers), shape).toEqual([...names(before.containers), "ansible-watchdog"]);
-      expect(names(after.volumes).sort(), shape).toEqual(["ansible-watchdog", ...names(before.volumes ?? [])]);
-    }
-  });
-});
-
 describe.concurrent("a hang is cured by a sidecar that came", () => {
-  it("from the kustomize component, with the default settings", async (context) => {
-    const namespace = await Namespace.for(context);
-    const images = [{ name: "ansible-watchdog", newName: image.repository, newTag: image.tag }];
-    await namespace.apply(viaKustomize([operatorDeployment()], { images })[0]);
-    const operator = await Operator.in(namespace);
-    await operator.expectCure();
-    expect(await operator.health()).toEqual(UNDISTURBED);
-  });
-
   it("from the patches for a root operator", async (context) => {
     const deployment = viaPatch(viaPatch(operatorDeployment(), "add.yaml"), "root.yaml");
     const pod = deployment.spec.template.spec;

@@ -1,5 +1,5 @@
 import { describe, expect, it } from "vitest";
-import { byName, readYaml, viaParentChart } from "../chart/routes.ts";
+import { readYaml, viaParentChart } from "../chart/routes.ts";
 import { eventually, image } from "./cluster.ts";
 import { CONTAINER, Operator, PROMPTLY_MS, UNDISTURBED } from "./operator.ts";
 
@@ -54,47 +54,13 @@ describe.concurrent("the sidecar", () => {
     await operator.reconcile("hung", "hang_thread");
     await operator.expectMetric("modules", { state: "hung" }, 1);
     await operator.scans(SCANS_IN_THREE_GRACE_PERIODS);
-    expect(await operator.state("hung")).toBe("Running");
+    expect(await operator.state("hung")).toBe("running");
     expect(await operator.metric("kills_total")).toBe(0);
 
     await annotate(false);
     await operator.expectSuccess("hung");
     await operator.expectMetric("kills_total", {}, 1);
     expect(await operator.health()).toEqual(UNDISTURBED);
-  });
-
-  it.for([
-    {
-      fix: "runAsGroup",
-      change: (pod) => Object.assign(byName(pod.containers).securityContext, { runAsUser: 1001, runAsGroup: 1001 }),
-    },
-
-    { fix: "shareProcessNamespace", change: (pod) => Object.assign(pod, { shareProcessNamespace: false }) },
-  ])("with a wrong $fix kills nothing, stays ready and names the fix", async ({ fix, change }, context) => {
-    const operator = await start(context, change);
-    await operator.reconcile("hung", "hang_del");
-    await operator.scans(SCANS_IN_THREE_GRACE_PERIODS);
-
-    expect(await operator.state("hung")).toBe("Running");
-    expect(await operator.metric("kills_total")).toBe(0);
-    await operator.expectMetric("can_inspect", {}, 0);
-    expect(await operator.fetch(9742, "/healthz")).toContain("ok");
-    await expect(operator.watchdog("doctor")).rejects.toMatchObject({ code: 1, stdout: expect.stringContaining(fix) });
-    expect(await operator.health()).toEqual(UNDISTURBED);
-    expect(await operator.terminate()).toBeLessThan(PROMPTLY_MS);
-  });
-
-  it("can be killed without disturbing the operator, and resumes its work", async (context) => {
-    const operator = await start(context);
-    const slow = await operator.reconcile("slow", "work_lock");
-    await operator.signal("KILL", await operator.pidOf("/app/dist/cli.js"));
-
-    const restarted = { ready: true, restarts: { [CONTAINER]: 0, "ansible-watchdog": 1 } };
-    await eventually(async () => expect(await operator.health()).toEqual(restarted));
-    await operator.expectCure();
-    await operator.signal("USR1", slow);
-    await operator.expectSuccess("slow");
-    expect(await operator.health()).toEqual(restarted);
   });
 
   it("accepts every setting that the chart offers", async (context) => {

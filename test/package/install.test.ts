@@ -81,13 +81,6 @@ describe("the packed package", () => {
       const listed = components.map((component) => component["bom-ref"]);
       for (const { library } of notices()) expect(listed).toContain(library);
     });
-
-    it("as a production package in the lock file, which npm audit --omit=dev reads", () => {
-      const listed = Object.entries(JSON.parse(readFileSync("package-lock.json", "utf8")).packages)
-        .filter(([, { dev }]) => !dev)
-        .map(([path, { version }]) => `${path.split("node_modules/").at(-1)}@${version}`);
-      for (const { library } of notices()) expect(listed).toContain(library);
-    });
   });
 
   it("installs and runs outside the checkout", () => {

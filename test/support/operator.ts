@@ -2,21 +2,19 @@ import { readFileSync, renameSync } from "node:fs";
 import { freePort } from "./ports.ts";
 import { AWX, REPO } from "./sandbox.ts";
 
-/**
- * Starts an operator that has the real one's name, and runs each of `resources`:
- * `{ tasks, resource, times, pause }`, with `pause` in seconds between its runs.
- */
+/** Starts an operator that has the real one's name, and runs each of `resources`: `{ tasks, resource, times }`. */
 export function startOperator(box, resources, { args = [], env = {}, prefix = [] } = {}) {
-  const plan = resources.map(({ tasks, resource = AWX, times = 1, pause = 0 }, index) => {
+  const plan = resources.map(({ tasks, resource = AWX, times = 1 }, index) => {
     const dir = box.mkdir(`tmp/ansible-operator/runner/${resource}`);
     return {
       argv: ["ansible-runner", "run", dir, "--rotate-artifacts", "20", "-p", box.writePlaybook(tasks)],
-      extravars: `${box.mkdir(`tmp/ansible-operator/runner/${resource}/env`)}/extravars`,
+      extravars: `${dir}/env/extravars`,
+      variables: {},
       jobs: Array.from({ length: times }, (_, run) => String(5_000_000_000 + index * 1000 + run)),
-      pause,
     };
   });
-  const file = box.write(`plan-${crypto.randomUUID()}.json`, box.asSeenInside(JSON.stringify(plan)));
+  const lines = plan.map((line) => JSON.stringify(line)).join("\n");
+  const file = box.write(`plan-${crypto.randomUUID()}`, box.asSeenInside(lines));
   // A copy, since a pod may not see the checkout.
   const program = box.write(
     `operator-${crypto.randomUUID()}/ansible-operator`,

@@ -10,7 +10,6 @@ spec:
     - name: v1
       served: true
       storage: true
-      subresources: { status: {} }
       schema:
         openAPIV3Schema: { type: object, x-kubernetes-preserve-unknown-fields: true }
 ---
@@ -25,7 +24,6 @@ spec:
     - name: v1
       served: true
       storage: true
-      subresources: { status: {} }
       schema:
         openAPIV3Schema: { type: object, x-kubernetes-preserve-unknown-fields: true }
 ---
@@ -33,5 +31,4 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: { name: watchdog-test-operator }
 rules:
-  - { apiGroups: [test.example.com], resources: ["*"], verbs: ["*"] }
   - { apiGroups: [""], resources: [configmaps], verbs: [get, list, create, patch] }

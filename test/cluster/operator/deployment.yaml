@@ -24,10 +24,6 @@ spec:
             - name: WATCH_NAMESPACE
               valueFrom:
                 fieldRef: { fieldPath: metadata.namespace }
-          readinessProbe:
-            httpGet: { path: /readyz, port: 6789 }
-            periodSeconds: 1
-            timeoutSeconds: 10
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }

@@ -1,4 +1,4 @@
-# spec.mode is a mode of the scenario module, or one of those named below.
+# `mode` is a mode of the scenario module, or deadlock.
 - hosts: localhost
   gather_facts: false
   vars:
@@ -11,7 +11,7 @@
         mark: "{{ mark }}"
         token: "{{ mark }}"
       register: result
-      when: mode is match('ok|hang_|work_|late_')
+      when: mode != 'deadlock'
 
     - name: Check that the module's own result arrived
       assert:
@@ -21,10 +21,6 @@
     - name: Look up the password
       deadlock:
       when: mode == 'deadlock'
-
-    - name: Load everything
-      hog:
-      when: mode == 'hog'
 
     - name: Publish the widget
       kubernetes.core.k8s:
