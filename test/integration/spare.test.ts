@@ -6,20 +6,25 @@ import { impostor, LOOK_ALIKES, WRAPPER_HEADER } from "../support/look-alikes.ts
 import { expectSpared, MAY_BE_OWN, NO_PATIENCE, payloadsIn, startAll, UNPROVEN } from "../support/modules.ts";
 import { readIfThere, until } from "../support/wait.ts";
 
+/** What a watchdog that started late shows of a working module that rests. */
+const QUIET = { state: "working", reason: { on: UNPROVEN.reason.on, off: MAY_BE_OWN } };
+
 describe.concurrent("with stacks on and off", () => {
   it("a module that is still working is spared, whatever it waits for [versions]", async ({ box, watchBoth }) => {
-    const quiet = { state: "working", reason: { on: /its stack shows/, off: MAY_BE_OWN } };
     // One that never rests gives no cause to read its stack.
-    const waking = { state: "working", reason: { on: /its stack shows|may be its payload/, off: MAY_BE_OWN } };
+    const waking = {
+      state: "working",
+      reason: { on: /its stack shows|written no result|may be its payload/, off: MAY_BE_OWN },
+    };
     const { run, cases } = await startAll(box, [
-      ["a lock", "work_lock", quiet],
-      ["a lock, pipelined", "work_lock", quiet, PIPELINED],
-      ["a lock, async", "work_lock", quiet, { async: 120, poll: 1 }],
-      ["a lock, having reset SIGINT", "work_sigint", quiet],
-      ["a lock, in a finalizer", "work_del", quiet],
+      ["a lock", "work_lock", QUIET],
+      ["a lock, pipelined", "work_lock", QUIET, PIPELINED],
+      ["a lock, async", "work_lock", QUIET, { async: 120, poll: 1 }],
+      ["a lock, having reset SIGINT", "work_sigint", QUIET],
+      ["a lock, in a finalizer", "work_del", QUIET],
       ["a lock, in a greenlet", "work_greenlet", { state: "working", reason: MAY_BE_OWN }, withLibraries()],
-      ["a lock, with its result printed but not flushed", "work_unflushed", quiet],
-      ["a thread pool", "work_pool", quiet],
+      ["a lock, with its result printed but not flushed", "work_unflushed", QUIET],
+      ["a thread pool", "work_pool", QUIET],
       ["a socket", "work_socket", waking],
       ["a child", "work_child", waking],
       ["a lock, in the module's fork", "work_fork", { isModule: false }],
@@ -87,7 +92,7 @@ describe.concurrent("a module whose directory went before its result is spared, 
     const watchdogs = await watchBoth(NO_PATIENCE);
     await expectSeen(
       watchdogs,
-      cases.map(({ pid }) => ({ pid, reason: { on: /its stack shows/, off: MAY_BE_OWN } })),
+      cases.map(({ pid }) => ({ pid, ...QUIET })),
     );
     for (const { pid } of cases) release(pid);
     for (const { module } of cases) await module.next();
