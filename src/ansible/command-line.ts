@@ -8,6 +8,7 @@ export type Command =
   /** `ansible-runner worker`, as in an AWX job pod, which receives its job on stdin. */
   | { kind: "job_runner" }
   | { kind: "playbook" }
+  /** `marked`: the script ends in `&& sleep 0`, as Ansible's own commands do before ansible-core 2.21. */
   | { kind: "shell"; launches: Launches; marked: boolean }
   | { kind: "async_wrapper"; workerPid: number | undefined }
   /** `script` is set for the argv of an AnsiballZ wrapper. WANT_JSON and binary modules take an argument. */

@@ -50,7 +50,7 @@ export interface Module extends StackSubject {
   cure: Cure;
 }
 
-/** What has been logged of a module's hang, and whether it has been signalled. */
+/** What has been logged of a module's hang, and whether the sidecar or a command has signalled it. */
 export interface Cure {
   /** The phase for which the start of a grace period was reported. */
   phase?: Phase;

@@ -259,7 +259,11 @@ export class HangLoop {
     if (decision.plan !== "kill") return this.log.spare(module, details, grounds, decision.plan);
 
     const forks = attempt(() => findForksOnOutput(host, module));
-    if (!forks) return;
+    if (!forks) {
+      // Like any failed read, this starts the grace period again.
+      module.idle = undefined;
+      return;
+    }
     this.log.hang(module, details, { ...grounds, forks: forks.length });
     const sent = kill(host, module.process.pid, module.process.stat.startMs);
     // The forks go second, so that the module cannot react to their end.

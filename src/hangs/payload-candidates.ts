@@ -19,11 +19,12 @@ import { readBootWallMs } from "../linux/time.ts";
 
 /** Start times, uptime and file times each come in steps of up to 10 ms. */
 export const CLOCK_SLACK_MS = 50;
-/** Python keeps a result below this size in its buffer until the interpreter exits. */
+/** Python keeps a result below this size in its buffer until the script has ended. */
 const STDOUT_BUFFER_BYTES = 8192;
 
 /** What is known of the directory into which a module unpacks itself. */
 export type Payload =
+  /** No directory is known yet: the module has not unpacked, is no wrapper, or has not been read that far. */
   | { state: "unpacking" }
   /** `wroteOnlyZip`: beyond the zip, the module has written too little for a result that Python would not buffer. */
   | { state: "present"; directory: string; wroteOnlyZip: boolean }

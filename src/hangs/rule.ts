@@ -2,7 +2,7 @@ import type { Launch } from "../ansible/roles.ts";
 import type { Stack } from "../ansible/stack.ts";
 import type { Work } from "../linux/activity.ts";
 import type { HangPlan } from "../model/events.ts";
-import { durationFor, type Policy } from "../model/policy.ts";
+import { durationFor, type Policy, settingName } from "../model/policy.ts";
 import type { Payload } from "./payload-candidates.ts";
 import type { Stdout } from "./watches.ts";
 
@@ -26,7 +26,7 @@ export interface Evidence {
 
   /** "nothing" if no stack could be read, or if it says nothing of whether the module's code has ended. */
   stack: Stack["shows"];
-  /** "empty": watched from the start, with no write. "unknown": watched too late to tell. "unwatched": not watched. */
+  /** "empty": watched from the start, with no write. "unknown": watched too late to tell. "unwatched": a watch failed. */
   stdout: Stdout;
   /** The temporary directory into which the wrapper unpacks the module. The wrapper removes it when the code ends. */
   payload: Payload["state"];
@@ -163,7 +163,7 @@ export function gracePeriodsFor({ grace, restlessGrace }: Policy, name: string |
 
 export function planFor(name: string | undefined, { excludeModules }: Policy, dryRun: boolean): HangPlan {
   // A module of unknown name may be an excluded module.
-  if (excludeModules.some((excluded) => name === undefined || excluded === name.toLowerCase())) return "excluded";
+  if (excludeModules.some((excluded) => name === undefined || excluded === settingName(name))) return "excluded";
   if (dryRun) return "dry_run";
   return "kill";
 }

@@ -85,8 +85,8 @@ export function addStack(
   now: number,
 ): StackReading {
   const attempted = { attemptedAt: now, attemptedWith: before.signs };
-  // A read that failed, or that may have stopped short, does not undo a stack that showed work.
-  if ((!stack || stack.mayBeCutShort) && last && stackShows(last, signsNow) === "work")
+  // A read that failed, or that shows nothing, does not undo a stack that showed work.
+  if ((!stack || stack.shows === "nothing") && last && stackShows(last, signsNow) === "work")
     return { ...last, ...attempted };
   // Where the watch was refused, the result could come unseen, and the module would then pass for silent for good.
   const isResultToCome = stack?.shows === "work" && before.wroteOnlyZip && before.signs.stdout !== "unwatched";

@@ -32,8 +32,13 @@ export interface WatchSettings extends Policy {
   operatorMetrics: string;
 }
 
+/** A name as the settings hold it. They keep only the last part of a dotted name, as of `kubernetes.core.k8s`. */
+export function settingName(name: string): string {
+  return name.slice(name.lastIndexOf(".") + 1).toLowerCase();
+}
+
 export function durationFor(setting: DurationByName, name: string | undefined): number {
-  return (name !== undefined && setting.names.get(name.toLowerCase())) || setting.defaultMs;
+  return (name !== undefined && setting.names.get(settingName(name))) || setting.defaultMs;
 }
 
 /** Parses a setting or the dry-run file. Undefined for text that means neither true nor false. */

@@ -191,6 +191,14 @@ describe("a stack that looks finished does not end a module", () => {
     expect(pod.host.helperRuns).not.toEqual([]);
   });
 
+  it("whose stack showed it working, when later stacks show nothing", async () => {
+    const pod = new SimPod().watch(FAST);
+    const module = (await startWatched(pod)).print().removeDirectory();
+    await pod.pass(3 * SECOND);
+    module.process.stack = [[]];
+    await expectSpared(pod, module, /its stack shows/);
+  });
+
   it("whose result stayed in a buffer, after a stack that showed it working", async () => {
     const pod = new SimPod();
     const module = start(pod).unpack();

@@ -83,13 +83,14 @@ describe("the kill rule", () => {
     expect(after(1e9, { "restless-grace-period": "off" }).gate).toBe("grace");
   });
 
-  it.each(["k8s", undefined])("gives the module %s no less than its own grace period", (name) => {
+  it.each(["k8s", "my.k8s", undefined])("gives the module %s no less than its own grace period", (name) => {
     const flags = { "grace-period": "30s,k8s=10m", "restless-grace-period": "1m" };
     expect(decideOn({ name, idleMs: 9 * MINUTE, stillMs: 9 * MINUTE }, flags)).toMatchObject({ leftMs: MINUTE });
   });
 
   it.each([
     [{ name: "K8s" }, "k8s", "excluded"],
+    [{ name: "db.backup" }, "db.backup", "excluded"],
     [{ name: undefined }, "helm", "excluded"],
     [{ name: "k8s" }, "helm", "kill"],
   ])("given %j and --exclude-module %s, plans: %s", (change, excluded, plan) => {

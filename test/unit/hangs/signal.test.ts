@@ -98,6 +98,21 @@ describe("the last reading before the signal", () => {
     expect(pod.kills).toMatchObject([{ process: module.process }]);
   });
 
+  it("that fails for the pipes of the module's forks starts the grace period again", async () => {
+    const pod = new SimPod().watch({ "restless-grace-period": "1m" });
+    const module = pod.operator.reconcile().startModule().unpack();
+    const fork = module.fork();
+    await pod.pass(5 * SECOND);
+    module.hang();
+    pod.host.beforeRead = (path) => path === `/proc/${module.worker.pid}/fd` && "EIO";
+    await pod.pass(70 * SECOND);
+    pod.host.beforeRead = undefined;
+    await pod.pass(30 * SECOND);
+    expect(pod.kills).toEqual([]);
+    await pod.pass(MINUTE);
+    expect(pod.kills.map(({ process }) => process)).toEqual([module.process, fork]);
+  });
+
   it("follows a new stack and a new measurement of traffic, also when dry run ends", async () => {
     const pod = new SimPod();
     pod.machine.write("/switch", "on");
