@@ -28,7 +28,11 @@ export class Scope {
     if (this.rootPid === undefined) return true;
     const root = this.findRoot(table);
     const isInside = (one: Proc): boolean => one === root || this.marks.has(one.id) || this.hasDetached(one);
-    if (![process, ...table.ancestors(process)].some(isInside)) return false;
+    if (![process, ...table.ancestors(process)].some(isInside)) {
+      // The pid may have been that of a worker under the root.
+      this.marks.delete(process.pid);
+      return false;
+    }
     this.mark(process.id);
     if (isWorker(table, process)) this.mark(process.pid);
     if (hasKind(process, "playbook")) this.mark(readArtifactsVariable(this.host, process.pid));

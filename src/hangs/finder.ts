@@ -189,7 +189,8 @@ export class ModuleFinder {
       // A worker leads to its playbook, which an earlier search may have read before its exec.
       const launcher = process.stat.forked ? table.parent(process) : process;
       if (!launcher || !isLauncher(launcher) || launcher.stat.forked) return;
-      if (this.launchers.get(launcher.pid)?.id === launcher.id) return;
+      const known = this.launchers.get(launcher.pid);
+      if (known?.id === launcher.id && known.command?.kind === launcher.command?.kind) return;
       this.launchers.set(launcher.pid, launcher);
       this.hasNews = true;
     }

@@ -7,7 +7,7 @@ import { CONFIRM_WITHIN_MS, confirmDelayMs } from "../linux/signal.ts";
 import { seconds } from "../linux/time.ts";
 import type { Actor, Proof, Sink } from "../model/events.ts";
 import { readDryRun } from "../model/policy.ts";
-import { endRun, mayAbort, mayStillAbort, readRunModules } from "../reconciles/abort.ts";
+import { endRun, mayAbort, mayStillAbort, readRunModules, skipNewRetries } from "../reconciles/abort.ts";
 import { identify, quietMsOf, type Run } from "../reconciles/run.ts";
 import { throttlingOf } from "../reconciles/stalls.ts";
 import type { Inspection, InspectionSources } from "./inspect.ts";
@@ -41,16 +41,18 @@ export class AbortLog {
         if (!states.has(run.root.id)) this.record(run, "sidecar", "announced");
         continue;
       }
-      const mayStart = (): boolean => {
-        const isDue = mayStillAbort(waitSources, run, sockets, settings) && !readDryRun(host, settings).on;
-        if (isDue) this.record(run, "sidecar", "sent");
-        return isDue;
-      };
       const isAtWork = ({ pid }: Proc): boolean => {
         const module = modules.get(pid);
         return module !== undefined && isWithoutResult({ ...verdictOf(module), stdout: module.evidence.stdout });
       };
-      const killed = await endRun(host, run, await readRunModules(run, stacks, isAtWork), mayStart);
+      const runModules = await readRunModules(run, stacks, isAtWork);
+      const latest = await skipNewRetries(host, run);
+      const mayStart = (): boolean => {
+        const isDue = mayStillAbort(waitSources, latest, sockets, settings) && !readDryRun(host, settings).on;
+        if (isDue) this.record(run, "sidecar", "sent");
+        return isDue;
+      };
+      const killed = await endRun(host, run, runModules, mayStart);
       if (killed)
         this.recordOutcome(
           run,

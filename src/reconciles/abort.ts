@@ -1,4 +1,5 @@
 import { readArtifactsVariableOrThrow, readLastEventMs } from "../ansible/artifacts/directory.ts";
+import { readTaskState } from "../ansible/artifacts/task-state.ts";
 import { byStartTime, isAlive, type Proc, ProcessTable } from "../ansible/process-table.ts";
 import { hasKind, isPlaybook, isRunner, isSharedHelper } from "../ansible/roles.ts";
 import type { StackReader } from "../ansible/stack.ts";
@@ -24,6 +25,15 @@ export function mayAbort({ waiting, readAt, limits }: Run, policy: Policy, isThr
   return readAt - waiting.since >= limits.abortMs;
 }
 
+/** A task that retries always has new events. Returns the run with those counted as read, unless one is progress. */
+export async function skipNewRetries(host: Host, run: Run): Promise<Run> {
+  if (run.waiting?.reason !== "retrying" || !run.artifacts) return run;
+  const eventWallMs = readLastEventMs(host, run.artifacts);
+  const taskState = await readTaskState(host, run.artifacts.path);
+  const hasProgress = taskState?.progress?.counter !== run.taskState?.progress?.counter;
+  return hasProgress ? run : { ...run, progress: { ...run.progress, eventWallMs } };
+}
+
 /** Reads a run again, and applies the abort rule again. Nothing is awaited, so a signal can follow at once. */
 export function mayStillAbort(sources: WaitSources, run: Run, sockets: SocketFacts, policy: Policy): boolean {
   const { host, clock } = sources;
@@ -36,9 +46,8 @@ export function mayStillAbort(sources: WaitSources, run: Run, sockets: SocketFac
   const root = table.findAlive(run.root);
   // A daemon that holds the run's pipe has left the run, and is found only among the processes that the table has read.
   if (run.waiting?.wait.program) table.get(run.waiting.wait.program.pid);
-  // A task that retries always has new events.
   const hasNewEvent = (run.artifacts && readLastEventMs(host, run.artifacts)) !== run.progress.eventWallMs;
-  if (!root || (hasNewEvent && run.waiting?.reason !== "retrying")) return false;
+  if (!root || hasNewEvent) return false;
   const fresh = { ...run, root, playbook: members.find(isPlaybook), members, readAt: moment.now };
   const waiting = explainRunAgain({ ...sources, table, moment }, fresh, sockets, run);
   return mayAbort({ ...fresh, waiting }, policy, throttlingOf(sources, run) !== undefined);

@@ -119,11 +119,11 @@ async function advanceOverGap(
   if (unread > 0 && (hostsDiverge || tasks.some((task) => task.waiting.length > 1))) {
     for (const task of tasks) task.waiting = [];
   }
-  let oldest: TaskState["progress"];
+  let oldestMs: number | undefined;
   let firstAttempt: number | undefined;
   let lastAttempt = 0;
   await visitFiles(host, runDir, last, (event) => {
-    oldest ??= { counter: event.counter, writtenMs: event.writtenMs };
+    oldestMs ??= event.writtenMs;
     firstAttempt ??= attemptOf(event);
     lastAttempt = attemptOf(event) ?? lastAttempt;
     advance(position, event);
@@ -131,9 +131,11 @@ async function advanceOverGap(
   if (unread === 0 || position.progress !== progress) return;
 
   // If Ansible's count of attempts accounts for the unread events, they were retries too.
-  // Otherwise there may have been progress as late as the last of them.
+  // Otherwise there may have been progress as late as the last of them. The counter stays, or each further retry
+  // would move it and pass for new progress.
   const attemptsPerEvent = (lastAttempt - (firstAttempt ?? 0) + 1) / last.length;
-  if ((firstAttempt ?? 0) < unread * attemptsPerEvent) position.progress = oldest ?? progress;
+  if (oldestMs !== undefined && (firstAttempt ?? 0) < unread * attemptsPerEvent)
+    position.progress = { counter: progress?.counter ?? 0, writtenMs: oldestMs };
   const retrying = currentTask(position)?.waiting.find((host) => host.attempts > 0);
   if (retrying && lastAttempt > 0) retrying.attempts = lastAttempt;
 }

@@ -9,7 +9,7 @@ import { Watchdog } from "../../inspection/watchdog.ts";
 import type { Host } from "../../linux/host.ts";
 import { ObservedClock, readMoment } from "../../linux/observed-clock.ts";
 import { printableBytes } from "../../linux/printable.ts";
-import { FILE_TIME_SLACK_MS } from "../../linux/time.ts";
+import { seconds } from "../../linux/time.ts";
 import { readDryRun } from "../../model/policy.ts";
 import { endRun, killUntilGone, readRunModules } from "../../reconciles/abort.ts";
 import { quietMsOf, readRun } from "../../reconciles/run.ts";
@@ -85,7 +85,8 @@ export async function abort(host: Host, invocation: Invocation): Promise<Command
   // The verdict can be seconds old, and the run may have made progress since.
   const moment = readMoment(host, new ObservedClock(host, settings.intervalMs));
   const fresh = await readRun(host, processes, undefined, { moment, policy: settings, operatorId: undefined });
-  const hasResumed = quietMsOf(fresh) < 1000 * run.quietSeconds - FILE_TIME_SLACK_MS;
+  // This reading goes by the wall clock, which may have stepped, so only a large difference counts.
+  const hasResumed = seconds(quietMsOf(fresh)) < run.quietSeconds / 2;
   if ((!run.stalled || hasResumed) && !force) {
     const quiet = formatDuration(hasResumed ? quietMsOf(fresh) : 1000 * run.quietSeconds);
     return refuse(

@@ -82,6 +82,12 @@ it("abort refuses a run that has made progress since the sidecar's verdict", asy
   expect(await play(pod, abort, { get })).toEqual(refused(/is not stalled/));
 });
 
+it("abort does not take a step of the clock for progress", async () => {
+  const { pod, module } = await stuck();
+  pod.clock.wallOffsetMs -= 2 * SECOND;
+  expect((await play(pod, abort)).signalled).toContain(module.process.pid);
+});
+
 it("abort announces itself only after a slow py-spy, since the sidecar expects the run's end at once", async () => {
   const { pod } = await stuck();
   const times = {};

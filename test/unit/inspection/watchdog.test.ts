@@ -100,6 +100,44 @@ describe("the watchdog", () => {
     expect(pod.kills).toMatchObject([{ process: module.process }]);
   });
 
+  it("cures a quick module of a --root-pid that has become a playbook by exec", async () => {
+    const pod = new SimPod();
+    const root = pod.machine.spawn(undefined, ["/bin/sh", "/entry.sh"]);
+    await pod.watch({ "root-pid": String(root.pid), stacks: "off" }).pass(3 * SECOND);
+    Object.assign(root, { argv: ["python3", "/bin/ansible-playbook"], env: { TMPDIR: "/var/tmp" } });
+    const worker = pod.machine.spawn(root, root.argv, { forked: true });
+    await pod.pass(3200);
+    const module = new Module(pod.machine, worker, { env: root.env });
+    await pod.pass(100);
+    module.unpack();
+    await pod.pass(200);
+    module.hang("thread");
+    await pod.pass(MINUTE);
+    expect(pod.kills).toMatchObject([{ process: module.process }]);
+  });
+
+  it("leaves an async module outside --root-pid, though its worker has the pid of an earlier one inside", async () => {
+    const pod = new SimPod();
+    const { machine } = pod.watch({ "root-pid": String(pod.operator.process.pid) });
+    const startAsync = ({ pid }) => {
+      const detached = machine.spawn(undefined, ["python3", `/home/ansible-tmp-1.5-${pid}-1/async_wrapper.py`]);
+      const wrapper = machine.spawn(detached, detached.argv, { forked: true });
+      return new Module(machine, wrapper, { shell: "none" }).unpack().hang();
+    };
+    const inside = pod.operator.reconcile().startTask();
+    await pod.pass(2 * SECOND);
+    const control = startAsync(inside);
+    await pod.pass(2 * SECOND);
+    machine.exit(inside);
+    await pod.pass(2 * SECOND);
+    const playbook = machine.spawn(undefined, inside.argv);
+    const outside = machine.spawn(playbook, playbook.argv, { forked: true, pid: inside.pid });
+    await pod.pass(2 * SECOND);
+    startAsync(outside);
+    await pod.pass(MINUTE);
+    expect(pod.kills).toMatchObject([{ process: control.process }]);
+  });
+
   it("says that it is alone at the second inspection, with no process to prompt it", async () => {
     const pod = new SimPod();
     pod.machine.exit(pod.operator.process);

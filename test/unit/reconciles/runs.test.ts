@@ -43,6 +43,15 @@ describe("a stall", () => {
     expect(names(pod)).toEqual(seconds < 0 ? ["run_ended"] : ["stall", "stall_over", "run_ended"]);
   });
 
+  it("goes on through more retries than are read, though no_log hides their count", async () => {
+    const { pod, run, watch } = started({ "stall-after": "2m" });
+    const retry = () => run.event("runner_retry", { host: "localhost", res: {} });
+    run.startTask();
+    await watch().pass(150 * SECOND, retry);
+    await pod.pass(MINUTE, () => Array.from({ length: 25 }, retry));
+    expect(names(pod)).toEqual(["stall"]);
+  });
+
   it("keeps its reason while a module starts a child now and then", async () => {
     const { pod, run, watch } = started(STALL);
     const module = run.startModule().unpack();
@@ -335,14 +344,20 @@ describe("--abort-after", () => {
     expect([pod.host.beforeRead, pod.kills.length]).toEqual([undefined, 3 * aborts]);
   });
 
-  it("ends a run that retries, if that reason is set, though each attempt writes an event", async () => {
+  it.each([
+    ["another retry", "runner_retry", 1],
+    ["the task's success", "runner_on_ok", 0],
+  ])("reads a retrying run's events again before the signal, and finds %s", async (_, event, aborts) => {
     const { pod, run, watch } = started({ ...ABORT, "abort-reason": "retrying" });
-    run.startTask();
-    const retry = () => run.event("runner_retry", { host: "localhost", res: {} });
-    watch().host.beforeRead = (path) =>
-      void (path === "/proc" && pod.kills.length === 0 && [pod.clock.slip(1), retry()]);
-    await pod.pass(MINUTE);
-    expect(pod.told("abort")).toMatchObject([{ reason: "retrying" }]);
+    run.startModule().unpack();
+    let isDue = false;
+    // The abort reads the module's stack first, which takes time.
+    watch().host.beforeRead = (path) => {
+      isDue ||= pod.watchdog.last?.runs.some(({ readAt, waiting }) => readAt - waiting.since >= 40 * SECOND);
+      if (isDue && path.endsWith("/maps")) run.event(event, { host: "localhost", res: {} });
+    };
+    await pod.pass(MINUTE, () => isDue || run.event("runner_retry", { host: "localhost", res: {} }));
+    expect([isDue, pod.told("abort").length]).toEqual([true, aborts]);
   });
 
   it("counts from when the reason began, and not while the pod is frozen", async () => {
