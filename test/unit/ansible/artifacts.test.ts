@@ -252,7 +252,9 @@ describe("the taskState", () => {
     const run = await new Run().task("Buried").noise(3000);
     const { meter, used } = metered();
     const taskState = await readTaskState(meter, run.dir);
-    expect([taskState.task.name, taskState.progress.writtenMs]).toEqual(["Buried", T0 + 2_003_000]);
+    const oldestRead = fs.readdirSync(run.events).find((name) => name.startsWith("2003-"));
+    const { mtimeMs } = fs.statSync(`${run.events}/${oldestRead}`);
+    expect([taskState.task.name, taskState.progress.writtenMs]).toEqual(["Buried", mtimeMs]);
     expect(used).toMatchObject({ opens: 1210, listings: 2 });
   });
 
