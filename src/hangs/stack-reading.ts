@@ -85,9 +85,11 @@ export function addStack(
   now: number,
 ): StackReading {
   const attempted = { attemptedAt: now, attemptedWith: before.signs };
-  // A read that failed, or that shows nothing, does not undo a stack that showed work.
-  if ((!stack || stack.shows === "nothing") && last && stackShows(last, signsNow) === "work")
-    return { ...last, ...attempted };
+  // A read that failed, or that may have stopped short, does not undo a stack that showed work.
+  // A stack that shows nothing does so only if the payload directory has gone meanwhile.
+  const hasCleanedUp = before.signs.payload === "gone" && last?.signs.payload !== "gone";
+  const isInconclusive = !stack || stack.mayBeCutShort || (stack.shows === "nothing" && !hasCleanedUp);
+  if (isInconclusive && last && stackShows(last, signsNow) === "work") return { ...last, ...attempted };
   // Where the watch was refused, the result could come unseen, and the module would then pass for silent for good.
   const isResultToCome = stack?.shows === "work" && before.wroteOnlyZip && before.signs.stdout !== "unwatched";
   return {

@@ -7,7 +7,7 @@ import { CONFIRM_WITHIN_MS, confirmDelayMs } from "../linux/signal.ts";
 import { seconds } from "../linux/time.ts";
 import type { Actor, Proof, Sink } from "../model/events.ts";
 import { readDryRun } from "../model/policy.ts";
-import { endRun, mayAbort, mayStillAbort, readRunModules, skipNewRetries } from "../reconciles/abort.ts";
+import { endRun, hasNewProgress, mayAbort, mayStillAbort, readRunModules } from "../reconciles/abort.ts";
 import { identify, quietMsOf, type Run } from "../reconciles/run.ts";
 import { throttlingOf } from "../reconciles/stalls.ts";
 import type { Inspection, InspectionSources } from "./inspect.ts";
@@ -46,9 +46,9 @@ export class AbortLog {
         return module !== undefined && isWithoutResult({ ...verdictOf(module), stdout: module.evidence.stdout });
       };
       const runModules = await readRunModules(run, stacks, isAtWork);
-      const latest = await skipNewRetries(host, run);
+      if (await hasNewProgress(host, run)) continue;
       const mayStart = (): boolean => {
-        const isDue = mayStillAbort(waitSources, latest, sockets, settings) && !readDryRun(host, settings).on;
+        const isDue = mayStillAbort(waitSources, run, sockets, settings) && !readDryRun(host, settings).on;
         if (isDue) this.record(run, "sidecar", "sent");
         return isDue;
       };

@@ -25,13 +25,10 @@ export function mayAbort({ waiting, readAt, limits }: Run, policy: Policy, isThr
   return readAt - waiting.since >= limits.abortMs;
 }
 
-/** A task that retries always has new events. Returns the run with those counted as read, unless one is progress. */
-export async function skipNewRetries(host: Host, run: Run): Promise<Run> {
-  if (run.waiting?.reason !== "retrying" || !run.artifacts) return run;
-  const eventWallMs = readLastEventMs(host, run.artifacts);
-  const taskState = await readTaskState(host, run.artifacts.path);
-  const hasProgress = taskState?.progress?.counter !== run.taskState?.progress?.counter;
-  return hasProgress ? run : { ...run, progress: { ...run.progress, eventWallMs } };
+/** Whether a run's events show progress since the inspection. For a task that retries, a new event alone does not. */
+export async function hasNewProgress(host: Host, { artifacts, taskState }: Run): Promise<boolean> {
+  const latest = artifacts && (await readTaskState(host, artifacts.path, taskState));
+  return latest?.progress?.counter !== taskState?.progress?.counter;
 }
 
 /** Reads a run again, and applies the abort rule again. Nothing is awaited, so a signal can follow at once. */
@@ -46,8 +43,9 @@ export function mayStillAbort(sources: WaitSources, run: Run, sockets: SocketFac
   const root = table.findAlive(run.root);
   // A daemon that holds the run's pipe has left the run, and is found only among the processes that the table has read.
   if (run.waiting?.wait.program) table.get(run.waiting.wait.program.pid);
+  // A task that retries always has new events.
   const hasNewEvent = (run.artifacts && readLastEventMs(host, run.artifacts)) !== run.progress.eventWallMs;
-  if (!root || hasNewEvent) return false;
+  if (!root || (hasNewEvent && run.waiting?.reason !== "retrying")) return false;
   const fresh = { ...run, root, playbook: members.find(isPlaybook), members, readAt: moment.now };
   const waiting = explainRunAgain({ ...sources, table, moment }, fresh, sockets, run);
   return mayAbort({ ...fresh, waiting }, policy, throttlingOf(sources, run) !== undefined);

@@ -96,7 +96,7 @@ export async function readRun(
   const startedWallMs = last?.startedWallMs ?? moment.wallMs - (moment.now - startedAt);
   const artifacts = last?.artifacts ?? (artifactsDir ? holdArtifacts(host, root.pid, artifactsDir) : undefined);
   const eventWallMs = artifacts && readLastEventMs(host, artifacts);
-  const taskState = artifacts && (await readTaskState(host, artifacts.path));
+  const taskState = artifacts && (await readTaskState(host, artifacts.path, last?.taskState));
   // The resource's next run replaces the file with this run's metadata, so the first reading is kept.
   const metadata = last?.metadata ?? (artifacts && resource && readRunMetadata(host, artifacts.path, resource));
   // A dying run has given up its memory, and is logged with what it had.

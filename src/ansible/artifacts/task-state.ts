@@ -25,6 +25,8 @@ interface PlayPosition {
   /** Hosts may be in different tasks, as under the `free` strategy. */
   hostsDiverge: boolean;
   progress?: TaskState["progress"];
+  lastCounter?: number;
+  unreadBefore?: number;
   /** The tasks that some host is still in, followed by the newest task. */
   tasks: TaskPosition[];
 }
@@ -42,8 +44,11 @@ interface TaskPosition {
 }
 
 /** A run that keeps no events, as in a job pod, shows at most its task's name. Undefined if it shows nothing. */
-export async function readTaskState(host: Host, runDir: string): Promise<TaskState | undefined> {
+export async function readTaskState(host: Host, runDir: string, earlier?: TaskState): Promise<TaskState | undefined> {
   const position = await readPosition(host, runDir);
+  // An earlier reading has seen the events that this one skips. Each new guess about them would pass for progress.
+  if (position?.unreadBefore && position.unreadBefore <= (earlier?.lastCounter ?? 0))
+    position.progress = earlier?.progress;
   if (position) return toTaskState(position);
   const task = readTaskFromStdout(host, runDir);
   return task && { task, taskStartedMs: undefined, progress: undefined, attempts: 0, hosts: [], answered: 0 };
@@ -119,29 +124,29 @@ async function advanceOverGap(
   if (unread > 0 && (hostsDiverge || tasks.some((task) => task.waiting.length > 1))) {
     for (const task of tasks) task.waiting = [];
   }
-  let oldestMs: number | undefined;
+  let oldest: TaskState["progress"];
   let firstAttempt: number | undefined;
   let lastAttempt = 0;
   await visitFiles(host, runDir, last, (event) => {
-    oldestMs ??= event.writtenMs;
+    oldest ??= { counter: event.counter, writtenMs: event.writtenMs };
     firstAttempt ??= attemptOf(event);
     lastAttempt = attemptOf(event) ?? lastAttempt;
     advance(position, event);
   });
   if (unread === 0 || position.progress !== progress) return;
 
+  position.unreadBefore = oldest?.counter;
   // If Ansible's count of attempts accounts for the unread events, they were retries too.
-  // Otherwise there may have been progress as late as the last of them. The counter stays, or each further retry
-  // would move it and pass for new progress.
+  // Otherwise there may have been progress as late as the last of them.
   const attemptsPerEvent = (lastAttempt - (firstAttempt ?? 0) + 1) / last.length;
-  if (oldestMs !== undefined && (firstAttempt ?? 0) < unread * attemptsPerEvent)
-    position.progress = { counter: progress?.counter ?? 0, writtenMs: oldestMs };
+  if ((firstAttempt ?? 0) < unread * attemptsPerEvent) position.progress = oldest ?? progress;
   const retrying = currentTask(position)?.waiting.find((host) => host.attempts > 0);
   if (retrying && lastAttempt > 0) retrying.attempts = lastAttempt;
 }
 
 function advance(position: PlayPosition, event: Event): void {
   const { kind, counter, writtenMs } = event;
+  position.lastCounter = counter;
   if (kind === "other" || kind === "item") followPause(position.tasks.at(-1), event);
   if (kind === "other") return;
   if (kind !== "retry") {
@@ -209,6 +214,8 @@ function toTaskState(position: PlayPosition): TaskState {
     task: current?.task,
     taskStartedMs: current?.startedMs,
     progress: position.progress,
+    lastCounter: position.lastCounter,
+    unreadBefore: position.unreadBefore,
     attempts: Math.max(0, ...waiting.map((host) => host.attempts)),
     hosts: waiting.slice(0, SHOWN_HOSTS).flatMap(({ name }) => (name ? [printable(name)] : [])),
     answered: current?.answered ?? 0,

@@ -13,6 +13,10 @@ export interface TaskState {
   taskStartedMs: number | undefined;
   /** The newest event that is a new task, loop item or host result. Retries and async polls are not progress. */
   progress: { counter: number; writtenMs: number } | undefined;
+  /** The counter of the newest event. */
+  lastCounter?: number;
+  /** Set if `progress` is a guess, because the events before this counter were too many to read. */
+  unreadBefore?: number;
   /** The failed attempts under `until` since the last progress. */
   attempts: number;
   /** A few of the hosts that have started the task and have not answered. */

@@ -86,7 +86,7 @@ export async function abort(host: Host, invocation: Invocation): Promise<Command
   const moment = readMoment(host, new ObservedClock(host, settings.intervalMs));
   const fresh = await readRun(host, processes, undefined, { moment, policy: settings, operatorId: undefined });
   // This reading goes by the wall clock, which may have stepped, so only a large difference counts.
-  const hasResumed = seconds(quietMsOf(fresh)) < run.quietSeconds / 2;
+  const hasResumed = !fresh.taskState?.unreadBefore && seconds(quietMsOf(fresh)) < run.quietSeconds / 2;
   if ((!run.stalled || hasResumed) && !force) {
     const quiet = formatDuration(hasResumed ? quietMsOf(fresh) : 1000 * run.quietSeconds);
     return refuse(

@@ -252,9 +252,7 @@ describe("the taskState", () => {
     const run = await new Run().task("Buried").noise(3000);
     const { meter, used } = metered();
     const taskState = await readTaskState(meter, run.dir);
-    const oldestRead = fs.readdirSync(run.events).find((name) => name.startsWith("2003-"));
-    const { mtimeMs } = fs.statSync(`${run.events}/${oldestRead}`);
-    expect([taskState.task.name, taskState.progress.writtenMs]).toEqual(["Buried", mtimeMs]);
+    expect([taskState.task.name, taskState.progress.counter]).toEqual(["Buried", 2003]);
     expect(used).toMatchObject({ opens: 1210, listings: 2 });
   });
 
@@ -267,7 +265,7 @@ describe("the taskState", () => {
     const run = new Run().task("Wait").retries(300).event("runner_item_on_ok", { host: "localhost" });
     const taskState = await readTaskState(host, run.retries(1100).dir);
     expect(taskState.attempts).toBe(1100);
-    expect(taskState.progress.writtenMs).toBeGreaterThanOrEqual(T0 + 303_000);
+    expect(taskState.progress.counter).toBeGreaterThanOrEqual(303);
   });
 
   it("names no host whose answer may be among the events that it skips", async () => {

@@ -88,6 +88,13 @@ it("abort does not take a step of the clock for progress", async () => {
   expect((await play(pod, abort)).signalled).toContain(module.process.pid);
 });
 
+it("abort does not take more retries than it reads for progress", async () => {
+  const { pod, run, module } = await stuck();
+  const retry = () => run.event("runner_retry", { host: "localhost", res: {} });
+  await pod.pass(10 * SECOND, () => Array.from({ length: 130 }, retry));
+  expect((await play(pod, abort)).signalled).toContain(module.process.pid);
+});
+
 it("abort announces itself only after a slow py-spy, since the sidecar expects the run's end at once", async () => {
   const { pod } = await stuck();
   const times = {};

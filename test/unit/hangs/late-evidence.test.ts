@@ -164,3 +164,13 @@ describe("with stacks on, a module that writes nothing for 40 s is cured", () =>
     await expectCured(pod, module);
   });
 });
+
+it("a module that shows no frames is cured, though a stack showed it cleaning up after its result", async () => {
+  const pod = await watching({});
+  const module = start(pod).unpack();
+  await pod.pass(2 * SECOND);
+  module.print(20_000);
+  await pod.pass(3 * SECOND);
+  module.removeDirectory().process.stack = [[]];
+  await expectCured(pod, module);
+});

@@ -43,13 +43,31 @@ describe("a stall", () => {
     expect(names(pod)).toEqual(seconds < 0 ? ["run_ended"] : ["stall", "stall_over", "run_ended"]);
   });
 
-  it("goes on through more retries than are read, though no_log hides their count", async () => {
+  it.each([
+    ["no_log hides their count", 0, () => ({})],
+    ["they push the last loop item out of the events that are read", 250, (attempts) => ({ attempts })],
+  ])("goes on through 1,500 retries, though %s", async (_, items, resultOf) => {
     const { pod, run, watch } = started({ "stall-after": "2m" });
-    const retry = () => run.event("runner_retry", { host: "localhost", res: {} });
+    let attempts = 0;
+    const retry = () => run.event("runner_retry", { host: "localhost", res: resultOf(++attempts) });
     run.startTask();
-    await watch().pass(150 * SECOND, retry);
+    for (let item = 0; item < items; item++) run.event("runner_item_on_ok", { host: "localhost" });
+    await watch().pass(150 * SECOND);
     await pod.pass(MINUTE, () => Array.from({ length: 25 }, retry));
-    expect(names(pod)).toEqual(["stall"]);
+    expect(names(pod).filter((name) => name !== "stall")).toEqual([]);
+    expect(pod.snapshot().runs).toMatchObject([{ stalled: true }]);
+  });
+
+  it("is not told of a loop whose items are each buried under more events than are read", async () => {
+    const { pod, run, watch } = started({ "stall-after": "2m" });
+    run.startTask();
+    watch();
+    for (let item = 0; item < 4; item++) {
+      for (let line = 0; line < 1300; line++) run.event("verbose");
+      await pod.pass(45 * SECOND);
+      run.event("runner_item_on_ok", { host: "localhost" });
+    }
+    expect([pod.snapshot().runs.length, names(pod)]).toEqual([1, []]);
   });
 
   it("keeps its reason while a module starts a child now and then", async () => {
@@ -358,6 +376,16 @@ describe("--abort-after", () => {
     };
     await pod.pass(MINUTE, () => isDue || run.event("runner_retry", { host: "localhost", res: {} }));
     expect([isDue, pod.told("abort").length]).toEqual([true, aborts]);
+  });
+
+  it("ends a run that retries, if that reason is set, though an attempt comes during each last reading", async () => {
+    const { pod, run, watch } = started({ ...ABORT, "abort-reason": "retrying" });
+    run.startTask();
+    const retry = () => run.event("runner_retry", { host: "localhost", res: {} });
+    watch().host.beforeRead = (path) =>
+      void (path === "/proc" && pod.kills.length === 0 && [pod.clock.slip(1), retry()]);
+    await pod.pass(MINUTE);
+    expect(pod.told("abort")).toMatchObject([{ reason: "retrying" }]);
   });
 
   it("counts from when the reason began, and not while the pod is frozen", async () => {
