@@ -13,12 +13,12 @@ export default defineConfig({
     reporters: ["dot"],
     // Real playbooks take a core each while they start.
     maxWorkers: 2,
-    maxConcurrency: 3,
     projects: [
       // Loading the source once for all files halves the time.
       project("unit", { isolate: false, pool: "threads" }),
       project("alerts"),
-      project("integration"),
+      // These are bound by CPU. A test that waits for its turn on a core only adds the cost of its watchdogs' scans.
+      project("integration", { maxConcurrency: 2 }),
       project("slow", { exclude: [CROWD] }),
       // After the others, since hundreds of processes that start at once would starve them.
       project("crowd", { include: [CROWD], sequence: { groupOrder: 1 } }),

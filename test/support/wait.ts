@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 
 export { sleep };
@@ -16,7 +16,8 @@ export async function until(what, probe, { timeoutMs = 60_000, everyMs = 50, con
 
 export function readIfThere(path) {
   try {
-    return readFileSync(path, "utf8");
+    // Tests poll for many files at once, and an error costs far more than this check.
+    return existsSync(path) ? readFileSync(path, "utf8") : undefined;
   } catch {
     return undefined;
   }
