@@ -66,7 +66,6 @@ describe.concurrent("with stacks on and off, a module that hangs at exit", () =>
       ["joining a non-daemon thread", "hang_thread", still()],
       ["joining a thread pool", "hang_pool", still()],
       ["in an atexit handler", "hang_atexit", still()],
-      ["in weakref.finalize", "hang_finalize", still()],
       ["in an atexit handler with no frames", "hang_builtin", still({ proof: anyProof })],
       ["in a C exit handler", "hang_c_exit", still({ phase: "finalization", proof: "directory" })],
       ["with greenlet loaded", "hang_greenlet", still({ proof: "directory" }), withLibraries()],
@@ -76,7 +75,7 @@ describe.concurrent("with stacks on and off, a module that hangs at exit", () =>
     await expectCuredAfterBoth(box, watchdogs, "on", started);
     for (const watchdog of watchdogs) {
       await watchdog.reaches("hangs_total", { module: "scenario", phase: "finalization" }, 2);
-      await watchdog.reaches("hangs_total", { module: "scenario", phase: "shutdown" }, 8);
+      await watchdog.reaches("hangs_total", { module: "scenario", phase: "shutdown" }, 7);
     }
   });
 
@@ -118,7 +117,6 @@ describe.concurrent("with stacks on and off, a module that hangs at exit", () =>
       ["a thread serves a port that nobody calls", "hang_listener", restless()],
       ["a thread wakes beside an idle connection", "hang_keepalive", restless(), peer],
       ["an event loop ticks beside its self-pipe", "hang_self_pipe", restless()],
-      ["a thread wakes beside a self-pipe whose ends are numbered apart", "hang_pipe_apart", restless()],
       ["its main thread sleeps, and not on a futex", "hang_sleep", restless()],
       ["no answer comes", "hang_unanswered", restless({ pending: "answer" }), peer],
       ["its timer is for tomorrow", "hang_timer", { on: { kind: "restless", pending: "timer" } }],

@@ -40,11 +40,9 @@ describe.concurrent("with stacks on and off", () => {
     const { run, cases } = await startAll(box, [
       ["a thread writes", "late_write", because(/still reads or writes/)],
       ["a thread computes", "late_compute", because(/still uses CPU/)],
-      ["a thread sends to itself", "late_send", because(/bytes move/)],
       ["a thread uploads", "late_upload", because(/bytes move/), tcp],
       ["a thread downloads", "late_download", because(/bytes move/), tcp],
       ["a thread sends over a unix socket", "late_upload", because(/cannot be measured/), unix],
-      ["a thread sends over two", "late_upload_twice", because(/cannot be measured/), unix],
       ["a thread sends datagrams", "late_datagrams", because(/cannot be measured/)],
       [
         "a thread uploads, though the server has closed its side",

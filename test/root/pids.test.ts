@@ -37,7 +37,8 @@ async function hangUnseen(pod, watchdog, before) {
 describe.concurrent("a module is found", () => {
   it("when its whole run reuses the pids of processes that were of no interest", async ({ pod }) => {
     const { watchdog, crowd } = await watchCrowd(pod);
-    const before = `kill ${crowd.join(" ")}; sleep 1; echo ${crowd[0]} >${LAST_PID}`;
+    const reaped = `while [ -n "$(cd /proc; ls -d ${crowd.join(" ")})" ]; do sleep 0.1; done`;
+    const before = `kill ${crowd.join(" ")}; ${reaped}; echo ${crowd[0]} >${LAST_PID}`;
     expect(crowd).toContain(await hangUnseen(pod, watchdog, before));
   });
 

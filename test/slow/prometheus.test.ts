@@ -2,9 +2,10 @@ import { spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { describe, expect } from "vitest";
 import { it, release } from "../support/fixtures.ts";
+import { startOperator } from "../support/operator.ts";
 import { freePort } from "../support/ports.ts";
 import { REPO } from "../support/sandbox.ts";
-import { STALLS } from "../support/stalls.ts";
+import { stalledAs } from "../support/stalls.ts";
 import { until } from "../support/wait.ts";
 import { cli, parseMetrics } from "../support/watchdog.ts";
 
@@ -18,16 +19,6 @@ async function exercise(box, watchdog) {
   await box.reconcile(module.tasks);
   await watchdog.reaches("reconcile_stalled", { reason: "module_lock" }, 1);
   return module.pid();
-}
-
-/** A deadlock under an operator of its own, which allows one run of the Kind at a time. */
-async function holdTheOnlySlot(box) {
-  const { enter } = box;
-  const slots = "MAX_CONCURRENT_RECONCILES_AWXRESTORE_AWX_ANSIBLE_COM=1";
-  box.enter = (argv) => ["env", slots, "sh", "-c", '"$@"; sleep 3600', "operator", ...argv];
-  const run = await STALLS.worker_lock(box, { resource: "awx.ansible.com/v1beta1/AWXRestore/prod/locked" });
-  box.enter = enter;
-  return run;
 }
 
 async function startPrometheus(box, target) {
@@ -104,14 +95,13 @@ describe.concurrent("Prometheus", () => {
         (alert) => alert.state === "firing" && alert.labels.alertname === alertname,
       );
     const pid = await exercise(box, watchdog);
-    const { playbook } = await holdTheOnlySlot(box);
-    const line =
-      readFileSync(playbook, "utf8")
-        .split("\n")
-        .findIndex((text) => text.includes("Deadlock")) + 1;
+    const locked = { tasks: [{ deadlock: {} }], resource: "awx.ansible.com/v1beta1/AWXRestore/prod/locked" };
+    await startOperator(box, [locked], { args: ["--max-concurrent-reconciles=1"] });
+    const { path } = (await stalledAs(watchdog, "worker_lock")).task;
+    expect(path).toMatch(/playbook-\d+\.yml:6$/);
 
     const named = (name) => (alert) => alert.labels.resource_name === name;
-    const atTheLine = (alert) => alert.annotations.description.includes(`${playbook}:${line}.`);
+    const atTheLine = (alert) => alert.annotations.description.includes(`${path}.`);
     const deadlock = await until("the deadlock alert", async () =>
       (await firing("AnsibleReconcileDeadlocked")).find(atTheLine),
     );
@@ -138,7 +128,7 @@ describe.concurrent("Prometheus", () => {
     }
     const { data } = await api("query", { query: queries.find((query) => /task_info.*stalled/.test(query)) });
     expect(data.result.map(({ metric }) => metric)).toContainEqual(
-      expect.objectContaining({ resource_name: "locked", reason: "worker_lock", task_path: `${playbook}:${line}` }),
+      expect.objectContaining({ resource_name: "locked", reason: "worker_lock", task_path: path }),
     );
     const rules = (await api("rules")).data.groups.flatMap((group) => group.rules);
     expect(rules.filter((rule) => rule.health !== "ok")).toEqual([]);

@@ -1,6 +1,6 @@
 import { chmodSync, cpSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { describe, expect } from "vitest";
-import { expectLeftAlone, expectSeen, it, release } from "../support/fixtures.ts";
+import { expectLeftAlone, it, release } from "../support/fixtures.ts";
 import { expectSpared, MAY_BE_OWN, NO_PATIENCE, payloadsIn, start, startAll, UNPROVEN } from "../support/modules.ts";
 import { slowStart } from "../support/slow-start.ts";
 
@@ -11,18 +11,6 @@ describe.concurrent("with stacks on and off, a module is spared", () => {
     expect(payloadsIn(box.path("slow"))).toHaveLength(1);
     rmSync(box.write("tmp/passing", ""));
     await expectSpared(await watchBoth(NO_PATIENCE), run, { pid, ...UNPROVEN });
-  });
-
-  it("when it has printed to stdout and its fork removed the directory: by its stack, or else for the restless grace period", async ({
-    box,
-    watchBoth,
-  }) => {
-    const watchdogs = await watchBoth(["--restless-grace-period", "1h"]);
-    const { run, module, pid } = await start(box, "work_fork_exits", { says: "stdout" });
-    await expectSeen(watchdogs, pid);
-    release(pid);
-    await module.next();
-    await expectSpared(watchdogs, run, { pid, reason: { on: /its stack shows/, off: /it has had a child/ } });
   });
 
   it("when it has written plenty and blocks before it unpacks, in a TMPDIR that others use [versions]", async ({

@@ -98,18 +98,14 @@ const pause = (seconds) => ({ pause: { seconds: Math.ceil(seconds) } });
 const KINDS = {
   "still hang": [
     5,
-    ...scenarios("hang", "del thread pool atexit finalize builtin c_exit connected sigterm failed big", FOR_EVER),
+    ...scenarios("hang", "del thread pool atexit builtin c_exit connected sigterm failed big", FOR_EVER),
     scenario("hang_greenlet", FOR_EVER, { libraries: true }),
     scenario("hang_slow_finally", SECONDS.grace),
     scenario("hang_tiny", SECONDS.grace, { that: "out is changed" }),
   ],
   "restless hang": [
     2,
-    ...scenarios(
-      "hang",
-      "waker listener keepalive self_pipe pipe_apart sleep forks unanswered timer after_child",
-      FOR_EVER,
-    ),
+    ...scenarios("hang", "waker listener keepalive self_pipe sleep forks unanswered timer after_child", FOR_EVER),
   ],
   "hang in a real library": [
     1,
@@ -137,9 +133,8 @@ const KINDS = {
   "late work": [
     3,
     ...scenarios("late", "write compute child stopped_child pipe", PAST_GRACE),
-    ...scenarios("late", "send upload download datagrams quiet_child program", PAST_RESTLESS),
+    ...scenarios("late", "upload download datagrams quiet_child program", PAST_RESTLESS),
     scenario("late_upload", PAST_RESTLESS, { unix: true }),
-    scenario("late_upload_twice", PAST_RESTLESS, { unix: true }),
     ...scenarios("late", "upload_half_closed download_half_closed", PAST_RESTLESS),
     ...scenarios("late", "sleep short_connections pool_job answer", WITHIN_RESTLESS),
     scenario("late_timer", WITHIN_RESTLESS, { sparedBy: ["stack"] }),

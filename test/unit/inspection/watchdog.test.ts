@@ -36,14 +36,14 @@ describe("the watchdog", () => {
     ["module_lock", (module) => module.unpack()],
     ["exit_hang", (module) => module.unpack().hang()],
   ])("tells %s for a module whose shell became it between two reads", async ([reason, goOn]) => {
-    const pod = new SimPod().watch({ "dry-run": "true" });
+    const pod = new SimPod().watch({ "dry-run": "true", "stall-after": "1m" });
     const module = pod.operator.reconcile().startModule({ shell: "none" });
     const { pid, argv } = module.process;
     module.process.argv = ["/bin/sh", "-c", argv.join(" ")];
     pod.host.beforeRead = (path) => void (path === `/proc/${pid}/cmdline` && Object.assign(module.process, { argv }));
     await pod.pass(3 * SECOND);
     goOn(module);
-    await pod.pass(10 * MINUTE);
+    await pod.pass(2 * MINUTE);
     const where = expect.stringContaining("modules/k8s.py");
     expect(pod.told("stall")).toMatchObject([{ reason, module: "k8s", pid, where }]);
   });
