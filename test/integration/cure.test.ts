@@ -6,7 +6,7 @@ import { PIPELINED, withLibraries } from "../support/keywords.ts";
 import { expectCured, startAll, untilHung } from "../support/modules.ts";
 import { waitingLine } from "../support/stalls.ts";
 import { readIfThere } from "../support/wait.ts";
-import { GRACE_MS } from "../support/watchdog.ts";
+import { FEWER_SCANS, GRACE_MS } from "../support/watchdog.ts";
 
 const PYTHON = process.env.MODULE_PYTHON ?? "{{ ansible_playbook_python }}";
 
@@ -24,7 +24,7 @@ const it = base.extend({
   /** Starts one watchdog with stacks and one without. They begin in dry run, so that both can judge one playbook. */
   watchDry: async ({ box, watchWith }, use) => {
     const args = (stacks) => ["--restless-grace-period", `${RESTLESS_MS}ms`, "--dry-run-file", box.write(stacks, "on")];
-    await use(() => Promise.all(STACKS.map((stacks) => watchWith(stacks, args(stacks)))));
+    await use(() => Promise.all(STACKS.map((stacks) => watchWith(stacks, [...FEWER_SCANS, ...args(stacks)]))));
   },
 });
 

@@ -3,8 +3,9 @@ import { it } from "../support/fixtures.ts";
 import { named, startOperator } from "../support/operator.ts";
 import { command, onHosts, stalledAs } from "../support/stalls.ts";
 import { signal } from "../support/wait.ts";
+import { FEWER_SCANS } from "../support/watchdog.ts";
 
-const SEEN_SOON = ["--stall-after", "1s", "--log-level", "debug"];
+const SEEN_SOON = [...FEWER_SCANS, "--stall-after", "1s", "--log-level", "debug"];
 const RESCUED = [{ block: [{ name: "Try", fail: { msg: "{{ 'x' * 50000 }}" } }], rescue: [{ debug: {} }] }];
 
 const playing = (tasks, env) => (box, options) => box.reconcile(tasks, { ...options, env });

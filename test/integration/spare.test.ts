@@ -39,7 +39,6 @@ describe.concurrent("with stacks on and off", () => {
     const because = (reason) => ({ state: "finished", reason });
     const { run, cases } = await startAll(box, [
       ["a thread writes", "late_write", because(/still reads or writes/)],
-      ["a thread computes", "late_compute", because(/still uses CPU/)],
       ["a thread uploads", "late_upload", because(/bytes move/), tcp],
       ["a thread downloads", "late_download", because(/bytes move/), tcp],
       ["a thread sends over a unix socket", "late_upload", because(/cannot be measured/), unix],
@@ -54,6 +53,8 @@ describe.concurrent("with stacks on and off", () => {
       ["a child writes", "late_child", because(/still reads or writes/)],
       ["a child is stopped", "late_stopped_child", because(/is stopped/)],
       ["a thread polls a quiet child", "late_quiet_child", because(/has a child/)],
+      // Last, since it takes half a core from the start of all that follow.
+      ["a thread computes", "late_compute", because(/still uses CPU/)],
     ]);
     await expectSpared(watchdogs, run, cases);
     expect(cases.filter(({ module }) => !module.done())).toEqual([]);

@@ -9,6 +9,7 @@ import {
   stalledAs,
   waitingLine,
 } from "../support/stalls.ts";
+import { FEWER_SCANS } from "../support/watchdog.ts";
 
 const SLEEP = { name: "sleep", pid: expect.any(Number) };
 const LOOPBACK = expect.arrayContaining([expect.stringMatching(/^127\.0\.0\.1:\d+$/)]);
@@ -43,7 +44,7 @@ describe.concurrent("a stalled reconcile", () => {
   ])(
     "that waits for %s is named with its reason, and aborted only if it is dead",
     async ([, group], { box, watch }) => {
-      const watchdog = await watch(["--stall-after", "1500ms", "--dry-run", "--abort-after", "2s"]);
+      const watchdog = await watch([...FEWER_SCANS, "--stall-after", "1500ms", "--dry-run", "--abort-after", "2s"]);
       const table = group.map((reason) => [reason, STALLS[reason], { reason, ...DETAILS[reason] }]);
       const cases = await expectStalls(box, watchdog, table);
       const dead = cases.filter(({ name }) => ABORTED_BY_DEFAULT.includes(name));

@@ -2,7 +2,7 @@ import { inspect } from "node:util";
 import { expect, test } from "vitest";
 import { Sandbox } from "./sandbox.ts";
 import { isRunning, until } from "./wait.ts";
-import { FAST, GRACE_MS, Watchdog } from "./watchdog.ts";
+import { FAST, FEWER_SCANS, GRACE_MS, Watchdog } from "./watchdog.ts";
 
 export const STACKS = ["on", "off"];
 
@@ -39,7 +39,7 @@ export const it = test.extend({
   },
   /** One with stacks and one without. What both must spare then takes one playbook. */
   watchBoth: async ({ watchWith }, use) => {
-    await use((args) => Promise.all(STACKS.map((stacks) => watchWith(stacks, args))));
+    await use((args = []) => Promise.all(STACKS.map((stacks) => watchWith(stacks, [...FEWER_SCANS, ...args]))));
   },
 });
 
@@ -74,7 +74,7 @@ export async function expectSeen(watchdogs, subjects) {
       return unseen.length === 0;
     };
     const context = async () => `${inspect(unseen)}\nstacks ${watchdog.stacks}: ${inspect(await watchdog.modules())}`;
-    await until("the watchdog to show these", seeAll, { everyMs: 250, context });
+    await until("the watchdog to show these", seeAll, { everyMs: 500, context });
   };
   await Promise.all([watchdogs].flat().map(look));
   return all;

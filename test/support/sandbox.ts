@@ -129,12 +129,12 @@ export class Sandbox {
     const keywords = { hosts: "all", connection: "local", strategy: "free" };
     const playbook = this.writePlaybook([include], {}, `playbook-${id}.yml`, keywords);
     const options = ["--inventory", `${hosts.join()},`, "--forks", String(hosts.length)];
-    return this.spawn(["ansible-playbook", playbook, ...options], this.slowPolling());
+    return this.spawn(["ansible-playbook", playbook, ...options], this.slowPolling(0.1));
   }
 
   /** The environment for a playbook that leaves the CPU to its modules. By default it polls every millisecond. */
-  slowPolling() {
-    return { ANSIBLE_CONFIG: this.write("slow-polling.cfg", "[defaults]\ninternal_poll_interval = 0.02\n") };
+  slowPolling(seconds = 0.02) {
+    return { ANSIBLE_CONFIG: this.write(`poll-${seconds}.cfg`, `[defaults]\ninternal_poll_interval = ${seconds}\n`) };
   }
 
   /** A server on loopback, or on a unix socket. It is silent unless asked to `stream`. Returns the module's `peer`. */

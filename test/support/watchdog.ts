@@ -7,6 +7,8 @@ import { sleep, until } from "./wait.ts";
 export const CLI = `${REPO}dist/cli.js`;
 export const GRACE_MS = 800;
 export const FAST = ["--grace-period", `${GRACE_MS}ms`, "--interval", "100ms"];
+/** For a watchdog beside a whole table of cases. Its scans would otherwise cost more CPU than Ansible does. */
+export const FEWER_SCANS = ["--interval", "250ms"];
 
 /** Runs a command to its end, whatever its exit status. */
 export function execute(argv, env = {}) {
