@@ -201,8 +201,10 @@ export class SimHost {
   #resolve(path) {
     const fault = this.beforeRead?.(path);
     if (fault) throw errno(fault);
-    const { 1: owner, 2: file = "" } = /^\/proc\/(\d+|self(?!\/schedstat))(?:\/(.*))?$/s.exec(path) ?? [];
-    if (!owner) return this.#inFiles(path);
+    const end = path.indexOf("/", 6);
+    const [owner, file] = end < 0 ? [path.slice(6), ""] : [path.slice(6, end), path.slice(end + 1)];
+    const isOfProcess = path.startsWith("/proc/") && (owner === "self" ? file !== "schedstat" : Number(owner) > 0);
+    if (!isOfProcess) return this.#inFiles(path);
     const process = owner === "self" ? this.process : this.machine.processes.get(Number(owner));
     if (!process) return {};
     if (owner === "self" && file.startsWith("fd/"))

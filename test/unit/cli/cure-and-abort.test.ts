@@ -13,7 +13,7 @@ async function stuck(flags = {}) {
   const pod = new SimPod().watch({ ...SIDECAR, ...flags });
   const run = pod.operator.reconcile();
   const module = run.startModule().unpack().hang();
-  await pod.pass(MINUTE);
+  await pod.pass(35 * SECOND);
   return { pod, run, module };
 }
 

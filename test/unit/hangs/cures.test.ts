@@ -98,8 +98,8 @@ describe("a still module", () => {
     [{ "dry-run": "on" }, "dry_run"],
     [{ "exclude-module": "k8s" }, "excluded"],
   ])("is only told of with %j", async (flags, outcome) => {
-    const { pod } = await hanging(flags);
-    await pod.pass(6 * MINUTE);
+    const { pod } = await hanging({ ...flags, "stall-after": "80s" });
+    await pod.pass(2 * MINUTE);
     expect(pod.kills).toEqual([]);
     expect(pod.told("hang_outcome")).toMatchObject([{ outcome }]);
     expect(pod.told("stall")).toMatchObject([{ reason: "exit_hang", killPlan: { plan: outcome } }]);
@@ -190,7 +190,7 @@ describe("hangs that wait for the one helper", () => {
     await pod.pass(2500);
     module.hang();
     selfPipe({ pod, module }, 9000, 9001);
-    await pod.pass(MINUTE);
+    await pod.pass(10 * SECOND);
     const asked = pod.host.helperRuns.find(({ name }) => name === "ss");
     expect(asked?.at).toBeLessThan(pod.kills[crowd.length - 5].at);
   });
@@ -267,8 +267,8 @@ describe("a restless module", () => {
   });
 
   it("stays if that is off, and its stall says so", async () => {
-    const hang = await hanging({ "restless-grace-period": "off" });
-    await hang.pod.pass(10 * MINUTE, waker(hang));
+    const hang = await hanging({ "grace-period": "4s", "restless-grace-period": "off", "stall-after": "80s" });
+    await hang.pod.pass(2 * MINUTE, waker(hang));
     expect(hang.pod.kills).toEqual([]);
     expect(hang.pod.told("stall")).toMatchObject([{ reason: "exit_hang", killPlan: { plan: "restless_off" } }]);
   });
@@ -322,19 +322,19 @@ describe("a still module with something pending", () => {
   });
 
   it("keeps its timer when the last read of its stack fails", async () => {
-    const hang = await hanging({}, { into: "thread" });
+    const hang = await hanging({ "grace-period": "4s" }, { into: "thread" });
     hang.module.setTimer();
-    await hang.pod.pass(10 * SECOND);
+    await hang.pod.pass(3 * SECOND);
     hang.pod.host.programs["py-spy"] = "crashes";
-    await hang.pod.pass(6 * MINUTE);
-    expectEndedAfter(hang, 5 * MINUTE);
+    await hang.pod.pass(MINUTE);
+    expectEndedAfter(hang, 40 * SECOND);
   });
 
   it("is ended before its idle forks, and they with it", async () => {
-    const { pod, module } = await hanging();
+    const { pod, module } = await hanging({ "grace-period": "4s" });
     const fork = module.fork();
     const forksFork = pod.machine.spawn(fork, fork.argv, { forked: true });
-    await pod.pass(5 * MINUTE - SECOND);
+    await pod.pass(39 * SECOND);
     expect(pod.kills).toEqual([]);
     await pod.pass(5 * SECOND);
     expect(pod.kills.map(({ process }) => process)).toEqual([module.process, fork, forksFork]);

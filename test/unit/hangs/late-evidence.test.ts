@@ -13,7 +13,7 @@ async function watching(flags, prepare = undefined) {
 }
 
 async function expectCured(pod, module) {
-  await pod.pass(6 * MINUTE);
+  for (let seconds = 0; seconds < 360 && module.alive; seconds++) await pod.pass(SECOND);
   expect(pod.kills.map(({ process }) => process)).toContain(module.process);
 }
 
