@@ -14,8 +14,8 @@ export default defineConfig({
     // Real playbooks take a core each while they start.
     maxWorkers: 2,
     projects: [
-      // Loading the source once for all files halves the time.
-      project("unit", { isolate: false, pool: "threads" }),
+      // Loading the source once for all files halves the time. V8's optimizing compiler would take a core from the tests.
+      project("unit", { isolate: false, execArgv: ["--max-opt=1", "--min-semi-space-size=64"] }),
       project("alerts"),
       // These are bound by CPU. A test that waits for its turn on a core only adds the cost of its watchdogs' scans.
       project("integration", { maxConcurrency: 2 }),
