@@ -55,7 +55,7 @@ describe("with 10,000 resources, Kinds and module names", () => {
     ]);
     const snapshot = {
       runs: many(CROWD, (index) => run(`r${index}`)),
-      // No more streaks than this are remembered.
+      // A snapshot holds no more streaks than this.
       failing: many(MAX_STREAKS, (index) => ({
         resource: resource(`f${index}`),
         task: task(2),
