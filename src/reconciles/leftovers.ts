@@ -1,5 +1,5 @@
 import { basename, dirname } from "node:path";
-import type { Proc, ProcessTable } from "../ansible/process-table.ts";
+import { type Proc, ProcessTable } from "../ansible/process-table.ts";
 import { hasKind, isPlaybook } from "../ansible/roles.ts";
 import type { Stack } from "../ansible/stack.ts";
 import { type Candidate, Listings, mayBelongTo, PayloadCandidates } from "../hangs/payload-candidates.ts";
@@ -108,9 +108,13 @@ function payloadDirectory(host: Host, { process, stack, isAtWork }: RunModule, o
   const hasLeftWrapper = stack?.shows === "shutdown" || stack?.shows === "no_wrapper" || !process.stat.handlesSigint;
   if (!only || others.length > 0 || !isAtWork || hasLeftWrapper) return [];
   const bornByMs = only.entry.bornByMs + FILE_TIME_SLACK_MS - readBootWallMs(host);
-  const mayUseParent = ({ pid, stat }: Proc): boolean =>
-    attempt(() => listings.tempDirs.find(pid, stat.ppid).some(({ id }) => id === only.parent.id)) ?? true;
+  const usesParent = (outsider: Proc): boolean => {
+    // The outsider is read again, since it may have exited or lost its parent meanwhile.
+    const other = new ProcessTable(host).findAlive(outsider);
+    if (!other || other.stat.exiting) return false;
+    return listings.tempDirs.find(other.pid, other.stat.ppid).some(({ id }) => id === only.parent.id);
+  };
   const mayOwn = (other: Proc): boolean =>
-    other.stat.startMs <= bornByMs && mayBelongTo(host, other, only) && mayUseParent(other);
+    other.stat.startMs <= bornByMs && mayBelongTo(host, other, only) && (attempt(() => usesParent(other)) ?? true);
   return outsiders.some(mayOwn) ? [] : [pathOf(only)];
 }

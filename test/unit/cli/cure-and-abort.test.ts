@@ -132,3 +132,15 @@ it("abort ends only the stalled one of a resource's two runs", async () => {
   const { signalled } = await play(pod, abort);
   expect([signalled[0], signalled.at(-1)]).toEqual([run.playbook.pid, module.process.pid]);
 });
+
+it("abort with no stack removes its module's directory, though another run's module exits meanwhile", async () => {
+  const pod = new SimPod().watch(SIDECAR);
+  const other = pod.operator.reconcile("other").startModule();
+  const module = pod.operator.reconcile().startModule().unpack();
+  await pod.pass(5 * SECOND);
+  const prepare = (host) => {
+    host.beforeRead = (path) => void (path.includes("_payload_") && pod.machine.exit(other.process));
+  };
+  await play(pod, abort, { flags: { stacks: "off" }, force: true, prepare });
+  expect([other.alive, pod.machine.files.has(module.directory)]).toEqual([false, false]);
+});
