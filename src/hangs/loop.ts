@@ -97,8 +97,8 @@ export class HangLoop {
   pass(): Promise<void> | undefined {
     const known = [...this.modules.values()];
     const pids = this.finder.searchAll(known.length > 0);
-    for (const module of known) if (!pids?.has(module.process.pid)) this.forget(module);
-    // A module that has called exec since the last pass has just been found again, if it is still a module.
+    for (const module of known) if (pids && !pids.has(module.process.pid)) this.forget(module);
+    // Watches are dropped only after the search, so that a module which has called exec and is found again keeps its own.
     this.stdout.keepOnly([...this.modules.values()].map(({ process }) => process));
     if (!pids) return undefined;
     this.judge([...this.modules.values()].filter((module) => !this.canSkip(module)));

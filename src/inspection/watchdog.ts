@@ -144,7 +144,11 @@ export class Watchdog {
       ...operators.flatMap(({ cgroup, artifacts }) => [cgroup, artifacts]),
       ...[...runs, ...open.map(({ run }) => run)].map(({ artifacts }) => artifacts),
     ]);
-    for (const held of this.opened) if (!needed.has(held) && this.opened.delete(held)) held?.release();
+    for (const held of this.opened) {
+      if (needed.has(held)) continue;
+      this.opened.delete(held);
+      held?.release();
+    }
   }
 
   /** A runner or a playbook that has got far enough to have a stack. */

@@ -21,12 +21,9 @@ const BANNER = /^(?:TASK \[|RUNNING HANDLER \[|PLAY \[|PLAY RECAP ).*/gm;
 const PAUSE_ACTION = /^(ansible\.(builtin|legacy)\.)?pause$/;
 
 /** Task ids and host names are raw text. */
-interface PlayPosition {
+interface PlayPosition extends Partial<Pick<TaskState, "progress" | "lastCounter" | "unreadBefore">> {
   /** Hosts may be in different tasks, as under the `free` strategy. */
   hostsDiverge: boolean;
-  progress?: TaskState["progress"];
-  lastCounter?: number;
-  unreadBefore?: number;
   /** The tasks that some host is still in, followed by the newest task. */
   tasks: TaskPosition[];
 }

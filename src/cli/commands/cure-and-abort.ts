@@ -82,11 +82,12 @@ export async function abort(host: Host, invocation: Invocation): Promise<Command
     run.modules.some((module) => module.pid === pid && isWithoutResult(module));
   const modules = await readRunModules(processes, new StackReader(host, settings.stacks), isAtWork);
 
-  // The verdict can be seconds old, and the run may have made progress since.
+  // The sidecar's view of the run can be seconds old, and py-spy takes time too, so progress is read again here.
   const moment = readMoment(host, new ObservedClock(host, settings.intervalMs));
   const fresh = await readRun(host, processes, undefined, { moment, policy: settings, operatorId: undefined });
-  // This reading goes by the wall clock, which may have stepped, so only a large difference counts.
-  const hasResumed = !fresh.taskState?.unreadBefore && seconds(quietMsOf(fresh)) < run.quietSeconds / 2;
+  const isProgressGuessed = Boolean(fresh.taskState?.unreadBefore);
+  // The fresh quiet time goes by the wall clock, which may have stepped, so it must be far below the sidecar's to count.
+  const hasResumed = !isProgressGuessed && seconds(quietMsOf(fresh)) < run.quietSeconds / 2;
   if ((!run.stalled || hasResumed) && !force) {
     const quiet = formatDuration(hasResumed ? quietMsOf(fresh) : 1000 * run.quietSeconds);
     return refuse(

@@ -17,12 +17,12 @@ async function callApi(
 ): Promise<HttpReply | Problem> {
   const hostname = env.KUBERNETES_SERVICE_HOST?.replace(/^\[(.*)\]$/, "$1");
   const port = Number(env.KUBERNETES_SERVICE_PORT || 443);
-  if (!hostname || !Number.isInteger(port) || port < 1 || port > 65_535) return problem("no_server");
+  if (!hostname || !Number.isInteger(port) || port < 1 || port > 65_535) return problemWithFix("no_server");
   const token = readToken(host);
-  if (!token) return problem("no_token");
+  if (!token) return problemWithFix("no_token");
   // With an empty `ca`, Node would trust its built-in authorities.
   const ca = readAccountFile(host, "ca.crt");
-  if (!ca) return problem("no_ca");
+  if (!ca) return problemWithFix("no_ca");
   const headers = {
     authorization: `Bearer ${token}`,
     accept: "application/json",
@@ -42,7 +42,7 @@ async function callApi(
     });
   } catch (thrown) {
     const error = errorCode(thrown);
-    return problem(/CERT|UNABLE_TO_/.test(error) ? "certificate" : "unreachable", error);
+    return problemWithFix(/CERT|UNABLE_TO_/.test(error) ? "certificate" : "unreachable", error);
   }
 }
 
@@ -79,7 +79,7 @@ export async function postEvent(
   if (series.name) {
     const result = await callApi(host, env, { method: "PATCH", path: `${path}/${series.name}`, body: update });
     // Create a new Event if the old one has expired (404), or if the service account may not patch it (403).
-    if (!("status" in result) || ![403, 404].includes(result.status)) return judge(result, namespace);
+    if (!("status" in result) || ![403, 404].includes(result.status)) return classifyReply(result, namespace);
   }
   const name = nameFor(resource.name);
   const body = {
@@ -101,7 +101,7 @@ export async function postEvent(
     reportingComponent: COMPONENT,
     reportingInstance: env.HOSTNAME,
   };
-  const result = judge(await callApi(host, env, { method: "POST", path, body }), namespace);
+  const result = classifyReply(await callApi(host, env, { method: "POST", path, body }), namespace);
   series.name = result === "sent" ? name : undefined;
   return result;
 }
@@ -148,23 +148,23 @@ const FIXES = {
     "The API server refused the Event. Look for an admission policy, a webhook or a ResourceQuota that applies to Events.",
 };
 
-function problem(cause: keyof typeof FIXES, error?: string): Problem {
+function problemWithFix(cause: keyof typeof FIXES, error?: string): Problem {
   return { cause, error, fix: FIXES[cause] };
 }
 
 /** Reports only the HTTP status, because the response body may quote anything, even the token. */
-function judge(reply: HttpReply | Problem, namespace: string): "sent" | "dropped" | Problem {
+function classifyReply(reply: HttpReply | Problem, namespace: string): "sent" | "dropped" | Problem {
   if ("cause" in reply) return reply;
   const { status, body } = reply;
   if (status >= 200 && status < 300) return "sent";
   // A namespace that is being deleted accepts no Events, which is not a failure.
   if (status === 404 || body.includes("NamespaceTerminating")) return "dropped";
   const error = `HTTP ${status}`;
-  if (status === 401) return problem("unauthorized", error);
-  if (status === 429 || status >= 500) return problem("unavailable", error);
+  if (status === 401) return problemWithFix("unauthorized", error);
+  if (status === 429 || status >= 500) return problemWithFix("unavailable", error);
   // Admission control and quotas answer 403 too, and no RBAC permission fixes those.
   if (status !== 403 || /admission ?(webhook|policy)|exceeded quota/i.test(body)) {
-    return { ...problem("rejected", error), namespace };
+    return { ...problemWithFix("rejected", error), namespace };
   }
   const fix = `Give the pod's service account "create" and "patch" on "events" in namespace ${namespace}. The chart's eventsRole does that: see docs/guides/install.md#kubernetes-events.`;
   return { cause: "forbidden", error, namespace, fix };
