@@ -29,7 +29,7 @@ export class Scope {
     const root = this.findRoot(table);
     const isInside = (one: Proc): boolean => one === root || this.marks.has(one.id) || this.hasDetached(one);
     if (![process, ...table.ancestors(process)].some(isInside)) {
-      // The pid may have been that of a worker under the root.
+      // This process may have reused the pid of a worker under the root, whose mark would bring its async jobs into scope.
       this.marks.delete(process.pid);
       return false;
     }

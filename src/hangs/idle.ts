@@ -137,7 +137,7 @@ function findSocketWork(
   hasWoken: boolean,
 ): LateWork | undefined {
   if (measurement?.moving) return "traffic";
-  // Before the first measurement, a TCP connection only awaits one: ss is always tried before a signal.
+  // A TCP connection does not count as unmeasured until ss has been tried, which always happens before a signal.
   const isUnmeasured = ({ protocol, inode }: Socket): boolean =>
     protocol !== "tcp" || (measurement !== undefined && !measurement.traffic.get(inode));
   return hasWoken && withoutSelfPipes(connections, measurement?.peers).some(isUnmeasured) ? "unmeasured" : undefined;

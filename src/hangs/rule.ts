@@ -26,7 +26,7 @@ export interface Evidence {
 
   /** "nothing" if no stack could be read, or if it says nothing of whether the module's code has ended. */
   stack: Stack["shows"];
-  /** "empty": watched from the start, with no write. "unknown": watched too late to tell. "unwatched": a watch failed. */
+  /** "empty": known to have no write yet. "unknown": watched too late to tell. "unwatched": a watch failed. */
   stdout: Stdout;
   /** The temporary directory into which the wrapper unpacks the module. The wrapper removes it when the code ends. */
   payload: Payload["state"];

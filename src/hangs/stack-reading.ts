@@ -85,8 +85,8 @@ export function addStack(
   now: number,
 ): StackReading {
   const attempted = { attemptedAt: now, attemptedWith: before.signs };
-  // A read that failed, or that may have stopped short, does not undo a stack that showed work.
-  // A stack that shows nothing does so only if the payload directory has gone meanwhile.
+  // An earlier stack that showed work still stands if this read failed, may have stopped short, or shows nothing.
+  // The exception is a stack that shows nothing after the payload directory has gone, as the module may have finished.
   const hasCleanedUp = before.signs.payload === "gone" && last?.signs.payload !== "gone";
   const isInconclusive = !stack || stack.mayBeCutShort || (stack.shows === "nothing" && !hasCleanedUp);
   if (isInconclusive && last && stackShows(last, signsNow) === "work") return { ...last, ...attempted };

@@ -130,7 +130,7 @@ export class StdoutWatcher {
     return this.byId.get(module.id)?.watch !== undefined && ["empty", "unknown"].includes(this.stateOf(module));
   }
 
-  /** Drops the watches of all other processes. */
+  /** Drops the watch of every process that is not among these modules. */
   keepOnly(modules: readonly Proc[]): void {
     const kept = new Set(modules.map(({ id }) => id));
     for (const id of this.byId.keys()) if (!kept.has(id)) this.release({ id });

@@ -32,7 +32,7 @@ export interface WatchSettings extends Policy {
   operatorMetrics: string;
 }
 
-/** A name as the settings hold it. They keep only the last part of a dotted name, as of `kubernetes.core.k8s`. */
+/** The form in which settings store a module's name or a Kind: the part after any last dot, in lower case. */
 export function settingName(name: string): string {
   return name.slice(name.lastIndexOf(".") + 1).toLowerCase();
 }

@@ -25,7 +25,7 @@ export function mayAbort({ waiting, readAt, limits }: Run, policy: Policy, isThr
   return readAt - waiting.since >= limits.abortMs;
 }
 
-/** Whether a run's events show progress since the inspection. For a task that retries, a new event alone does not. */
+/** Whether a run has made progress since the inspection. `mayStillAbort` cannot tell that for a task that retries. */
 export async function hasNewProgress(host: Host, { artifacts, taskState }: Run): Promise<boolean> {
   const latest = artifacts && (await readTaskState(host, artifacts.path, taskState));
   return latest?.progress?.counter !== taskState?.progress?.counter;
@@ -41,7 +41,8 @@ export function mayStillAbort(sources: WaitSources, run: Run, sockets: SocketFac
     run.members.flatMap((member) => table.findAlive(member) ?? []),
   );
   const root = table.findAlive(run.root);
-  // A daemon that holds the run's pipe has left the run, and is found only among the processes that the table has read.
+  // The program that the run waits for, such as a daemon that holds its pipe, may be no member of the run.
+  // `findPipeHolder` searches only the processes that the table has read, so that program is read here.
   if (run.waiting?.wait.program) table.get(run.waiting.wait.program.pid);
   // A task that retries always has new events.
   const hasNewEvent = (run.artifacts && readLastEventMs(host, run.artifacts)) !== run.progress.eventWallMs;
@@ -56,7 +57,10 @@ export interface Killed {
   survivors: Proc[];
 }
 
-/** Reads what tells the payload directories of a run's modules from others. `isAtWork`: the module has not finished. */
+/**
+ * Reads the stacks of a run's modules, from which `endRun` learns which payload directories are the run's own.
+ * `isAtWork` says whether a module is known not to have finished.
+ */
 export async function readRunModules(
   run: RunProcesses,
   stacks: StackReader,

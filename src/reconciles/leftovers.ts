@@ -109,7 +109,7 @@ function payloadDirectory(host: Host, { process, stack, isAtWork }: RunModule, o
   if (!only || others.length > 0 || !isAtWork || hasLeftWrapper) return [];
   const bornByMs = only.entry.bornByMs + FILE_TIME_SLACK_MS - readBootWallMs(host);
   const usesParent = (outsider: Proc): boolean => {
-    // The outsider is read again, since it may have exited or lost its parent meanwhile.
+    // The other run's module is read again, since it may have exited or lost its parent process meanwhile.
     const other = new ProcessTable(host).findAlive(outsider);
     if (!other || other.stat.exiting) return false;
     return listings.tempDirs.find(other.pid, other.stat.ppid).some(({ id }) => id === only.parent.id);

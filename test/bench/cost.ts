@@ -5,7 +5,7 @@ import { sleep, until } from "../support/wait.ts";
 import { measureCommands } from "./command-memory.ts";
 
 const SCRAPE_SECONDS = 15;
-/** Modules that are older than the watchdog cost more, and take this long to end or to get their stack read. */
+/** A load with runs warms up for longer, since modules that began before the watchdog cost it more at first. */
 const WARM_UP_SECONDS = { idle: 4, busy: 14 };
 /** The measurement begins this long after an inspection, so that the next one falls well inside it. */
 const PHASE_SECONDS = 3;
@@ -71,7 +71,7 @@ async function measure(load, box, exporter, wantedSeconds, otherCli) {
 
   await drive(load.isIdle ? WARM_UP_SECONDS.idle : WARM_UP_SECONDS.busy);
   await until("every stall", hasAllStalls, { timeoutMs: 300_000 });
-  // The start of a watchdog takes pids, after which an inspection reads every process. This one does so now.
+  // A watchdog's start creates processes, so its next inspection reads every process. /status triggers that one now.
   await watchdog.status();
   await drive(PHASE_SECONDS);
   const passesBefore = await watchdog.value("scan_duration_seconds_count");

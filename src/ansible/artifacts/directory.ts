@@ -48,7 +48,7 @@ export function readLastEventMs(host: Files, artifacts: HeldDirectory): number |
   return info?.type === "directory" ? info.mtimeMs : undefined;
 }
 
-/** Looking at the clock costs as much as visiting a name. */
+/** A listing checks whether to yield only after this many names, since the check costs as much as visiting a name. */
 const NAMES_PER_STEP = 64;
 
 /** Visits a directory's names until `visit` returns true. A directory that vanishes or is unreadable ends early. */

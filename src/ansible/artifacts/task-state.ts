@@ -40,10 +40,14 @@ interface TaskPosition {
   pause?: "timer" | "prompt";
 }
 
-/** A run that keeps no events, as in a job pod, shows at most its task's name. Undefined if it shows nothing. */
+/**
+ * A run that keeps no events, as in a job pod, shows at most its task's name. Undefined if it shows nothing.
+ * `earlier` is the previous reading of the same run.
+ */
 export async function readTaskState(host: Host, runDir: string, earlier?: TaskState): Promise<TaskState | undefined> {
   const position = await readPosition(host, runDir);
-  // An earlier reading has seen the events that this one skips. Each new guess about them would pass for progress.
+  // If the earlier reading reached past the events that this one skips, its progress stands. A new guess about those
+  // events would change at every reading, and so pass for new progress.
   if (position?.unreadBefore && position.unreadBefore <= (earlier?.lastCounter ?? 0))
     position.progress = earlier?.progress;
   if (position) return toTaskState(position);

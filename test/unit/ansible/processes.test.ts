@@ -40,7 +40,9 @@ describe("a command line", () => {
     "vi ansible-playbook",
     "ansible-operator version",
     "",
-  ])("%j is nothing of ours", (line) => expect(describeCommand(line.split(" "))).toBeUndefined());
+  ])("%j is not recognised as Ansible, the operator or the watchdog", (line) =>
+    expect(describeCommand(line.split(" "))).toBeUndefined(),
+  );
 
   it("leaves no argument behind but the named ones", () => {
     const starts = [

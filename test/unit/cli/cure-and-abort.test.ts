@@ -82,13 +82,13 @@ it("abort refuses a run that has made progress since the sidecar's verdict", asy
   expect(await play(pod, abort, { get })).toEqual(refused(/is not stalled/));
 });
 
-it("abort does not take a step of the clock for progress", async () => {
+it("abort ends a stalled run though the wall clock has stepped back", async () => {
   const { pod, module } = await stuck();
   pod.clock.wallOffsetMs -= 2 * SECOND;
   expect((await play(pod, abort)).signalled).toContain(module.process.pid);
 });
 
-it("abort does not take more retries than it reads for progress", async () => {
+it("abort ends a stalled run that has more retry events than one reading covers", async () => {
   const { pod, run, module } = await stuck();
   const retry = () => run.event("runner_retry", { host: "localhost", res: {} });
   await pod.pass(10 * SECOND, () => Array.from({ length: 130 }, retry));
