@@ -107,7 +107,9 @@ export async function inspect(sources: InspectionSources, last: Inspection | und
     const before = lastRuns.find(({ root }) => root.id === processes.root.id);
     const operatorId = operatorOf(table, processes)?.id;
     const run = await readRun(host, processes, before, { moment, policy: settings, operatorId });
-    runs.push(run);
+    // A new run that exited before its directory was opened is left to the resource's history, which shows its end.
+    const wasMissed = !before && run.resource && !run.artifacts && !isRunning(host, run.root.pid);
+    if (!wasMissed) runs.push(run);
     opened.add(run.artifacts);
     await host.yieldIfDue();
   }

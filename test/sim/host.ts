@@ -171,9 +171,10 @@ export class SimHost {
   }
 
   hold(path) {
-    this.#existing(path);
+    const found = this.#resolve(path);
+    if (!found.node) throw errno("ENOENT");
     const fd = String(++this.#lastFd);
-    this.held.set(fd, this.#resolve(path).path);
+    this.held.set(fd, found.path);
     return { path: `/proc/self/fd/${fd}`, release: () => this.held.delete(fd) };
   }
 

@@ -27,6 +27,27 @@ describe("a resource that fails", () => {
     ]);
   });
 
+  it("is counted once, at whichever read of an inspection its run ends", async () => {
+    for (let endsAt = 1; ; endsAt++) {
+      const pod = new SimPod().watch();
+      await reconcile(pod, "failed");
+      await pod.status();
+      const run = pod.operator.reconcile();
+      run.startTask();
+      let reads = 0;
+      pod.host.beforeRead = () => void (++reads === endsAt && run.end("failed"));
+      await pod.status();
+      pod.host.beforeRead = undefined;
+      if (reads < endsAt) break;
+      await pod.status();
+      const records = pod.events.filter(({ job }) => job === run.job);
+      expect(records, `read ${endsAt}`).toMatchObject([
+        { event: "run_started" },
+        { event: "run_failed", outcome: "failed", consecutiveFailures: 2 },
+      ]);
+    }
+  });
+
   it("is shown when it is asked for, though more resources fail than the full list holds", async () => {
     const pod = new SimPod();
     for (let index = 0; index <= MAX_STREAKS; index++) pod.operator.reconcile(`r${index}`).end("failed");
