@@ -127,6 +127,19 @@ describe("the last reading before the signal", () => {
     expect(pod.told("hang")).toMatchObject([{ action: "dry_run" }, { action: "kill", time: pod.kills[0].at }]);
   });
 
+  it("follows a new stack, though the grace period ended while ss ran", async () => {
+    const pod = new SimPod().watch({ "grace-period": "4s" });
+    const module = pod.operator.reconcile().startModule().unpack().hang();
+    module.process.sockets.push({ inode: pod.machine.nextInode(), protocol: "tcp", bytes: 1, movedAt: 0 });
+    await pod.pass(2 * SECOND);
+    const run = pod.host.run.bind(pod.host);
+    pod.host.run = (name, ...rest) => pod.host.sleep(name === "ss" ? 4 * SECOND : 0).then(() => run(name, ...rest));
+    pod.host.helperRuns.length = 0;
+    await pod.pass(20 * SECOND);
+    expect(pod.kills).toHaveLength(1);
+    expect(pod.host.helperRuns.map(({ name }) => name)).toEqual(["ss", "py-spy", "ss"]);
+  });
+
   it("is followed by a record before each signal, also when one is repeated", async () => {
     const pod = new SimPod().watch();
     pod.operator.reconcile().startModule().unpack().hang();
