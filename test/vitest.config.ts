@@ -19,7 +19,7 @@ export default defineConfig({
       project("alerts"),
       // These are bound by CPU. A test that waits for its turn on a core only adds the cost of its watchdogs' scans.
       project("integration", { maxConcurrency: 2 }),
-      project("slow", { exclude: [CROWD] }),
+      project("slow", { exclude: [CROWD], maxConcurrency: 3 }),
       // After the others, since hundreds of processes that start at once would starve them.
       project("crowd", { include: [CROWD], sequence: { groupOrder: 1 } }),
       project("root"),

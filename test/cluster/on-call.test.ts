@@ -103,7 +103,8 @@ describe("a patched operator", () => {
 
   it("has a real OOM kill tied to its run and task", async () => {
     const pid = await operator.reconcile("greedy", "work_hog");
-    await eventually(async () => expect(await operator.watchdog("ps")).toMatch(/greedy.*\n.*Apply the widget/));
+    const ps = () => operator.watchdog("ps", `Widget/${namespace.name}/greedy`);
+    await eventually(async () => expect(await ps()).toContain("task  Apply the widget"));
     await operator.signal("USR1", pid);
     const record = JSON.stringify(await operator.record("oom_kill"));
     for (const text of ["greedy", "Apply the widget", `${LIMIT_BYTES}`]) expect(record).toContain(text);

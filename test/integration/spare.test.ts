@@ -6,7 +6,7 @@ import { impostor, LOOK_ALIKES, WRAPPER_HEADER } from "../support/look-alikes.ts
 import { expectSpared, MAY_BE_OWN, NO_PATIENCE, payloadsIn, startAll, UNPROVEN } from "../support/modules.ts";
 import { readIfThere, until } from "../support/wait.ts";
 
-/** What a watchdog that started late shows of a working module that rests. */
+/** What a watchdog that started late shows of a working module that rests. Only a stack can tell it that no result came. */
 const QUIET = { state: "working", reason: { on: UNPROVEN.reason.on, off: MAY_BE_OWN } };
 
 describe.concurrent("with stacks on and off", () => {

@@ -72,7 +72,10 @@ describe.concurrent("when reads fail", () => {
     const log = box.path("vanished");
     const { watchdog } = await watchWithFaults(box, watch, { vanish: log }, ["--grace-period", "200ms"]);
     const doomed = { environment: { VANISH: "1" }, loop: Array.from({ length: 30 }, (_, item) => item) };
-    await (await box.reconcile([box.scenario("hang_thread", { ...doomed, ignore_errors: true }).task])).succeeds();
+    const run = await box.reconcile([box.scenario("hang_thread", { ...doomed, ignore_errors: true }).task]);
+    // One wait for all thirty modules would run out on a busy machine, and would not say which module is stuck.
+    for (const item of doomed.loop) await watchdog.until(`item ${item}`, () => run.output().includes(`(item=${item})`));
+    await run.succeeds();
     expect(readIfThere(log).split("\n")).toEqual(
       expect.arrayContaining(["stat", "cmdline", "io", "wchan", "environ", "fd", "task", "root"]),
     );
