@@ -1,5 +1,4 @@
-import { unlessGone, unlessGoneOrDenied } from "../linux/errors.ts";
-import type { Host, OpenFile } from "../linux/host.ts";
+import { type Host, type OpenFile, unlessGone, unlessGoneOrDenied } from "../linux/host.ts";
 import { printable } from "../linux/printable.ts";
 import { isZombie, kernelListsChildren, listPids, readArgv, readChildren, readStat, type Stat } from "../linux/proc.ts";
 import { type Command, describeCommand } from "./command-line.ts";
@@ -29,7 +28,8 @@ export interface Program {
  */
 export class ProcessTable {
   private readonly byPid = new Map<number, Proc | undefined>();
-  private byParent: Map<number, Proc[]> | undefined;
+  /** Set once every process has been read. */
+  private whole: { processes: Proc[]; byParent: Map<number, Proc[]> } | undefined;
 
   constructor(private readonly host: Host) {}
 
@@ -40,17 +40,18 @@ export class ProcessTable {
       unlessGoneOrDenied(() => table.get(pid));
       await host.yieldIfDue();
     }
-    table.byParent = groupByParent(table.all());
+    table.finish();
     return table;
   }
 
-  /** The processes that have been read. */
-  all(): Proc[] {
-    return [...this.byPid.values()].filter((process) => process !== undefined);
+  all(): readonly Proc[] {
+    if (this.whole) return this.whole.processes;
+    for (const pid of listPids(this.host)) this.get(pid);
+    return this.finish();
   }
 
   get(pid: number): Proc | undefined {
-    if (!this.byParent && !this.byPid.has(pid)) this.byPid.set(pid, readProcess(this.host, pid));
+    if (!this.whole && !this.byPid.has(pid)) this.byPid.set(pid, readProcess(this.host, pid));
     return this.byPid.get(pid);
   }
 
@@ -74,11 +75,8 @@ export class ProcessTable {
   }
 
   children(process: Proc): Proc[] {
-    if (!this.byParent && !kernelListsChildren(this.host)) {
-      for (const pid of listPids(this.host)) this.get(pid);
-      this.byParent = groupByParent(this.all());
-    }
-    if (this.byParent) return this.byParent.get(process.pid) ?? [];
+    if (!this.whole && !kernelListsChildren(this.host)) this.all();
+    if (this.whole) return this.whole.byParent.get(process.pid) ?? [];
     return readChildren(this.host, process.pid).flatMap((pid) => this.get(pid) ?? []);
   }
 
@@ -88,6 +86,12 @@ export class ProcessTable {
     const found = new Set([process]);
     for (const member of found) for (const child of this.children(member)) found.add(child);
     return [...found];
+  }
+
+  private finish(): Proc[] {
+    const processes = [...this.byPid.values()].filter((process) => process !== undefined);
+    this.whole = { processes, byParent: groupByParent(processes) };
+    return processes;
   }
 }
 

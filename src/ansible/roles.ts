@@ -1,8 +1,6 @@
 import { resolve } from "node:path";
-import { errnoError } from "../linux/errors.ts";
-import type { Files } from "../linux/host.ts";
-import { readCwd, resolveInRoot, rootOf } from "../linux/paths.ts";
-import { holdsPipe, readMainThreadIo, readPipe, readVariables } from "../linux/proc.ts";
+import { attempt, errnoError, type Files, unlessGoneOrDenied } from "../linux/host.ts";
+import { holdsPipe, readCwd, readMainThreadIo, readPipe, readVariables, resolveInRoot, rootOf } from "../linux/proc.ts";
 import type { Launches } from "./command-line.ts";
 import type { Proc, ProcessTable } from "./process-table.ts";
 
@@ -117,6 +115,15 @@ export function findLaunch(table: ProcessTable, module: Proc): LaunchChain | und
 
 export function hasKind(process: Proc | undefined, kind: NonNullable<Proc["command"]>["kind"]): boolean {
   return process?.command?.kind === kind;
+}
+
+/** The artifacts directory of a process's run. The runner exports this variable, and its descendants inherit it. */
+export function readArtifactsVariable(host: Files, pid: number): string | undefined {
+  return attempt(() => readArtifactsVariableOrThrow(host, pid));
+}
+
+export function readArtifactsVariableOrThrow(host: Files, pid: number): string | undefined {
+  return unlessGoneOrDenied(() => readVariables(host, pid, ["AWX_ISOLATED_DATA_DIR"])[0]);
 }
 
 /** The task's arguments, which can hold secrets, follow within 5 kB, so no more of a wrapper is read. */

@@ -1,7 +1,6 @@
 import type { Host } from "../linux/host.ts";
-import { readArtifactsVariable } from "./artifacts/directory.ts";
 import type { Proc, ProcessTable } from "./process-table.ts";
-import { hasKind, isWorker } from "./roles.ts";
+import { hasKind, isWorker, readArtifactsVariable } from "./roles.ts";
 
 const MAX_MARKS = 5000;
 

@@ -1,5 +1,4 @@
-import { attempt } from "../linux/errors.ts";
-import type { Host } from "../linux/host.ts";
+import { attempt, type Host } from "../linux/host.ts";
 import { printable } from "../linux/printable.ts";
 import { mayHaveRun, readStat, readThreadStatus, type ThreadStatus, yamaAllowsReading } from "../linux/proc.ts";
 import type { Proc } from "./process-table.ts";

@@ -1,6 +1,5 @@
 #!/usr/bin/env node
-import { errorCode } from "../linux/errors.ts";
-import type { Host } from "../linux/host.ts";
+import { errorCode, type Host } from "../linux/host.ts";
 import { linuxHost } from "../linux/node/host.ts";
 import { type Invocation, parseArguments } from "./arguments.ts";
 import { abort, cure } from "./commands/cure-and-abort.ts";

@@ -1,7 +1,6 @@
 import { isIPv6 } from "node:net";
 import type { Announcement } from "../inspection/abort-log.ts";
-import { attempt, errorCode } from "../linux/errors.ts";
-import type { Host, HttpReply } from "../linux/host.ts";
+import { attempt, errorCode, type Host, type HttpReply } from "../linux/host.ts";
 import { printable } from "../linux/printable.ts";
 import type { Address } from "../report/http-server.ts";
 import type { Snapshot } from "../report/views.ts";

@@ -1,4 +1,3 @@
-import { chooseTempDir } from "../ansible/payload.ts";
 import { type Proc, ProcessTable } from "../ansible/process-table.ts";
 import {
   findLaunch,
@@ -9,16 +8,14 @@ import {
   shimPassesPipes,
   wasPipelined,
 } from "../ansible/roles.ts";
-import { errnoError, errorCode, isDenied, isGone } from "../linux/errors.ts";
-import type { Host } from "../linux/host.ts";
-import type { ObservedClock } from "../linux/observed-clock.ts";
+import { errnoError, errorCode, type Host, isDenied, isGone } from "../linux/host.ts";
 import { readIo, readWchan } from "../linux/proc.ts";
 import { readConnections, type SocketFacts } from "../linux/sockets.ts";
-import { NEVER } from "../linux/time.ts";
+import { NEVER, type ObservedClock } from "../linux/time.ts";
 import type { HangIdentity, HangOutcome, HangPlan, Phase } from "../model/events.ts";
 import type { Policy } from "../model/policy.ts";
 import { describeIdleness, followIdleness, readFamily } from "./idle.ts";
-import { Listings, type Payload, PayloadCandidates } from "./payload-candidates.ts";
+import { chooseTempDir, Listings, type Payload, PayloadCandidates } from "./payload.ts";
 import { type Decision, decide, type Evidence, findMissingProof, findOutOfScope, gracePeriodsFor } from "./rule.ts";
 import { haveSameSigns, type StackSubject, stackShows } from "./stack-reading.ts";
 import type { Stdout, StdoutWatcher } from "./watches.ts";

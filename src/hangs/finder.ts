@@ -1,10 +1,9 @@
-import type { TempDir } from "../ansible/payload.ts";
 import { byStartTime, isAlive, type Proc, ProcessTable } from "../ansible/process-table.ts";
 import { hasKind, isWorker, MAX_SHIMS, mayRunModule } from "../ansible/roles.ts";
 import type { Scope } from "../ansible/scope.ts";
-import { attempt, unlessGoneOrDenied } from "../linux/errors.ts";
-import type { Host, Timer } from "../linux/host.ts";
+import { attempt, type Host, type Timer, unlessGoneOrDenied } from "../linux/host.ts";
 import { listPids, readLastPid, readStat } from "../linux/proc.ts";
+import type { TempDir } from "./payload.ts";
 import { type Inotify, type NewPayload, TempDirWatcher } from "./watches.ts";
 
 // Finds each module before it writes its result, which is often between two passes of the hang loop.

@@ -1,12 +1,10 @@
-import { readArtifactsVariable } from "../ansible/artifacts/directory.ts";
 import { readRunMetadata } from "../ansible/artifacts/extravars.ts";
 import { readTaskState } from "../ansible/artifacts/task-state.ts";
 import { parseArtifactsPath, toJobId } from "../ansible/command-line.ts";
 import { parseResource } from "../ansible/resource.ts";
-import { moduleLabel } from "../ansible/roles.ts";
+import { moduleLabel, readArtifactsVariable } from "../ansible/roles.ts";
 import type { Host, Usage } from "../linux/host.ts";
-import { resolveInRoot, rootOf } from "../linux/paths.ts";
-import { CONFIRM_WITHIN_MS } from "../linux/signal.ts";
+import { resolveInRoot, rootOf } from "../linux/proc.ts";
 import { seconds } from "../linux/time.ts";
 import type { Hang, HangOutcome, Phase, RunIdentity, Sink } from "../model/events.ts";
 import type { Module } from "./evidence.ts";
@@ -27,17 +25,13 @@ export class HangLog {
   constructor(private readonly emit: Sink) {}
 
   /** Call after each decision. */
-  progress(module: Module, now: number): void {
+  progress(module: Module): void {
     const { decision, cure } = module;
     const phase = phaseOf(module);
     if ((decision.gate === "grace" || decision.gate === "hung") && cure.phase !== phase) {
       cure.phase = phase;
       this.emit({ event: "grace_started", module: moduleLabel(module.process), phase });
     }
-    if (cure.signalledAt === undefined || now - cure.signalledAt < CONFIRM_WITHIN_MS) return;
-    this.outcome(module, "failed", "survived SIGKILL");
-    // A command may have been interrupted before its signal, so the sidecar takes the module up again.
-    if (cure.logged?.by === "command") cure.signalledAt = undefined;
   }
 
   hang(module: Module, { run, usage }: HangDetails, { by, forced, ...grounds }: Grounds): void {

@@ -1,8 +1,7 @@
 import { isAlive, type Proc } from "../ansible/process-table.ts";
 import { isPoolHelper } from "../ansible/roles.ts";
 import { type Activity, anyThreadWoke, cpuExcess, findWork, readActivity } from "../linux/activity.ts";
-import { unlessGone } from "../linux/errors.ts";
-import type { Host } from "../linux/host.ts";
+import { type Host, unlessGone } from "../linux/host.ts";
 import { isFutex, readWchan } from "../linux/proc.ts";
 import { type ConnectionsOf, type Socket, type SocketFacts, withoutSelfPipes } from "../linux/sockets.ts";
 import { NEVER } from "../linux/time.ts";

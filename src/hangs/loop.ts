@@ -1,19 +1,18 @@
-import { chooseTempDir } from "../ansible/payload.ts";
 import type { Proc } from "../ansible/process-table.ts";
 import { Scope } from "../ansible/scope.ts";
 import type { Stack, StackReader } from "../ansible/stack.ts";
-import { attempt, unlessGone } from "../linux/errors.ts";
-import type { Host, Timer } from "../linux/host.ts";
-import type { ObservedClock } from "../linux/observed-clock.ts";
+import { attempt, type Host, type Timer, unlessGone } from "../linux/host.ts";
 import { readDescriptors, readPipe } from "../linux/proc.ts";
-import { confirmDelayMs, kill } from "../linux/signal.ts";
+import { CONFIRM_WITHIN_MS, confirmDelayMs, kill } from "../linux/signal.ts";
 import { measureSockets, type SocketFacts } from "../linux/sockets.ts";
+import type { ObservedClock } from "../linux/time.ts";
 import type { Proof, Sink } from "../model/events.ts";
 import { readDryRun, type WatchSettings } from "../model/policy.ts";
 import { createModule, type Module, readEvidence } from "./evidence.ts";
 import { type FoundModule, ModuleFinder } from "./finder.ts";
 import { HangLog, readHangDetails } from "./hang-log.ts";
 import { needsTraffic } from "./idle.ts";
+import { chooseTempDir } from "./payload.ts";
 import { decide, planFor, stackProvesExit } from "./rule.ts";
 import { addStack, needsStack } from "./stack-reading.ts";
 import { Inotify, StdoutWatcher } from "./watches.ts";
@@ -189,7 +188,7 @@ export class HangLoop {
   /** Reads these modules afresh, and applies the kill rule to each. */
   private judge(modules: readonly Module[], sockets?: SocketFacts): void {
     if (modules.length === 0) return;
-    const { host, settings, clock } = this.sources;
+    const { host, settings } = this.sources;
     const { ended, replaced } = readEvidence({ ...this.sources, stdout: this.stdout }, modules, sockets);
     for (const module of [...ended, ...replaced]) this.forget(module);
     // An exec starts another program, of which nothing is known but what its stdout has seen.
@@ -199,9 +198,18 @@ export class HangLoop {
     for (const module of read) {
       module.decision = decide(module.evidence, settings, dryRun);
       module.plan = planFor(module.evidence.name, settings, dryRun);
-      this.log.progress(module, clock.now());
+      this.log.progress(module);
+      this.checkSurvival(module);
       this.finder.watchTempDir(chooseTempDir(module.payloads.tempDirs));
     }
+  }
+
+  private checkSurvival(module: Module): void {
+    const { cure } = module;
+    if (cure.signalledAt === undefined || this.sources.clock.now() - cure.signalledAt < CONFIRM_WITHIN_MS) return;
+    this.log.outcome(module, "failed", "survived SIGKILL");
+    // A command may have been interrupted before its signal, so the sidecar takes the module up again.
+    if (cure.logged?.by === "command") cure.signalledAt = undefined;
   }
 
   /**

@@ -3,7 +3,7 @@ import type { Stack } from "../ansible/stack.ts";
 import type { Work } from "../linux/activity.ts";
 import type { HangPlan } from "../model/events.ts";
 import { durationFor, type Policy, settingName } from "../model/policy.ts";
-import type { Payload } from "./payload-candidates.ts";
+import type { Payload } from "./payload.ts";
 import type { Stdout } from "./watches.ts";
 
 // The kill rule, which docs/design/kill-rule.md explains. The sidecar ends a module only if `decide` plans a kill,

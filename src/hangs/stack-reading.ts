@@ -2,7 +2,7 @@ import type { Stack } from "../ansible/stack.ts";
 import { isFutex } from "../linux/proc.ts";
 import { NEVER } from "../linux/time.ts";
 import type { Idle } from "./idle.ts";
-import type { Payload } from "./payload-candidates.ts";
+import type { Payload } from "./payload.ts";
 import { type Evidence, findOutOfScope, type GracePeriods } from "./rule.ts";
 import type { Stdout } from "./watches.ts";
 

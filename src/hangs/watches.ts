@@ -1,12 +1,16 @@
-import { chooseTempDir, isPayloadName, MIN_UNPACKED_BYTES, type TempDir, TempDirFinder } from "../ansible/payload.ts";
 import type { Proc } from "../ansible/process-table.ts";
-import { attempt, errorCode, isGone } from "../linux/errors.ts";
-import type { Host, Watch, WatchEvent } from "../linux/host.ts";
-import { rootOf } from "../linux/paths.ts";
-import { holdsPipe, readIo, readPipe, readPipeBirthMs } from "../linux/proc.ts";
+import { attempt, errorCode, type Host, isGone, type Watch, type WatchEvent } from "../linux/host.ts";
+import { holdsPipe, readIo, readPipe, readPipeBirthMs, rootOf } from "../linux/proc.ts";
 import { readBootWallMs } from "../linux/time.ts";
 import type { WatchProblem } from "../model/events.ts";
-import { CLOCK_SLACK_MS } from "./payload-candidates.ts";
+import {
+  CLOCK_SLACK_MS,
+  chooseTempDir,
+  isPayloadName,
+  MIN_UNPACKED_BYTES,
+  type TempDir,
+  TempDirFinder,
+} from "./payload.ts";
 
 // The inotify watches: on each module's stdout, and on the temporary directories into which modules unpack.
 

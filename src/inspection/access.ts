@@ -1,8 +1,7 @@
 import { byStartTime, isAlive, type Proc, type ProcessTable, toProgram } from "../ansible/process-table.ts";
 import { hasKind, isPause, isRunnerOrPlaybook } from "../ansible/roles.ts";
 import type { Scope } from "../ansible/scope.ts";
-import { attempt, isDenied, unlessGone } from "../linux/errors.ts";
-import type { Host } from "../linux/host.ts";
+import { attempt, type Host, isDenied, unlessGone } from "../linux/host.ts";
 import { isFutex, listPids, readIo, readOwner, readStat, readWchan } from "../linux/proc.ts";
 import { procMatchesPidNamespace } from "../linux/signal.ts";
 import type { AccessProblem } from "../model/events.ts";
@@ -126,7 +125,7 @@ function* findOthers({ host, table, scope }: AccessSources): Generator<Proc> {
   const ownMounts = isPause(init) || hasKind(init, "watchdog") ? mountsOf(host.self.pid) : undefined;
   let tried = 0;
   // The newest come first, since on a host the oldest are kernel threads.
-  for (const other of table.all().sort(byStartTime).reverse()) {
+  for (const other of table.all().toSorted(byStartTime).reverse()) {
     if (own.includes(other) || !isAlive(other) || isPause(other) || hasKind(other, "watchdog")) continue;
     // runc is still root on its way to a probe or a kubectl exec.
     if (other.stat.comm.startsWith("runc:[") || (ownMounts !== undefined && mountsOf(other.pid) === ownMounts))

@@ -1,8 +1,7 @@
 import { type Proc, ProcessTable } from "../ansible/process-table.ts";
 import type { Stack, StackReader } from "../ansible/stack.ts";
 import type { StdoutWatcher } from "../hangs/watches.ts";
-import { attempt, errorCode } from "../linux/errors.ts";
-import type { Host, TrialSubjects, Watch } from "../linux/host.ts";
+import { attempt, errorCode, type Host, type TrialSubjects, type Watch } from "../linux/host.ts";
 import { readDescriptors, readStat } from "../linux/proc.ts";
 import { kill } from "../linux/signal.ts";
 import { measureSockets, readConnections } from "../linux/sockets.ts";

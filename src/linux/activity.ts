@@ -1,5 +1,4 @@
-import { unlessGone } from "./errors.ts";
-import type { Files } from "./host.ts";
+import { type Files, unlessGone } from "./host.ts";
 import { isZombie, listPids, readIo, readStat, readThreadStatus, type ThreadStatus, TICK_MS } from "./proc.ts";
 
 const IDLE_CPU_SHARE = 0.02;

@@ -1,6 +1,5 @@
-import { attempt } from "./errors.ts";
-import type { Files, HeldDirectory } from "./host.ts";
-import { resolveInRoot, rootOf } from "./paths.ts";
+import { attempt, type Files, type HeldDirectory } from "./host.ts";
+import { resolveInRoot, rootOf } from "./proc.ts";
 
 const MAX_TABLE_BYTES = 1024 * 1024;
 /** Cgroup v1 shows "no limit" as a very large number. */

@@ -1,5 +1,4 @@
-import { attempt } from "./errors.ts";
-import type { Files } from "./host.ts";
+import { attempt, type Files } from "./host.ts";
 
 // The kubelet rotates the files of the pod's service account, so each use reads them again.
 

@@ -1,5 +1,4 @@
-import { errorCode, isGone, unlessGone } from "./errors.ts";
-import type { Host } from "./host.ts";
+import { errorCode, type Host, isGone, unlessGone } from "./host.ts";
 import { isZombie, readStat } from "./proc.ts";
 
 // The only file that signals a process which the watchdog did not start.

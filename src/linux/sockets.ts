@@ -1,7 +1,6 @@
 import { SocketAddress } from "node:net";
 import { endianness } from "node:os";
-import { attempt, isGone, unlessGone } from "./errors.ts";
-import type { Files, Host } from "./host.ts";
+import { attempt, type Files, type Host, isGone, unlessGone } from "./host.ts";
 import { copyString } from "./printable.ts";
 import { isZombie, readDescriptors, readStat } from "./proc.ts";
 

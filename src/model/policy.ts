@@ -1,5 +1,4 @@
-import { errorCode, isGone } from "../linux/errors.ts";
-import type { Files } from "../linux/host.ts";
+import { errorCode, type Files, isGone } from "../linux/host.ts";
 import type { StallReason } from "./wait.ts";
 
 /** A duration with overrides by Kind or by module name. Infinity means off. */

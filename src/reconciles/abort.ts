@@ -1,14 +1,13 @@
-import { readArtifactsVariableOrThrow, readLastEventMs } from "../ansible/artifacts/directory.ts";
+import { readLastEventMs } from "../ansible/artifacts/directory.ts";
 import { readTaskState } from "../ansible/artifacts/task-state.ts";
 import { byStartTime, isAlive, type Proc, ProcessTable } from "../ansible/process-table.ts";
-import { hasKind, isPlaybook, isRunner, isSharedHelper } from "../ansible/roles.ts";
+import { hasKind, isPlaybook, isRunner, isSharedHelper, readArtifactsVariableOrThrow } from "../ansible/roles.ts";
 import type { StackReader } from "../ansible/stack.ts";
-import { unlessGoneOrDenied } from "../linux/errors.ts";
-import type { Host } from "../linux/host.ts";
-import { readMoment } from "../linux/observed-clock.ts";
+import { type Host, unlessGoneOrDenied } from "../linux/host.ts";
 import { type PipeEnds, readPipe, readPipeEnds } from "../linux/proc.ts";
 import { CONFIRM_WITHIN_MS, confirmDelayMs, kill } from "../linux/signal.ts";
 import type { SocketFacts } from "../linux/sockets.ts";
+import { readMoment } from "../linux/time.ts";
 import type { Policy } from "../model/policy.ts";
 import { findLeftovers, isPythonModule, type Leftover, type RunModule, removeLeftovers } from "./leftovers.ts";
 import type { Run } from "./run.ts";
@@ -41,9 +40,6 @@ export function mayStillAbort(sources: WaitSources, run: Run, sockets: SocketFac
     run.members.flatMap((member) => table.findAlive(member) ?? []),
   );
   const root = table.findAlive(run.root);
-  // The program that the run waits for, such as a daemon that holds its pipe, may be no member of the run.
-  // `findPipeHolder` searches only the processes that the table has read, so that program is read here.
-  if (run.waiting?.wait.program) table.get(run.waiting.wait.program.pid);
   // A task that retries always has new events.
   const hasNewEvent = (run.artifacts && readLastEventMs(host, run.artifacts)) !== run.progress.eventWallMs;
   if (!root || (hasNewEvent && run.waiting?.reason !== "retrying")) return false;

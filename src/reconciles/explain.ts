@@ -2,12 +2,10 @@ import { byStartTime, type Proc, type ProcessTable, runsPython, toProgram } from
 import { hasKind, moduleLabel } from "../ansible/roles.ts";
 import type { Module } from "../hangs/evidence.ts";
 import { hasProbablyFinished, killPlanOf } from "../hangs/verdict.ts";
-import { attempt } from "../linux/errors.ts";
-import type { Host } from "../linux/host.ts";
-import type { Moment } from "../linux/observed-clock.ts";
+import { attempt, type Host } from "../linux/host.ts";
 import { isFutex, readWchan } from "../linux/proc.ts";
 import { type Socket, type SocketFacts, withoutSelfPipes } from "../linux/sockets.ts";
-import { NEVER, seconds } from "../linux/time.ts";
+import { type Moment, NEVER, seconds } from "../linux/time.ts";
 import type { StallReason, Wait } from "../model/wait.ts";
 import type { Run, Waiting } from "./run.ts";
 import { findPipeHolder, findTerminalReader, findTurboServer, onlySleeps } from "./wait-causes.ts";

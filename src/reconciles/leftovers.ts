@@ -2,11 +2,9 @@ import { basename, dirname } from "node:path";
 import { type Proc, ProcessTable } from "../ansible/process-table.ts";
 import { hasKind, isPlaybook } from "../ansible/roles.ts";
 import type { Stack } from "../ansible/stack.ts";
-import { type Candidate, Listings, mayBelongTo, PayloadCandidates } from "../hangs/payload-candidates.ts";
-import { attempt } from "../linux/errors.ts";
-import type { HeldDirectory, Host } from "../linux/host.ts";
-import { resolveInRoot, rootOf } from "../linux/paths.ts";
-import { readDescriptors, readVariables } from "../linux/proc.ts";
+import { type Candidate, Listings, mayBelongTo, PayloadCandidates } from "../hangs/payload.ts";
+import { attempt, type HeldDirectory, type Host } from "../linux/host.ts";
+import { readDescriptors, readVariables, resolveInRoot, rootOf } from "../linux/proc.ts";
 import { readListeningPaths } from "../linux/sockets.ts";
 import { FILE_TIME_SLACK_MS, readBootWallMs } from "../linux/time.ts";
 

@@ -1,6 +1,5 @@
 import { optionValue } from "../ansible/command-line.ts";
-import { errorCode } from "../linux/errors.ts";
-import type { Host } from "../linux/host.ts";
+import { errorCode, type Host } from "../linux/host.ts";
 import { readArgv } from "../linux/proc.ts";
 import { readToken } from "../linux/service-account.ts";
 import type { MetricsProblem } from "../model/events.ts";

@@ -5,13 +5,11 @@ import type { Kind } from "../ansible/resource.ts";
 import { hasKind, isPause, isRunner } from "../ansible/roles.ts";
 import type { Scope } from "../ansible/scope.ts";
 import { Cgroup, type CpuPeriods } from "../linux/cgroup.ts";
-import { attempt } from "../linux/errors.ts";
-import type { HeldDirectory, Host } from "../linux/host.ts";
-import type { Moment } from "../linux/observed-clock.ts";
+import { attempt, type HeldDirectory, type Host } from "../linux/host.ts";
 import { printableBytes } from "../linux/printable.ts";
 import { readArgv, readCpuCount, readVariables } from "../linux/proc.ts";
 import { readListeners } from "../linux/sockets.ts";
-import { NEVER } from "../linux/time.ts";
+import { type Moment, NEVER } from "../linux/time.ts";
 import { addToSpan } from "./run.ts";
 import type { RunProcesses } from "./run-processes.ts";
 

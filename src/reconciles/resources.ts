@@ -7,8 +7,7 @@ import { isAlive, type Proc, type ProcessTable } from "../ansible/process-table.
 import { kindKey, resourceKey } from "../ansible/resource.ts";
 import { hasKind } from "../ansible/roles.ts";
 import type { Scope } from "../ansible/scope.ts";
-import { attempt } from "../linux/errors.ts";
-import type { Host } from "../linux/host.ts";
+import { attempt, type Host } from "../linux/host.ts";
 import { FILE_TIME_SLACK_MS } from "../linux/time.ts";
 import type { RunIdentity } from "../model/events.ts";
 import { concludeRun, type EndedRun, type VanishedRun } from "./ended-runs.ts";

@@ -1,13 +1,18 @@
-import { artifactsPath, readArtifactsVariable } from "../ansible/artifacts/directory.ts";
+import { artifactsPath } from "../ansible/artifacts/directory.ts";
 import { parseArtifactsPath, toJobId } from "../ansible/command-line.ts";
 import { byStartTime, isAlive, type Proc, type ProcessTable } from "../ansible/process-table.ts";
 import { parseResource, type Resource } from "../ansible/resource.ts";
-import { hasKind, isPlaybook, isRunner, isRunnerOrPlaybook, isWorker } from "../ansible/roles.ts";
+import {
+  hasKind,
+  isPlaybook,
+  isRunner,
+  isRunnerOrPlaybook,
+  isWorker,
+  readArtifactsVariable,
+} from "../ansible/roles.ts";
 import type { Scope } from "../ansible/scope.ts";
-import { attempt } from "../linux/errors.ts";
-import type { Host } from "../linux/host.ts";
-import { resolveInRoot, rootOf } from "../linux/paths.ts";
-import { readTargets } from "../linux/proc.ts";
+import { attempt, type Host } from "../linux/host.ts";
+import { readTargets, resolveInRoot, rootOf } from "../linux/proc.ts";
 
 /** The processes of one run: an ansible-runner with all that it has started, or a playbook with no runner above it. */
 export interface RunProcesses {

@@ -1,6 +1,5 @@
 import { byStartTime, isAlive, type Proc, type ProcessTable } from "../ansible/process-table.ts";
-import { attempt } from "../linux/errors.ts";
-import type { Host } from "../linux/host.ts";
+import { attempt, type Host } from "../linux/host.ts";
 import { copyString } from "../linux/printable.ts";
 import {
   isFutex,

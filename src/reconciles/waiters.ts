@@ -1,8 +1,7 @@
 import { isAlive, type Proc, type ProcessTable } from "../ansible/process-table.ts";
 import { hasKind, isPoolHelper, isWorker } from "../ansible/roles.ts";
 import { type Activity, anyThreadWoke, cpuExcess, findWork, neverSlept, readActivity } from "../linux/activity.ts";
-import { unlessGone } from "../linux/errors.ts";
-import type { Host } from "../linux/host.ts";
+import { type Host, unlessGone } from "../linux/host.ts";
 import { isFutex, readWchan } from "../linux/proc.ts";
 import type { ConnectionsOf, Socket } from "../linux/sockets.ts";
 import { NEVER } from "../linux/time.ts";

@@ -1,7 +1,6 @@
 import { type Kind, kindKey, kindKeyOf, parseKindKey, resourceKey } from "../ansible/resource.ts";
 import type { Host } from "../linux/host.ts";
-import type { Moment } from "../linux/observed-clock.ts";
-import { FILE_TIME_SLACK_MS, NEVER } from "../linux/time.ts";
+import { FILE_TIME_SLACK_MS, type Moment, NEVER } from "../linux/time.ts";
 import type { MetricsProblem, RunIdentity } from "../model/events.ts";
 import { durationFor, type Policy } from "../model/policy.ts";
 import type { EndedRun, VanishedRun } from "./ended-runs.ts";

@@ -1,6 +1,6 @@
 import type { AddressInfo, Socket } from "node:net";
 import { type FastifyInstance, fastify } from "fastify";
-import { errorCode } from "../linux/errors.ts";
+import { errorCode } from "../linux/host.ts";
 
 const MAX_ANNOUNCEMENT_BYTES = 16 * 1024;
 const MAX_CONNECTIONS = 128;

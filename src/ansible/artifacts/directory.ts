@@ -1,18 +1,7 @@
 import { dirname, resolve } from "node:path";
-import { attempt, unlessGoneOrDenied } from "../../linux/errors.ts";
-import type { Files, HeldDirectory, Host, OpenFile, Space } from "../../linux/host.ts";
-import { readCwd, resolveInRoot, rootOf } from "../../linux/paths.ts";
-import { readVariables } from "../../linux/proc.ts";
+import { attempt, type Files, type HeldDirectory, type Host, type OpenFile, type Space } from "../../linux/host.ts";
+import { readCwd, resolveInRoot, rootOf } from "../../linux/proc.ts";
 import type { RunnerArgs } from "../command-line.ts";
-
-/** The artifacts directory of a process's run. The runner exports this variable, and its descendants inherit it. */
-export function readArtifactsVariable(host: Files, pid: number): string | undefined {
-  return attempt(() => readArtifactsVariableOrThrow(host, pid));
-}
-
-export function readArtifactsVariableOrThrow(host: Files, pid: number): string | undefined {
-  return unlessGoneOrDenied(() => readVariables(host, pid, ["AWX_ISOLATED_DATA_DIR"])[0]);
-}
 
 /** The artifacts directory according to the runner's argv. Without `-i` the runner makes up a name. */
 export function artifactsPath(host: Files, runnerPid: number, args: RunnerArgs): string | undefined {

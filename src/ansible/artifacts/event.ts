@@ -1,5 +1,4 @@
-import { attempt } from "../../linux/errors.ts";
-import type { Host, OpenFile } from "../../linux/host.ts";
+import { attempt, type Host, type OpenFile } from "../../linux/host.ts";
 import { copyString, printable } from "../../linux/printable.ts";
 import { readTail } from "./directory.ts";
 import type { Task } from "./types.ts";

@@ -1,5 +1,4 @@
-import { attempt } from "../../linux/errors.ts";
-import type { Host, OpenFile } from "../../linux/host.ts";
+import { attempt, type Host, type OpenFile } from "../../linux/host.ts";
 import type { Resource } from "../resource.ts";
 import { readStartMs } from "./directory.ts";
 import { asText, member } from "./event.ts";

@@ -1,5 +1,4 @@
-import { attempt } from "../../linux/errors.ts";
-import type { Host } from "../../linux/host.ts";
+import { attempt, type Host } from "../../linux/host.ts";
 import { printable, printableBytes } from "../../linux/printable.ts";
 import { readTail } from "./directory.ts";
 import { type Event, hostOf, isFailure, isInTask, isResult, member, taskIdOf, taskOf } from "./event.ts";

@@ -1,7 +1,5 @@
-import { attempt } from "../../linux/errors.ts";
-import type { Host } from "../../linux/host.ts";
-import { resolveInRoot, rootOf } from "../../linux/paths.ts";
-import { readVariables } from "../../linux/proc.ts";
+import { attempt, type Host } from "../../linux/host.ts";
+import { readVariables, resolveInRoot, rootOf } from "../../linux/proc.ts";
 import { visitNames } from "../artifacts/directory.ts";
 import { parseResource, type Resource } from "../resource.ts";
 

@@ -1,5 +1,4 @@
-import { attempt } from "../../linux/errors.ts";
-import type { Host } from "../../linux/host.ts";
+import { attempt, type Host } from "../../linux/host.ts";
 import { eventsPath, readMtimeMs, readStartMs, visitNames } from "../artifacts/directory.ts";
 import { readEnding } from "../artifacts/ending.ts";
 import type { Ending } from "../artifacts/types.ts";

@@ -6,7 +6,7 @@ import { ProcessTable } from "../../ansible/process-table.ts";
 import { matchesSelector, resourceKey } from "../../ansible/resource.ts";
 import { Scope } from "../../ansible/scope.ts";
 import type { Host } from "../../linux/host.ts";
-import { ObservedClock, readMoment } from "../../linux/observed-clock.ts";
+import { ObservedClock, readMoment } from "../../linux/time.ts";
 import type { RunIdentity } from "../../model/events.ts";
 import { readOperators } from "../../reconciles/operator.ts";
 import { findArtifactLocations } from "../../reconciles/resources.ts";

@@ -1,7 +1,6 @@
 import { type Logger, pino } from "pino";
 import { Watchdog } from "../../inspection/watchdog.ts";
-import { errorCode } from "../../linux/errors.ts";
-import type { Host } from "../../linux/host.ts";
+import { errorCode, type Host } from "../../linux/host.ts";
 import { openOutput } from "../../linux/node/log-output.ts";
 import { trialSubjects } from "../../linux/node/trial-subjects.ts";
 import type { Sink } from "../../model/events.ts";

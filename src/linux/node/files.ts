@@ -1,6 +1,5 @@
 import * as fs from "node:fs";
-import { errnoError } from "../errors.ts";
-import type { FileInfo, Files } from "../host.ts";
+import { errnoError, type FileInfo, type Files } from "../host.ts";
 
 const scratch = Buffer.allocUnsafeSlow(16 * 1024);
 

@@ -1,6 +1,5 @@
 import type { ClientRequest } from "node:http";
-import { errnoError } from "../errors.ts";
-import type { HttpReply, HttpsRequest, Limits } from "../host.ts";
+import { errnoError, type HttpReply, type HttpsRequest, type Limits } from "../host.ts";
 
 // TLS costs megabytes of memory, so the first HTTPS request loads it.
 // An `import` of node:http would cost megabytes too, since it loads Node's WebSocket client.

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { errorCode } from "../errors.ts";
+import { errorCode } from "../host.ts";
 
 const MAX_BACKLOG_BYTES = 256 * 1024;
 const FLUSH_MS = 500;

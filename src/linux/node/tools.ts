@@ -1,6 +1,5 @@
 import { constants, statSync } from "node:fs";
-import { attempt } from "../errors.ts";
-import type { Limits, ToolResult } from "../host.ts";
+import { attempt, type Limits, type ToolResult } from "../host.ts";
 import { hasAccess } from "./files.ts";
 
 const MAX_STDERR_BYTES = 200;

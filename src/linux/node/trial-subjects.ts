@@ -1,7 +1,6 @@
 import { once } from "node:events";
 import { type AddressInfo, connect, createServer } from "node:net";
-import { attempt } from "../errors.ts";
-import type { Child, TrialSubjects } from "../host.ts";
+import { attempt, type Child, type TrialSubjects } from "../host.ts";
 import { findProgram } from "./tools.ts";
 
 const TIMEOUT_MS = 5000;

@@ -1,5 +1,4 @@
-import { errorCode } from "../../linux/errors.ts";
-import type { Host, HttpReply } from "../../linux/host.ts";
+import { errorCode, type Host, type HttpReply } from "../../linux/host.ts";
 import { ACCOUNT_DIR, readAccountFile, readToken } from "../../linux/service-account.ts";
 import type { KubeEvent } from "./kube-events.ts";
 

@@ -1,6 +1,5 @@
 import { Counter, Histogram, Gauge as PromGauge, Registry } from "prom-client";
-import { attempt } from "../../linux/errors.ts";
-import type { Files } from "../../linux/host.ts";
+import { attempt, type Files } from "../../linux/host.ts";
 
 // Only this file imports prom-client, because its maintainers are renaming the package.
 

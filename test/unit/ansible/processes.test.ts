@@ -2,8 +2,8 @@ import { execFileSync } from "node:child_process";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { describeCommand, shellLaunches, splitWords } from "../../../src/ansible/command-line.ts";
-import { listZip } from "../../../src/ansible/payload.ts";
 import { parseResource } from "../../../src/ansible/resource.ts";
+import { listZip } from "../../../src/hangs/payload.ts";
 import { bytes, holds } from "../../support/property.ts";
 
 const TMP = "/h/.ansible/tmp/ansible-tmp-1700000000.5-77-123";

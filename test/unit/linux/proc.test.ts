@@ -2,11 +2,18 @@ import { mkdirSync, mkdtempSync, readdirSync, readlinkSync, rmSync, symlinkSync,
 import { tmpdir } from "node:os";
 import fc from "fast-check";
 import { afterAll, describe, expect, it } from "vitest";
-import { attempt } from "../../../src/linux/errors.ts";
+import { attempt } from "../../../src/linux/host.ts";
 import { linuxHost } from "../../../src/linux/node/host.ts";
-import { resolveInRoot } from "../../../src/linux/paths.ts";
 import { printable } from "../../../src/linux/printable.ts";
-import { isZombie, parseIo, parseStat, parseThreadStatus, pickVariables, readStat } from "../../../src/linux/proc.ts";
+import {
+  isZombie,
+  parseIo,
+  parseStat,
+  parseThreadStatus,
+  pickVariables,
+  readStat,
+  resolveInRoot,
+} from "../../../src/linux/proc.ts";
 import { parseEndpoint } from "../../../src/linux/sockets.ts";
 import { bytes, holds } from "../../support/property.ts";
 
