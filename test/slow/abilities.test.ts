@@ -4,7 +4,7 @@ import { LOST_WITHOUT } from "../../src/report/messages/abilities.ts";
 import { WITH_FAULTS, watchWithFaults } from "../support/faults.ts";
 import { expectLeftAlone, it } from "../support/fixtures.ts";
 import { expectCured, start, startAll } from "../support/modules.ts";
-import { STALLS, stalledAs } from "../support/stalls.ts";
+import { ask, STALLS, stalledAs } from "../support/stalls.ts";
 import { childrenOf, isRunning, readIfThere, until } from "../support/wait.ts";
 import { cli, execute, GRACE_MS } from "../support/watchdog.ts";
 
@@ -55,10 +55,11 @@ function brokenPath(box, name, script) {
 describe.concurrent("the trials of doctor and the sidecar", () => {
   it("find an ss that exits 0 with no counters", async ({ box, watch }) => {
     const env = pathWith(box, "ss", "exit 0");
-    await (await watch([], { env })).reaches("can_measure_traffic", {}, 0);
-    expect(notesOf(await cli(doctorArgs(box), env))).toEqual([
-      expect.stringContaining(LOST_WITHOUT.can_measure_traffic),
-    ]);
+    const watchdog = await watch([], { env });
+    await watchdog.reaches("can_measure_traffic", {}, 0);
+    // The second doctor has an ss that works, and reports the sidecar's.
+    for (const doctor of [await cli(doctorArgs(box), env), await ask(box, watchdog, "doctor")])
+      expect(notesOf(doctor)).toEqual([expect.stringContaining(LOST_WITHOUT.can_measure_traffic)]);
   });
 
   it.for([
