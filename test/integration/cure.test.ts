@@ -66,12 +66,16 @@ describe.concurrent("with stacks on and off, a module that hangs at exit", () =>
       ["joining a non-daemon thread", "hang_thread", still()],
       ["joining a thread pool", "hang_pool", still()],
       ["in an atexit handler", "hang_atexit", still()],
-      ["in an atexit handler with no frames", "hang_builtin", still({ proof: anyProof })],
+      ["in an atexit handler with no frames", "hang_builtin", still({ proof: anyProof }), { held: true }],
       ["in a C exit handler", "hang_c_exit", still({ phase: "finalization", proof: "directory" })],
-      ["with greenlet loaded", "hang_greenlet", still({ proof: "directory" }), withLibraries()],
+      ["with greenlet loaded", "hang_greenlet", still({ proof: "directory" }), { ...withLibraries(), held: true }],
       ["with an idle connection", "hang_connected", still(), { peer: await box.peer() }],
       ["with a SIGTERM handler that prints", "hang_sigterm", still()],
     ]);
+    // These two have no stack that proves anything, so their writes must be seen, in directories that nothing watches yet.
+    const held = started.cases.filter(({ module }) => module.task.scenario.held).map(({ pid }) => pid);
+    await expectSeen(watchdogs, held);
+    held.forEach(release);
     await expectCuredAfterBoth(box, watchdogs, "on", started);
     for (const watchdog of watchdogs) {
       await watchdog.reaches("hangs_total", { module: "scenario", phase: "finalization" }, 2);

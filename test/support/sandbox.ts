@@ -157,9 +157,9 @@ export class Sandbox {
   }
 
   /** A task that runs the fixture module, with ways to see where it is. */
-  scenario(mode, { seconds = 3600, token = "kept", peer, says, ...keywords } = {}) {
+  scenario(mode, { seconds = 3600, token = "kept", peer, held, says, ...keywords } = {}) {
     const mark = `${this.mkdir("marks")}/${++this.#count}`;
-    const args = { mode, seconds, token, mark, ...(peer && { peer }), ...(says && { says }) };
+    const args = { mode, seconds, token, mark, ...(peer && { peer }), ...(held && { held }), ...(says && { says }) };
     const task = { name: `Run ${mode}`, scenario: args, register: "out", ...keywords };
     return {
       task,

@@ -1,4 +1,4 @@
-import { execFile, spawn } from "node:child_process";
+import { execFile, spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { createInterface } from "node:readline";
 import { REPO } from "./sandbox.ts";
@@ -34,6 +34,13 @@ export function parseMetrics(text) {
   }));
 }
 
+/** Some tests give the watchdog a PATH with nothing on it, so this searches their own. */
+function findSetpriv() {
+  const path = spawnSync("sh", ["-c", "command -v setpriv"], { encoding: "utf8" }).stdout.trim();
+  if (!path) throw new Error("setpriv is needed: install util-linux");
+  return path;
+}
+
 /** The built command, running on loopback. */
 export class Watchdog {
   records = [];
@@ -44,9 +51,11 @@ export class Watchdog {
 
   static async start(args, { command = [process.execPath, CLI], env = {} } = {}) {
     const watchdog = new Watchdog();
-    const [program, ...before] = command;
-    const child = spawn(program, [...before, "--listen", "127.0.0.1:0", ...args], {
+    // Linux shares the CPU by session, and each playbook has its own. Like a container, the watchdog gets one too.
+    // Ctrl-C does not reach another session, so the watchdog is killed with the process that started it.
+    const child = spawn(findSetpriv(), ["--pdeathsig=KILL", ...command, "--listen", "127.0.0.1:0", ...args], {
       env: { PATH: process.env.PATH, ...env },
+      detached: true,
     });
     watchdog.child = child;
     child.stderr.on("data", (data) => {
