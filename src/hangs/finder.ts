@@ -1,6 +1,5 @@
 import { byStartTime, isAlive, type Proc, ProcessTable } from "../ansible/process-table.ts";
-import { hasKind, isWorker, MAX_SHIMS, mayRunModule } from "../ansible/roles.ts";
-import type { Scope } from "../ansible/scope.ts";
+import { hasKind, isWorker, MAX_SHIMS, mayRunModule, type Scope } from "../ansible/roles.ts";
 import { attempt, type Host, type Timer, unlessGoneOrDenied } from "../linux/host.ts";
 import { listPids, readLastPid, readStat } from "../linux/proc.ts";
 import type { TempDir } from "./payload.ts";
@@ -170,12 +169,12 @@ export class ModuleFinder {
     const processes = [...unread].flatMap((pid) => this.orLookAgain(pid, () => table.get(pid)) ?? []);
     for (const process of processes.filter(isAlive).sort(byStartTime)) {
       const ownTrigger = this.overdue.has(process.pid) ? undefined : trigger;
-      this.orLookAgain(process.pid, () => this.sort(table, process, ownTrigger));
+      this.orLookAgain(process.pid, () => this.classify(table, process, ownTrigger));
     }
   }
 
   /** Files a process as a module, as one that may become a module, or as a launcher. */
-  private sort(table: ProcessTable, process: Proc, trigger: NewPayload | undefined): void {
+  private classify(table: ProcessTable, process: Proc, trigger: NewPayload | undefined): void {
     const { scope, starting } = this;
     if (mayRunModule(table, process)) {
       this.onModule({ process, underRootPid: scope.includes(table, process), trigger });

@@ -61,7 +61,7 @@ export function readFamily(host: Host, members: readonly Proc[], connectionsOf: 
   };
 }
 
-/** The reads began at `now`. They can be slow, so a period that ends in a signal starts at `endedAt`. */
+/** The reading of `family` began at `now` and ended at `endedAt`. Idleness counts from its end, as reads can be slow. */
 export function followIdleness(
   before: Idle | undefined,
   family: Family,

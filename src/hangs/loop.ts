@@ -1,5 +1,5 @@
 import type { Proc } from "../ansible/process-table.ts";
-import { Scope } from "../ansible/scope.ts";
+import { Scope } from "../ansible/roles.ts";
 import type { Stack, StackReader } from "../ansible/stack.ts";
 import { attempt, type Host, type Timer, unlessGone } from "../linux/host.ts";
 import { readDescriptors, readPipe } from "../linux/proc.ts";
@@ -252,7 +252,8 @@ export class HangLoop {
     // Only a module that was due has had both its stack and its traffic read just now.
     if (!wasDue || !this.afterPass || decision.gate !== "hung" || this.modules.get(module.process.pid) !== module)
       return;
-    // The rule discards a stack that shows work once the module writes or finalizes. The stack read just now still counts.
+    // The rule ignores a stack that shows work if the module wrote or began to finalize while py-spy ran.
+    // A signal then waits for the next stack.
     if (stack?.shows === "work") return;
     // The `cure` command may have come first.
     if (module.cure.signalledAt !== undefined) return;
@@ -307,7 +308,8 @@ export class HangLoop {
 
 /**
  * The forks that hold the module's stdout or stderr open, and so would keep the task waiting. Any other fork is a
- * daemon, and would have outlived a normal exit too.
+ * daemon, and would have outlived a normal exit too. The output's pipes are the only ones that the reader shares with
+ * a fork, and they are looked up at the reader because the module may have closed its own ends.
  */
 function findForksOnOutput(host: Host, { process, readerPid, idle }: Module): Proc[] {
   const forks = idle?.family.forks ?? [];

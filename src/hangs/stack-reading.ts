@@ -32,7 +32,7 @@ export interface StackReading {
   sawModule: boolean;
   /** The name of the module's own payload directory, once a stack has shown it. */
   payload: string | undefined;
-  /** A stack has shown the module at work when it cannot have written a result yet. */
+  /** A stack has shown the module at work before any result. A watch that began late has then missed no write. */
   sawResultToCome: boolean;
   /** Whether the last stack that could be read showed a timer. */
   hasTimer: boolean;

@@ -119,7 +119,10 @@ export class StdoutWatcher {
     else this.release(module);
   }
 
-  /** `tempDirId` is where the module unpacks. Until that is known, a watch set as any payload appeared is in time. */
+  /**
+   * A watch that began just as the module's payload directory appeared has missed no write. `tempDirId` is where the
+   * module unpacks. While that is not known, the directory that led to the module is taken for the module's own.
+   */
   stateOf(module: Proc, tempDirId?: string): Stdout {
     const watched = this.byId.get(module.id);
     if (!watched) return "unknown";

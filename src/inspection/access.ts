@@ -1,6 +1,5 @@
 import { byStartTime, isAlive, type Proc, type ProcessTable, toProgram } from "../ansible/process-table.ts";
-import { hasKind, isPause, isRunnerOrPlaybook } from "../ansible/roles.ts";
-import type { Scope } from "../ansible/scope.ts";
+import { hasKind, isPause, isRunnerOrPlaybook, type Scope } from "../ansible/roles.ts";
 import { attempt, type Host, isDenied, unlessGone } from "../linux/host.ts";
 import { isFutex, listPids, readIo, readOwner, readStat, readWchan } from "../linux/proc.ts";
 import { procMatchesPidNamespace } from "../linux/signal.ts";

@@ -1,6 +1,5 @@
 import { isAlive, type Proc, ProcessTable } from "../ansible/process-table.ts";
-import { hasKind, isPause, isSharedHelper, isWorker, looksLikeModule } from "../ansible/roles.ts";
-import type { Scope } from "../ansible/scope.ts";
+import { hasKind, isPause, isSharedHelper, isWorker, looksLikeModule, type Scope } from "../ansible/roles.ts";
 import type { StackReader } from "../ansible/stack.ts";
 import type { Module } from "../hangs/evidence.ts";
 import type { HeldDirectory, Host } from "../linux/host.ts";

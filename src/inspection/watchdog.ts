@@ -1,6 +1,6 @@
 import { type Proc, runsPython } from "../ansible/process-table.ts";
 import { matchesSelector } from "../ansible/resource.ts";
-import { Scope } from "../ansible/scope.ts";
+import { Scope } from "../ansible/roles.ts";
 import { StackReader } from "../ansible/stack.ts";
 import { HangLoop } from "../hangs/loop.ts";
 import { attempt, errorCode, type Host, type Timer, type TrialSubjects } from "../linux/host.ts";

@@ -5,8 +5,7 @@ import { type FoundResource, findResources, type Locations } from "../ansible/hi
 import { listRuns, readEndings, readFirstEventDelayMs, type StartedRun } from "../ansible/history/past-runs.ts";
 import { isAlive, type Proc, type ProcessTable } from "../ansible/process-table.ts";
 import { kindKey, resourceKey } from "../ansible/resource.ts";
-import { hasKind } from "../ansible/roles.ts";
-import type { Scope } from "../ansible/scope.ts";
+import { hasKind, type Scope } from "../ansible/roles.ts";
 import { attempt, type Host } from "../linux/host.ts";
 import { FILE_TIME_SLACK_MS } from "../linux/time.ts";
 import type { RunIdentity } from "../model/events.ts";

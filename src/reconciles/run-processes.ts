@@ -9,8 +9,8 @@ import {
   isRunnerOrPlaybook,
   isWorker,
   readArtifactsVariable,
+  type Scope,
 } from "../ansible/roles.ts";
-import type { Scope } from "../ansible/scope.ts";
 import { attempt, type Host } from "../linux/host.ts";
 import { readTargets, resolveInRoot, rootOf } from "../linux/proc.ts";
 

@@ -1,6 +1,6 @@
 import { type Proc, ProcessTable, toProgram } from "../../ansible/process-table.ts";
 import { resourceSelector } from "../../ansible/resource.ts";
-import { Scope } from "../../ansible/scope.ts";
+import { Scope } from "../../ansible/roles.ts";
 import { StackReader } from "../../ansible/stack.ts";
 import { isWithoutResult } from "../../hangs/verdict.ts";
 import type { Announcement } from "../../inspection/abort-log.ts";

@@ -4,7 +4,7 @@ import { listRuns, readRuns } from "../../ansible/history/past-runs.ts";
 import { readProfile } from "../../ansible/history/task-profile.ts";
 import { ProcessTable } from "../../ansible/process-table.ts";
 import { matchesSelector, resourceKey } from "../../ansible/resource.ts";
-import { Scope } from "../../ansible/scope.ts";
+import { Scope } from "../../ansible/roles.ts";
 import type { Host } from "../../linux/host.ts";
 import { ObservedClock, readMoment } from "../../linux/time.ts";
 import type { RunIdentity } from "../../model/events.ts";
