@@ -44,9 +44,10 @@ export class ProcessTable {
     return table;
   }
 
+  /** Leaves out the processes that the watchdog may not read, as `readAll` does. */
   all(): readonly Proc[] {
     if (this.whole) return this.whole.processes;
-    for (const pid of listPids(this.host)) this.get(pid);
+    for (const pid of listPids(this.host)) unlessGoneOrDenied(() => this.get(pid));
     return this.finish();
   }
 
@@ -75,7 +76,11 @@ export class ProcessTable {
   }
 
   children(process: Proc): Proc[] {
-    if (!this.whole && !kernelListsChildren(this.host)) this.all();
+    if (!this.whole && !kernelListsChildren(this.host)) {
+      // Any process may be a child, so a denied read throws here.
+      for (const pid of listPids(this.host)) this.get(pid);
+      this.finish();
+    }
     if (this.whole) return this.whole.byParent.get(process.pid) ?? [];
     return readChildren(this.host, process.pid).flatMap((pid) => this.get(pid) ?? []);
   }

@@ -4,10 +4,11 @@ import { isWithoutResult, verdictOf } from "../hangs/verdict.ts";
 import type { Host } from "../linux/host.ts";
 import { isRunning, readArgv } from "../linux/proc.ts";
 import { CONFIRM_WITHIN_MS, confirmDelayMs } from "../linux/signal.ts";
+import { measureSockets } from "../linux/sockets.ts";
 import { seconds } from "../linux/time.ts";
 import type { Actor, Proof, Sink } from "../model/events.ts";
 import { readDryRun } from "../model/policy.ts";
-import { endRun, hasNewProgress, mayAbort, mayStillAbort, readRunModules } from "../reconciles/abort.ts";
+import { endRun, mayAbort, mayStillAbort, readRunModules } from "../reconciles/abort.ts";
 import { identify, quietMsOf, type Run } from "../reconciles/run.ts";
 import { throttlingOf } from "../reconciles/stalls.ts";
 import type { Inspection, InspectionSources } from "./inspect.ts";
@@ -29,7 +30,7 @@ export class AbortLog {
   async abortOverdue(sources: InspectionSources, inspection: Inspection): Promise<void> {
     const { host, states } = this;
     const { settings, stacks, modules } = sources;
-    const { runs, open, access, sockets } = inspection;
+    const { runs, open, access } = inspection;
     const ids = [...runs, ...open.map(({ run }) => run)].map(({ root }) => root.id);
     for (const id of states.keys()) if (!ids.includes(id)) states.delete(id);
     // A kernel that hides waits on locks also hides a prompt, which would then pass for `no_worker`.
@@ -46,7 +47,7 @@ export class AbortLog {
         return module !== undefined && isWithoutResult({ ...verdictOf(module), stdout: module.evidence.stdout });
       };
       const runModules = await readRunModules(run, stacks, isAtWork);
-      if (await hasNewProgress(host, run)) continue;
+      const sockets = await measureSockets(host, run.waiting?.waiters.flatMap(({ connections }) => connections) ?? []);
       const mayStart = (): boolean => {
         const isDue = mayStillAbort(waitSources, run, sockets, settings) && !readDryRun(host, settings).on;
         if (isDue) this.record(run, "sidecar", "sent");

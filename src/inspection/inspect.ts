@@ -4,7 +4,6 @@ import type { StackReader } from "../ansible/stack.ts";
 import type { Module } from "../hangs/evidence.ts";
 import type { HeldDirectory, Host } from "../linux/host.ts";
 import { isRunning, listPids, readLastPid } from "../linux/proc.ts";
-import type { SocketFacts } from "../linux/sockets.ts";
 import { type Moment, type ObservedClock, readMoment } from "../linux/time.ts";
 import type { WatchProblem } from "../model/events.ts";
 import { type DryRunReading, readDryRun, type WatchSettings } from "../model/policy.ts";
@@ -36,7 +35,6 @@ export interface Inspection {
   /** Since when an ansible-operator that was seen has been gone. */
   operatorDownWallMs: number | undefined;
   runs: Run[];
-  sockets: SocketFacts;
   /** The runs that have ended since the last inspection, and those whose end is still open. */
   ended: EndedRun[];
   open: VanishedRun[];
@@ -106,13 +104,13 @@ export async function inspect(sources: InspectionSources, last: Inspection | und
     const before = lastRuns.find(({ root }) => root.id === processes.root.id);
     const operatorId = operatorOf(table, processes)?.id;
     const run = await readRun(host, processes, before, { moment, policy: settings, operatorId });
-    // A new run that exited before its directory was opened is left to the resource's history, which shows its end.
-    const wasMissed = !before && run.resource && !run.artifacts && !isRunning(host, run.root.pid);
+    // A new run that exited before its directory was opened counts as unseen. Its resource's history shows its end.
+    const wasMissed = !before && !run.artifacts && !isRunning(host, run.root.pid);
     if (!wasMissed) runs.push(run);
     opened.add(run.artifacts);
     await host.yieldIfDue();
   }
-  const sockets = await explainRuns({ ...sources, table, moment, operators }, runs, lastRuns);
+  await explainRuns({ ...sources, table, moment, operators }, runs, lastRuns);
   const reading = await pendingMetrics;
 
   // A playbook that has lost its runner was counted when it did.
@@ -150,7 +148,6 @@ export async function inspect(sources: InspectionSources, last: Inspection | und
     operators,
     operatorDownWallMs,
     runs,
-    sockets,
     ended,
     open,
     histories,

@@ -1,5 +1,5 @@
 import { readLastEventMs } from "../ansible/artifacts/directory.ts";
-import { readTaskState } from "../ansible/artifacts/task-state.ts";
+import { hasOnlyRetriedSince } from "../ansible/artifacts/event-files.ts";
 import { byStartTime, isAlive, type Proc, ProcessTable } from "../ansible/process-table.ts";
 import { hasKind, isPlaybook, isRunner, isSharedHelper, readArtifactsVariableOrThrow } from "../ansible/roles.ts";
 import type { StackReader } from "../ansible/stack.ts";
@@ -24,12 +24,6 @@ export function mayAbort({ waiting, readAt, limits }: Run, policy: Policy, isThr
   return readAt - waiting.since >= limits.abortMs;
 }
 
-/** Whether a run has made progress since the inspection. `mayStillAbort` cannot tell that for a task that retries. */
-export async function hasNewProgress(host: Host, { artifacts, taskState }: Run): Promise<boolean> {
-  const latest = artifacts && (await readTaskState(host, artifacts.path, taskState));
-  return latest?.progress?.counter !== taskState?.progress?.counter;
-}
-
 /** Reads a run again, and applies the abort rule again. Nothing is awaited, so a signal can follow at once. */
 export function mayStillAbort(sources: WaitSources, run: Run, sockets: SocketFacts, policy: Policy): boolean {
   const { host, clock } = sources;
@@ -40,12 +34,17 @@ export function mayStillAbort(sources: WaitSources, run: Run, sockets: SocketFac
     run.members.flatMap((member) => table.findAlive(member) ?? []),
   );
   const root = table.findAlive(run.root);
-  // A task that retries always has new events.
-  const hasNewEvent = (run.artifacts && readLastEventMs(host, run.artifacts)) !== run.progress.eventWallMs;
-  if (!root || (hasNewEvent && run.waiting?.reason !== "retrying")) return false;
+  if (!root || hasNewEvent(host, run)) return false;
   const fresh = { ...run, root, playbook: members.find(isPlaybook), members, readAt: moment.now };
   const waiting = explainRunAgain({ ...sources, table, moment }, fresh, sockets, run);
   return mayAbort({ ...fresh, waiting }, policy, throttlingOf(sources, run) !== undefined);
+}
+
+/** A task that retries always has new events, so for that reason only the other events count. */
+function hasNewEvent(host: Host, { artifacts, progress, taskState, waiting }: Run): boolean {
+  if (!artifacts) return false;
+  if (waiting?.reason === "retrying") return !hasOnlyRetriedSince(host, artifacts.path, taskState?.lastCounter ?? 0);
+  return readLastEventMs(host, artifacts) !== progress.eventWallMs;
 }
 
 export interface Killed {

@@ -72,13 +72,16 @@ function explainProcesses(facts: WaitFacts): Explanation {
   // From ansible-core 2.15 on, a `pause` polls the terminal, so only its output shows the prompt.
   if (facts.run.taskState?.awaitsPrompt) return { wait: { reason: "prompt" } };
   const main = waiters.find(({ role }) => role === "main");
-  if (main) return explainMainProcess(facts, main);
-  for (const waiter of waiters) {
+  const tasks = waiters.filter((waiter) => waiter !== main);
+  if (main && tasks.length === 0) return explainMainProcess(facts, main);
+  for (const waiter of tasks) {
     const holder = findPipeHolder(host, table, waiter);
     if (holder) return about(facts, waiter, { reason: "pipe_held", program: toProgram(holder) });
   }
   const rank = ({ wait }: Explanation): number => TASK_REASONS.indexOf(wait.reason);
-  const [first] = waiters.map((waiter) => explainTask(facts, waiter)).sort((a, b) => rank(a) - rank(b));
+  const [first] = tasks.map((waiter) => explainTask(facts, waiter)).sort((a, b) => rank(a) - rank(b));
+  const ofMain = main && first?.wait.reason === "worker_lock" ? explainMainProcess(facts, main) : undefined;
+  if (ofMain?.wait.detail === "playbook_busy" || ofMain?.wait.detail === "playbook_network") return ofMain;
   return first ?? { wait: { reason: "other" } };
 }
 

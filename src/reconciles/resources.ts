@@ -168,9 +168,9 @@ async function countRuns(
   ].map(runKey);
   const counted = new Set([...history.counted, ...seen.map(({ result }) => result.job)]);
   const uncounted = listed.filter(({ job }) => !counted.has(job) && !following.includes(runKey({ resource, job })));
-  // A run that began after the processes were read, and has no status yet, is alive.
+  // A run that began after the processes were read may be alive. One that began just before is over if it has a status.
   const over = uncounted.filter(
-    ({ startedMs, runDir }) => startedMs < wallMs - FILE_TIME_SLACK_MS || host.exists(`${runDir}/status`),
+    ({ startedMs, runDir }) => startedMs <= wallMs - (host.exists(`${runDir}/status`) ? 0 : FILE_TIME_SLACK_MS),
   );
   // The runs that follow one whose end is still open must wait for it.
   const mustWait = sources.open.some(({ run }) => resourceKey(run.resource) === resourceKey(resource));

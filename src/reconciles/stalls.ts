@@ -33,12 +33,8 @@ export interface WaitSources {
   isNamed(run: Run): boolean;
 }
 
-/** Sets `waiting` on each run, and returns what `ss` said. `last` has the runs of the previous inspection. */
-export async function explainRuns(
-  sources: WaitSources,
-  runs: readonly Run[],
-  last: readonly Run[],
-): Promise<SocketFacts> {
+/** Sets `waiting` on each run. `last` has the runs of the previous inspection. */
+export async function explainRuns(sources: WaitSources, runs: readonly Run[], last: readonly Run[]): Promise<void> {
   const { host, table, clock, isNamed } = sources;
   const lastOf = ({ root }: Run): Run | undefined => last.find((run) => run.root.id === root.id);
   const waiting = runs.map((run) => findWaiting(table, run, (process) => isModule(sources, process)));
@@ -62,7 +58,6 @@ export async function explainRuns(
     await completeReport(sources, run, run.waiting, lastOf(run), clock.now() < stacksUntil);
     await host.yieldIfDue();
   }
-  return sockets;
 }
 
 /** Reads and explains one run with no wait in between, as the last check before an abort. */

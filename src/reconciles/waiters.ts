@@ -1,3 +1,4 @@
+import type { TaskState } from "../ansible/artifacts/types.ts";
 import { isAlive, type Proc, type ProcessTable } from "../ansible/process-table.ts";
 import { hasKind, isPoolHelper, isWorker } from "../ansible/roles.ts";
 import { type Activity, anyThreadWoke, cpuExcess, findWork, neverSlept, readActivity } from "../linux/activity.ts";
@@ -14,7 +15,7 @@ const WAITING_MS_PER_SLEEP = 0.6;
 const MAX_WAITING_SLEEP_MS = 50;
 const MIN_COMPUTING_MS = 20;
 
-/** A module, a worker with no module, or the main process (playbook or runner) of a run that has no worker. */
+/** A module, a worker with no module, or the main process (playbook or runner) of a run that awaits no worker. */
 export interface Waiter {
   role: "module" | "worker" | "main";
   process: Proc;
@@ -42,7 +43,7 @@ export type WaitingProcess = Pick<Waiter, "role" | "process" | "family">;
 
 export function findWaiting(
   table: ProcessTable,
-  run: RunProcesses,
+  run: RunProcesses & { taskState: TaskState | undefined },
   isModule: (process: Proc) => boolean,
 ): WaitingProcess[] {
   const isIdleByDesign = (member: Proc): boolean =>
@@ -65,9 +66,12 @@ export function findWaiting(
     for (const module of own) modules.add(module);
     if (own.length === 0) withoutModule.push(worker);
   }
+  // Once every host has answered, a worker may only be left over while the playbook itself works.
+  const isBetweenTasks = run.taskState?.progress !== undefined && run.taskState.hosts.length === 0;
   return [
     ...[...modules].map((module) => as("module", module)),
     ...withoutModule.map((worker) => as("worker", worker)),
+    ...(isBetweenTasks && run.playbook ? [as("main", run.playbook)] : []),
   ];
 }
 

@@ -1,5 +1,13 @@
 import { dirname, resolve } from "node:path";
-import { attempt, type Files, type HeldDirectory, type Host, type OpenFile, type Space } from "../../linux/host.ts";
+import {
+  attempt,
+  errorCode,
+  type Files,
+  type HeldDirectory,
+  type Host,
+  type OpenFile,
+  type Space,
+} from "../../linux/host.ts";
 import { readCwd, resolveInRoot, rootOf } from "../../linux/proc.ts";
 import type { RunnerArgs } from "../command-line.ts";
 
@@ -48,9 +56,16 @@ export async function visitNames(host: Host, path: string, visit: (name: string)
       if (++names % NAMES_PER_STEP === 0) await host.yieldIfDue();
       if (visit(name) === true) return;
     }
-  } catch {
+  } catch (error) {
     // Artifacts are rotated away at any time, and vanish with the operator's container.
+    throwIfExhausted(error);
   }
+}
+
+/** A watchdog that is out of descriptors or memory must read again later, rather than find the artifacts empty. */
+function throwIfExhausted(error: unknown): undefined {
+  if (["EMFILE", "ENFILE", "ENOMEM"].includes(errorCode(error))) throw error;
+  return undefined;
 }
 
 export function readMtimeMs(host: Files, path: string): number | undefined {
@@ -99,9 +114,11 @@ export function hasCleanRecap(host: Host, runDir: string): boolean {
 }
 
 function readValue(host: Host, path: string): { value: string; writtenMs: number } | undefined {
-  return attempt(() =>
-    host.withFile(path, (file) => ({ value: file.read(0, 32).toString().trim(), writtenMs: file.mtimeMs })),
-  );
+  try {
+    return host.withFile(path, (file) => ({ value: file.read(0, 32).toString().trim(), writtenMs: file.mtimeMs }));
+  } catch (error) {
+    return throwIfExhausted(error);
+  }
 }
 
 /** With less room than this, the runner cannot write a task's events. */

@@ -45,10 +45,8 @@ export async function listEvents(host: Host, runDir: string, range: Range): Prom
     cutoff = sign * (files[limit - 1]?.counter ?? sign * cutoff);
   };
   await visitNames(host, eventsPath(runDir), (name) => {
-    // Ansible writes an event as UUID-partial.json, and the runner then numbers it.
-    if (name.endsWith("-partial.json")) return;
-    const counter = Number.parseInt(name, 10);
-    if (!(counter > after && counter < before && name.endsWith(".json"))) return;
+    const counter = counterOf(name);
+    if (!(counter > after && counter < before)) return;
     const start = START_FILE.exec(name);
     if (start) {
       listing.lastStart = Math.max(counter, listing.lastStart ?? counter);
@@ -59,6 +57,21 @@ export async function listEvents(host: Host, runDir: string, range: Range): Prom
   });
   trim();
   return listing;
+}
+
+/** NaN for any other file. Ansible writes an event as UUID-partial.json, and the runner then numbers it. */
+function counterOf(name: string): number {
+  return name.endsWith(".json") && !name.endsWith("-partial.json") ? Number.parseInt(name, 10) : Number.NaN;
+}
+
+/** Whether each event after this counter is known to be a retry or a line of output. Awaits nothing. */
+export function hasOnlyRetriedSince(host: Host, runDir: string, counter: number): boolean {
+  for (const name of host.entries(eventsPath(runDir))) {
+    if (!(counterOf(name) > counter)) continue;
+    const kind = readEvent(host, `${eventsPath(runDir)}/${name}`, counterOf(name))?.kind;
+    if (kind !== "retry" && kind !== "other") return false;
+  }
+  return true;
 }
 
 /** The newest events of a directory that is being written, where one pass can miss a file and yet see the next. */

@@ -294,6 +294,12 @@ describe("--abort-after", () => {
       const script = pod.machine.spawn(run.playbook, ["inventory"]);
       return () => (script.cpuMs += 900);
     },
+    "other: an inventory script that computes, beside a worker that deadlocked after its result": (pod, run) => {
+      run.deadlock();
+      run.event("runner_on_ok", { host: "localhost", res: {} });
+      const script = pod.machine.spawn(run.playbook, ["inventory"]);
+      return () => (script.cpuMs += 900);
+    },
     "other: a playbook that waits for a CPU": (_, run) => void Object.assign(run.playbook.threads[0], { state: "R" }),
     "other: a playbook that waits for memory": (_, run) => () => run.playbook.majorFaults++,
     "other: a playbook that waits for a disk": (_, run) => void Object.assign(run.playbook.threads[0], { state: "D" }),
@@ -332,8 +338,18 @@ describe("--abort-after", () => {
     worker.pipes[100] = pipe;
     sleepIn(worker, "pipe_read");
     pod.machine.spawn(undefined, ["daemon"], { pipes: { 1: pipe } });
-    await watch().pass(MINUTE);
+    const stranger = pod.machine.spawn(undefined, ["envoy"]);
+    watch().host.beforeRead = (path) => path.startsWith(`/proc/${stranger.pid}/`) && "EPERM";
+    await pod.pass(MINUTE);
     expect(pod.told("abort")).toMatchObject([{ reason: "pipe_held" }]);
+  });
+
+  it("ends a run whose worker deadlocked after its result, while the playbook only waits", async () => {
+    const { pod, run, watch } = started(ABORT);
+    run.deadlock();
+    run.event("runner_on_ok", { host: "localhost", res: {} });
+    await watch().pass(MINUTE, () => (run.playbook.threads[0].sleeps += 900));
+    expect(pod.told("abort")).toMatchObject([{ reason: "worker_lock" }]);
   });
 
   it("ends a deadlock that has an idle connection, if no thread could be using it", async () => {
@@ -369,13 +385,25 @@ describe("--abort-after", () => {
     const { pod, run, watch } = started({ ...ABORT, "abort-reason": "retrying" });
     run.startModule().unpack();
     let isDue = false;
-    // The abort reads the module's stack first, which takes time.
     watch().host.beforeRead = (path) => {
       isDue ||= pod.watchdog.last?.runs.some(({ readAt, waiting }) => readAt - waiting.since >= 40 * SECOND);
-      if (isDue && path.endsWith("/maps")) run.event(event, { host: "localhost", res: {} });
+      if (isDue && path === "/proc") run.event(event, { host: "localhost", res: {} });
     };
     await pod.pass(MINUTE, () => isDue || run.event("runner_retry", { host: "localhost", res: {} }));
     expect([isDue, pod.told("abort").length]).toEqual([true, aborts]);
+  });
+
+  it.each([
+    ["is still silent", false, 1],
+    ["has begun to deliver", true, 0],
+  ])("measures a connection again after the module's stack, and finds that it %s", async (_, moves, aborts) => {
+    const { pod, run, watch } = started({ ...ABORT, "abort-reason": "module_network" });
+    const { process } = run.startModule().unpack().wait("do_poll");
+    connect(pod, process, { bytes: 500 });
+    const isDue = () => pod.watchdog.last?.runs.some(({ readAt, waiting }) => readAt - waiting.since >= 40 * SECOND);
+    process.duringDump = () => void (moves && isDue() && Object.assign(process.sockets[0], { movedAt: pod.clock.now }));
+    await watch().pass(MINUTE);
+    expect(pod.told("abort")).toHaveLength(aborts);
   });
 
   it("ends a run that retries, if that reason is set, though an attempt comes during each last reading", async () => {

@@ -27,27 +27,6 @@ describe("a resource that fails", () => {
     ]);
   });
 
-  it("is counted once, at whichever read of an inspection its run ends", async () => {
-    for (let endsAt = 1; ; endsAt++) {
-      const pod = new SimPod().watch();
-      await reconcile(pod, "failed");
-      await pod.status();
-      const run = pod.operator.reconcile();
-      run.startTask();
-      let reads = 0;
-      pod.host.beforeRead = () => void (++reads === endsAt && run.end("failed"));
-      await pod.status();
-      pod.host.beforeRead = undefined;
-      if (reads < endsAt) break;
-      await pod.status();
-      const records = pod.events.filter(({ job }) => job === run.job);
-      expect(records, `read ${endsAt}`).toMatchObject([
-        { event: "run_started" },
-        { event: "run_failed", outcome: "failed", consecutiveFailures: 2 },
-      ]);
-    }
-  });
-
   it("is shown when it is asked for, though more resources fail than the full list holds", async () => {
     const pod = new SimPod();
     for (let index = 0; index <= MAX_STREAKS; index++) pod.operator.reconcile(`r${index}`).end("failed");
@@ -111,6 +90,63 @@ describe("a resource that fails", () => {
     const pod = new SimPod().watch();
     for (let run = 0; run < 3; run++) await reconcile(pod, "failed", 1000 * SECOND);
     expect(await failures(pod)).toEqual([3]);
+  });
+});
+
+describe("a run's end is logged once", () => {
+  const ends = (pod) => pod.events.flatMap(({ event, outcome }) => (/^run_(ended|failed)/.test(event) ? outcome : []));
+
+  it.each([
+    ["it ends", "failed", () => {}, (run) => run.end("failed")],
+    ["its playbook follows its runner", "interrupted", (run) => run.machine.exit(run.runner), (run) => run.die()],
+  ])("at whichever read of its first inspection %s", async (_, outcome, prepare, end) => {
+    for (let endsAt = 1; ; endsAt++) {
+      const pod = new SimPod().watch();
+      pod.operator.reconcile().end();
+      await pod.pass(100);
+      const run = pod.operator.reconcile();
+      prepare(run);
+      let reads = 0;
+      pod.host.beforeRead = () => void (++reads === endsAt && end(run));
+      await pod.status();
+      if (reads < endsAt) return expect(endsAt).toBeGreaterThan(20);
+      await pod.pass(20 * SECOND);
+      expect(ends(pod), `read ${endsAt}`).toEqual(["successful", outcome]);
+    }
+  });
+
+  it.each([
+    ["list", "/artifacts"],
+    ["withFile", "/status"],
+  ])("though the watchdog is out of descriptors for one call of %s on %s", async (call, name) => {
+    const pod = new SimPod().watch();
+    await reconcile(pod, "changed");
+    const run = pod.operator.reconcile();
+    await pod.status();
+    run.end("failed");
+    const real = pod.host[call];
+    pod.host[call] = (path, use) => {
+      if (!path.endsWith(name)) return real.call(pod.host, path, use);
+      pod.host[call] = real;
+      throw { code: "EMFILE" };
+    };
+    await pod.pass(20 * SECOND);
+    await reconcile(pod, "changed", 20 * SECOND);
+    expect([pod.host[call], ends(pod)]).toEqual([real, ["successful", "failed", "successful"]]);
+  });
+
+  it("though it begins and writes its status during one slow inspection, and its runner is slow to exit", async () => {
+    const pod = new SimPod().watch({ "stall-after": "20s" }, (host) => (host.programs["py-spy"] = "hangs"));
+    pod.operator.reconcile("stuck").deadlock();
+    while (pod.host.helperRuns.length === 0) await pod.pass(100);
+    await pod.pass(100);
+    const run = pod.operator.reconcile();
+    const { runner } = run;
+    Object.assign(run, { runner: undefined }).end("failed");
+    await pod.status();
+    pod.machine.exit(runner);
+    await pod.pass(30 * SECOND);
+    expect(ends(pod)).toEqual(["failed"]);
   });
 });
 
