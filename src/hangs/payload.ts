@@ -18,7 +18,7 @@ const STDOUT_BUFFER_BYTES = 8192;
 export type Payload =
   /** No directory is known yet: the module has not unpacked, is no wrapper, or has not been read that far. */
   | { state: "unpacking" }
-  /** `wroteOnlyZip`: beyond the zip, the module has written too little for a result that Python would not buffer. */
+  /** `wroteOnlyZip`: the module has written little more than its zip, so no result has left Python's buffer. */
   | { state: "present"; directory: string; wroteOnlyZip: boolean }
   | { state: "gone" }
   | { state: "unknown"; error: string };

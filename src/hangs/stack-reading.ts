@@ -90,7 +90,7 @@ export function addStack(
   const hasCleanedUp = before.signs.payload === "gone" && last?.signs.payload !== "gone";
   const isInconclusive = !stack || stack.mayBeCutShort || (stack.shows === "nothing" && !hasCleanedUp);
   if (isInconclusive && last && stackShows(last, signsNow) === "work") return { ...last, ...attempted };
-  // Where the watch was refused, the result could come unseen, and the module would then pass for silent for good.
+  // With a refused watch, the result could come unseen. The module would then count as having no result for ever.
   const isResultToCome = stack?.shows === "work" && before.wroteOnlyZip && before.signs.stdout !== "unwatched";
   return {
     ...attempted,

@@ -322,7 +322,7 @@ export class Inotify {
       const mayBeBurst = ++this.events >= Math.min(EVENTS_BEFORE_MEASURING, this.queueLength / 4);
       if (mayBeBurst && !this.isMeasuring) void this.measureBurst();
       listener(event);
-      // Node reads until the queue is empty, so a flood could hold up the hang loop. The count is no longer needed.
+      // Node reads until the queue is empty, so a flood could hold up the hang loop. Closing watches stems it.
       if (this.mayHaveOverflowed()) this.closePending();
     });
   }
