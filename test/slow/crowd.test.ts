@@ -1,14 +1,18 @@
+import { statSync } from "node:fs";
 import { expect } from "vitest";
 import { expectLeftAlone, it, release } from "../support/fixtures.ts";
-import { MAY_BE_OWN } from "../support/modules.ts";
+import { MAY_BE_OWN, payloadsIn } from "../support/modules.ts";
 import { startStandIns } from "../support/stand-ins.ts";
-import { signal } from "../support/wait.ts";
+import { signal, until } from "../support/wait.ts";
 
 it("tells the hung from the working when 300 twins end together", async ({ box, watchWith }) => {
   const runs = await startStandIns(box, 300);
+  // A watchdog that saw a module before it unpacked would know that it has no result, and not need its directory.
+  const hasZip = (name) => statSync(`${box.tmp}/${name}/ansible_k8s_payload.zip`, { throwIfNoEntry: false })?.size > 0;
+  await until("all to have unpacked", () => payloadsIn(box.tmp).filter(hasZip).length === runs.length);
   // With no stack, each module may own any of the 300 directories.
   const watchdog = await watchWith("off", ["--interval", "1s"]);
-  const [working, ...others] = await watchdog.until("all to have unpacked", async () => {
+  const [working, ...others] = await watchdog.until("all to be read", async () => {
     const pids = (await watchdog.modules()).filter(({ reason }) => MAY_BE_OWN.test(reason)).map(({ pid }) => pid);
     return pids.length === runs.length && pids;
   });
