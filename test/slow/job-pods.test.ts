@@ -1,11 +1,19 @@
 import { execFileSync } from "node:child_process";
+import { existsSync } from "node:fs";
 import { describe, expect } from "vitest";
 import { it, release } from "../support/fixtures.ts";
 import { startJob } from "../support/jobs.ts";
 import { about } from "../support/operator.ts";
 import { lookup } from "../support/sandbox.ts";
 import { command, expectAbortsOnly, LONG_LOOP } from "../support/stalls.ts";
-import { readIfThere, until } from "../support/wait.ts";
+import { until } from "../support/wait.ts";
+
+const STALL = ["--stall-after", "2s"];
+
+// A stall has one record for each reason, and a slow start can have the same reason as the wait that follows it.
+// A test that checks a record's details therefore starts its watchdog once that wait has begun.
+const untilMarked = (box, job) =>
+  until("the wait to begin", () => existsSync(box.path("waits")), { context: job.output });
 
 describe.concurrent("ansible-runner worker", () => {
   it("makes progress with its events, stalls without them, and fails", async ({ box, watch }) => {
@@ -44,9 +52,6 @@ describe.concurrent("ansible-runner worker", () => {
 });
 
 describe.concurrent("a job that has no playbook", () => {
-  const STALL = ["--stall-after", "2s"];
-  const stallOn = (watchdog, name) => watchdog.record("stall", ({ program }) => program?.name === name);
-
   function addKey(box, passphrase) {
     execFileSync("ssh-keygen", ["-q", "-t", "ed25519", "-N", passphrase, "-f", `${box.mkdir("job/env")}/ssh_key`]);
   }
@@ -60,12 +65,17 @@ describe.concurrent("a job that has no playbook", () => {
   });
 
   it("names ssh-add while that waits for anything else", async ({ box, watch }) => {
-    const watchdog = await watch(STALL);
     addKey(box, "");
     execFileSync("mkfifo", [box.path("never-written")]);
-    box.write("bin/ssh-add", `#!/bin/sh\nread key <${box.path("never-written")}\n`, 0o755);
-    await startJob(box, [{ debug: {} }], { env: { PATH: `${box.path("bin")}:${process.env.PATH}` } });
-    expect(await stallOn(watchdog, "ssh-add")).toMatchObject({ job: "77", reason: "starting" });
+    box.write("bin/ssh-add", `#!/bin/sh\n: >${box.path("waits")}\nread key <${box.path("never-written")}\n`, 0o755);
+    const env = { PATH: `${box.path("bin")}:${process.env.PATH}` };
+    await untilMarked(box, await startJob(box, [{ debug: {} }], { env }));
+    const watchdog = await watch(STALL);
+    expect(await watchdog.record("stall")).toMatchObject({
+      job: "77",
+      reason: "starting",
+      program: { name: "ssh-add" },
+    });
   });
 
   it("is not stalled by its long wait for the job, nor by a key that loads", async ({ box, watch }) => {
@@ -78,14 +88,16 @@ describe.concurrent("a job that has no playbook", () => {
   });
 
   it("gives the plugin's line and the peer of an inventory sync that hangs", async ({ box, watchWith }) => {
-    const watchdog = await watchWith("on", STALL);
     const port = await box.peer();
     const source = { plugin: "generator", hosts: { name: lookup("receive", Number(port)) }, layers: { a: ["b"] } };
     // ansible-runner runs the command in this file instead of the playbook.
     box.write("job/args", `ansible-inventory --list -i ${box.write("source.yml", JSON.stringify(source))}`);
     const env = { ANSIBLE_LOOKUP_PLUGINS: box.path("lookup_plugins") };
-    await startJob(box, [], { env });
-    expect(await watchdog.record("stall", ({ peers }) => peers)).toMatchObject({
+    const job = await startJob(box, [], { env });
+    const isConnected = () => execFileSync("ss", ["-tHn", "dst", `127.0.0.1:${port}`]).length > 0;
+    await until("the plugin to connect", isConnected, { everyMs: 250, context: job.output });
+    const watchdog = await watchWith("on", STALL);
+    expect(await watchdog.record("stall")).toMatchObject({
       job: "77",
       reason: "starting",
       program: { name: "ansible-inventory" },
@@ -100,16 +112,15 @@ describe.concurrent("a job on three hosts", () => {
     ["an ad hoc job", "-m raw -a true --hosts all"],
     ["a playbook", "-p hosts.yml"],
   ])("names the host that hangs in %s", async ([, job], { box, watch }) => {
-    const script = `#!/bin/bash\n[[ \${@: -2:1} == mute.invalid ]] || exit 0\n: >${box.path("hangs")}\nsleep 3600\n`;
+    const script = `#!/bin/bash\n[[ \${@: -2:1} == mute.invalid ]] || exit 0\n: >${box.path("waits")}\nsleep 3600\n`;
     const hosts = ["first", "mute", "last"].map((name) => `${name}.invalid`);
     box.write("job/inventory/hosts", hosts.join("\n"));
     box.writePlaybook([{ raw: "true" }], {}, "job/project/hosts.yml", { hosts: "all" });
     const worker = await startJob(box, job, { env: { ANSIBLE_SSH_EXECUTABLE: box.write("ssh", script, 0o755) } });
     const hasTwoAnswers = () => worker.output().split('"event": "runner_on_ok"').length === 3;
-    await until("two answers", () => hasTwoAnswers() && readIfThere(box.path("hangs")) === "", {
-      context: worker.output,
-    });
-    const watchdog = await watch(["--stall-after", "2s"]);
+    await until("two answers", hasTwoAnswers, { context: worker.output });
+    await untilMarked(box, worker);
+    const watchdog = await watch(STALL);
     expect(await watchdog.record("stall")).toMatchObject({
       reason: "worker_child",
       hosts: ["mute.invalid"],
@@ -118,9 +129,10 @@ describe.concurrent("a job on three hosts", () => {
   });
 
   it("takes no argument of a plugin's own ssh for a host", async ({ box, watch }) => {
-    const watchdog = await watch(["--stall-after", "2s"]);
-    const ssh = box.write("ssh", "#!/bin/sh\nsleep 3600\n", 0o755);
-    await startJob(box, [{ debug: { msg: `{{ lookup('pipe', 'exec ${ssh} box login s3cr3t now') }}` } }]);
+    const ssh = box.write("ssh", `#!/bin/sh\n: >${box.path("waits")}\nsleep 3600\n`, 0o755);
+    const task = { debug: { msg: `{{ lookup('pipe', 'exec ${ssh} box login s3cr3t now') }}` } };
+    await untilMarked(box, await startJob(box, [task]));
+    const watchdog = await watch(STALL);
     expect((await watchdog.record("stall", ({ reason }) => reason === "worker_child")).hosts).toBeUndefined();
     expect(watchdog.output).not.toContain("s3cr3t");
   });
