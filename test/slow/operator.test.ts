@@ -255,8 +255,7 @@ describe.concurrent("a resource", () => {
       { name: "Changes once", debug: {}, changed_when: inRun(3) },
       last.task,
     ];
-    // Outside a pod Linux may share the CPU by session, and ps takes a runner to be about as slow as its playbook.
-    await startOperator(box, [{ tasks, times: 11 }], { prefix: ["setsid"] });
+    await startOperator(box, [{ tasks, times: 11 }]);
     // The eleventh run waits.
     const pid = await last.pid(240_000);
     const expected = {

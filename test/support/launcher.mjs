@@ -10,4 +10,5 @@ process.on("message", ({ id, argv, env, cwd, log }) => {
   child.on("exit", (code, signal) => process.send({ id, exit: code ?? signal }));
   closeSync(output);
 });
-process.on("disconnect", () => process.exit());
+// Ctrl-C does not reach this session, so the launcher ends its own process group when the test has gone.
+process.on("disconnect", () => process.kill(-process.pid, "SIGKILL"));

@@ -52,7 +52,8 @@ export class Sandbox {
     };
     // An operator keeps its runs' directories under its own TMPDIR.
     const env = { TEST_SANDBOX: this.dir, TMPDIR: this.tmp };
-    this.operator = fork(join(REPO, "test/support/launcher.mjs"), { execArgv: [], env });
+    // Linux shares the CPU by session. With a session of its own, a test is not starved by the forks of other tests.
+    this.operator = fork(join(REPO, "test/support/launcher.mjs"), { execArgv: [], env, detached: true });
     this.operator.on("message", (message) => this.#listeners.get(message.id)(message));
   }
 
