@@ -10,5 +10,5 @@ process.on("message", ({ id, argv, env, cwd, log }) => {
   child.on("exit", (code, signal) => process.send({ id, exit: code ?? signal }));
   closeSync(output);
 });
-// Ctrl-C does not reach this session, so the launcher ends its own process group when the test has gone.
-process.on("disconnect", () => process.kill(-process.pid, "SIGKILL"));
+// Ctrl-C does not reach this session, so the launcher passes it on. A runner then ends its own playbook.
+process.on("disconnect", () => process.kill(-process.pid, "SIGINT"));
