@@ -10,10 +10,15 @@ import { until } from "../support/wait.ts";
 
 const STALL = ["--stall-after", "2s"];
 
-// A stall has one record for each reason, and a slow start can have the same reason as the wait that follows it.
-// A test that checks a record's details therefore starts its watchdog once that wait has begun.
-const untilMarked = (box, job) =>
-  until("the wait to begin", () => existsSync(box.path("waits")), { context: job.output });
+/** The shell command with which a stand-in for ssh or ssh-add tells `untilBlocked` that it is about to block. */
+const markBlocked = (box) => `: >${box.path("blocked")}`;
+
+/**
+ * The watchdog logs a stall once for each reason, and Ansible's slow start can have the same reason as the blocked
+ * program. A test that starts its watchdog after this call therefore gets the record of the blocked program.
+ */
+const untilBlocked = (box, job) =>
+  until("the job's program to block", () => existsSync(box.path("blocked")), { context: job.output });
 
 describe.concurrent("ansible-runner worker", () => {
   it("makes progress with its events, stalls without them, and fails", async ({ box, watch }) => {
@@ -67,9 +72,9 @@ describe.concurrent("a job that has no playbook", () => {
   it("names ssh-add while that waits for anything else", async ({ box, watch }) => {
     addKey(box, "");
     execFileSync("mkfifo", [box.path("never-written")]);
-    box.write("bin/ssh-add", `#!/bin/sh\n: >${box.path("waits")}\nread key <${box.path("never-written")}\n`, 0o755);
+    box.write("bin/ssh-add", `#!/bin/sh\n${markBlocked(box)}\nread key <${box.path("never-written")}\n`, 0o755);
     const env = { PATH: `${box.path("bin")}:${process.env.PATH}` };
-    await untilMarked(box, await startJob(box, [{ debug: {} }], { env }));
+    await untilBlocked(box, await startJob(box, [{ debug: {} }], { env }));
     const watchdog = await watch(STALL);
     expect(await watchdog.record("stall")).toMatchObject({
       job: "77",
@@ -112,14 +117,14 @@ describe.concurrent("a job on three hosts", () => {
     ["an ad hoc job", "-m raw -a true --hosts all"],
     ["a playbook", "-p hosts.yml"],
   ])("names the host that hangs in %s", async ([, job], { box, watch }) => {
-    const script = `#!/bin/bash\n[[ \${@: -2:1} == mute.invalid ]] || exit 0\n: >${box.path("waits")}\nsleep 3600\n`;
+    const script = `#!/bin/bash\n[[ \${@: -2:1} == mute.invalid ]] || exit 0\n${markBlocked(box)}\nsleep 3600\n`;
     const hosts = ["first", "mute", "last"].map((name) => `${name}.invalid`);
     box.write("job/inventory/hosts", hosts.join("\n"));
     box.writePlaybook([{ raw: "true" }], {}, "job/project/hosts.yml", { hosts: "all" });
     const worker = await startJob(box, job, { env: { ANSIBLE_SSH_EXECUTABLE: box.write("ssh", script, 0o755) } });
     const hasTwoAnswers = () => worker.output().split('"event": "runner_on_ok"').length === 3;
     await until("two answers", hasTwoAnswers, { context: worker.output });
-    await untilMarked(box, worker);
+    await untilBlocked(box, worker);
     const watchdog = await watch(STALL);
     expect(await watchdog.record("stall")).toMatchObject({
       reason: "worker_child",
@@ -129,9 +134,9 @@ describe.concurrent("a job on three hosts", () => {
   });
 
   it("takes no argument of a plugin's own ssh for a host", async ({ box, watch }) => {
-    const ssh = box.write("ssh", `#!/bin/sh\n: >${box.path("waits")}\nsleep 3600\n`, 0o755);
+    const ssh = box.write("ssh", `#!/bin/sh\n${markBlocked(box)}\nsleep 3600\n`, 0o755);
     const task = { debug: { msg: `{{ lookup('pipe', 'exec ${ssh} box login s3cr3t now') }}` } };
-    await untilMarked(box, await startJob(box, [task]));
+    await untilBlocked(box, await startJob(box, [task]));
     const watchdog = await watch(STALL);
     expect((await watchdog.record("stall", ({ reason }) => reason === "worker_child")).hosts).toBeUndefined();
     expect(watchdog.output).not.toContain("s3cr3t");

@@ -10,5 +10,6 @@ process.on("message", ({ id, argv, env, cwd, log }) => {
   child.on("exit", (code, signal) => process.send({ id, exit: code ?? signal }));
   closeSync(output);
 });
-// Ctrl-C does not reach this session, so the launcher passes it on. A runner then ends its own playbook.
+// The launcher has a session of its own, which Ctrl-C does not reach. So when the test's process exits, the launcher
+// interrupts its own process group. SIGKILL would leave ansible-runner no chance to end its playbook.
 process.on("disconnect", () => process.kill(-process.pid, "SIGINT"));
