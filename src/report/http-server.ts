@@ -4,7 +4,6 @@ import { errorCode } from "../linux/host.ts";
 
 const MAX_ANNOUNCEMENT_BYTES = 16 * 1024;
 const MAX_CONNECTIONS = 128;
-const REQUEST_TIMEOUT_MS = 10_000;
 /** Longer than a usual scrape interval, so that Prometheus keeps its connection. */
 const KEEP_ALIVE_MS = 65_000;
 
@@ -31,10 +30,7 @@ export function createServer(routes: Routes): FastifyInstance {
   };
   const app = fastify({
     bodyLimit: 1024,
-    connectionTimeout: REQUEST_TIMEOUT_MS,
-    requestTimeout: REQUEST_TIMEOUT_MS,
     keepAliveTimeout: KEEP_ALIVE_MS,
-    http: { headersTimeout: REQUEST_TIMEOUT_MS, requestTimeout: REQUEST_TIMEOUT_MS },
     schemaController: { compilersFactory: { buildValidator: noCompiler, buildSerializer: noCompiler } },
   });
   limitConnections(app);
@@ -96,7 +92,10 @@ function coalesce(produce: () => Promise<string>): () => Promise<string> {
   };
 }
 
-/** Drops the oldest connection for a new one. Refusing the new one would let idle clients lock out the liveness probe. */
+/**
+ * Drops the oldest connection for a new one. Refusing the new one would let idle clients lock out the liveness probe.
+ * Fastify's connectionTimeout is left off, as it would also drop a client that waits for a starved watchdog.
+ */
 function limitConnections(app: FastifyInstance): void {
   const open = new Set<Socket>();
   app.server.on("connection", (socket: Socket) => {

@@ -152,6 +152,20 @@ describe.concurrent("in company", () => {
     expect(await watchdog.value("process_open_fds")).toBeLessThan(200);
     for (const socket of crowd) socket.destroy();
   });
+
+  it("answers a request however long it was kept from the CPU", async ({ watch }) => {
+    const watchdog = await watch();
+    const socket = connect(Number(new URL(watchdog.url).port), "127.0.0.1");
+    await once(socket, "connect");
+    // Connections are accepted in their order, so this answer shows that the watchdog has the first one.
+    await watchdog.get("/healthz");
+    watchdog.child.kill("SIGSTOP");
+    socket.write("GET /metrics HTTP/1.0\r\n\r\n");
+    // Longer than the default timeout of a scrape. A client that allows more must get its answer.
+    await sleep(11_000);
+    watchdog.child.kill("SIGCONT");
+    expect((await socket.toArray()).join("")).toMatch(/^HTTP\/1.1 200 /);
+  });
 });
 
 describe.concurrent("it drops and counts lines, and still cures, when its output is", () => {

@@ -86,9 +86,7 @@ export class Watchdog {
 
   async get(path) {
     // A connection that is kept could be closed by the server just as a starved test uses it again.
-    const ask = async () => (await fetch(this.url + path, { headers: { connection: "close" } })).text();
-    // The server drops a connection after ten idle seconds, also when a busy machine has held up the server itself.
-    return ask().catch((error) => (error.cause?.code === "UND_ERR_SOCKET" ? ask() : Promise.reject(error)));
+    return (await fetch(this.url + path, { headers: { connection: "close" } })).text();
   }
 
   async status() {
