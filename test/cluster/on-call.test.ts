@@ -106,15 +106,17 @@ describe("a patched operator", () => {
     const ps = () => operator.watchdog("ps", `Widget/${namespace.name}/greedy`);
     await eventually(async () => expect(await ps()).toContain("task  Apply the widget"));
     await operator.signal("USR1", pid);
-    const record = JSON.stringify(await operator.record("oom_kill"));
-    for (const text of ["greedy", "Apply the widget", `${LIMIT_BYTES}`]) expect(record).toContain(text);
+    expect(await operator.record("oom_kill")).toMatchObject({ limitBytes: LIMIT_BYTES });
     await eventually(async () => expect(await operator.metric("oom_kills_total")).toBeGreaterThan(0));
     expect(await operator.event("widget", "greedy", "OutOfMemory")).toContain("playbook.yaml:");
-    await eventually(async () =>
-      expect(await operator.records()).toContainEqual(
-        expect.objectContaining({ event: "run_failed", cause: "oom_kill" }),
-      ),
-    );
+    expect((await operator.records()).filter(({ cause }) => cause === "oom_kill")).toMatchObject([
+      {
+        event: "run_failed",
+        resource: { name: "greedy" },
+        task: { name: "Apply the widget" },
+        limitBytes: LIMIT_BYTES,
+      },
+    ]);
     expect(await operator.health()).toEqual(UNDISTURBED);
   });
 

@@ -3,7 +3,7 @@ import { expect } from "vitest";
 import { it } from "./machine.ts";
 
 const LIMIT = 320 * 2 ** 20;
-const hit = ({ job }) => [{ job, resource: { name: "demo" }, task: { name: "Take memory" } }];
+const hit = ({ job }) => ({ job, resource: { name: "demo" }, task: { name: "Take memory" } });
 
 // One test with three runs, since each start of a sidecar is slow in an emulated machine.
 it("tells a plain SIGKILL, an OOM kill of a module and one of the whole container apart", async ({ pod }) => {
@@ -29,9 +29,9 @@ it("tells a plain SIGKILL, an OOM kill of a module and one of the whole containe
 
   const greedy = await nextRun();
   await pod.kill(greedy.pid, "USR1");
-  expect(await greedy.failure()).toMatchObject({ cause: "oom_kill" });
+  expect(await greedy.failure()).toMatchObject({ ...hit(greedy), cause: "oom_kill" });
   await watchdog.reaches("oom_kills_total", {}, oomKills("operator"));
-  expect(watchdog.events("oom_kill")).toMatchObject([{ runs: hit(greedy), limitBytes: LIMIT }]);
+  expect(watchdog.events("oom_kill")).toMatchObject([{ limitBytes: LIMIT }]);
 
   const cutOff = await nextRun();
   writeFileSync(pod.cgroup("operator/memory.oom.group"), "1");
@@ -40,7 +40,7 @@ it("tells a plain SIGKILL, an OOM kill of a module and one of the whole containe
   await watchdog.record("operator_died");
   await watchdog.reaches("reconciles_total", { outcome: "interrupted" }, 1);
   await watchdog.scansFor(2000);
-  expect(watchdog.events("operator_died")).toMatchObject([{ runs: hit(cutOff), limitBytes: LIMIT }]);
+  expect(watchdog.events("operator_died")).toMatchObject([{ runs: [hit(cutOff)], limitBytes: LIMIT }]);
   expect(watchdog.events("blind")).toEqual([]);
   expect(await watchdog.get("/healthz")).toBe("ok");
 });

@@ -120,6 +120,11 @@ export class Run {
     if (result === "changed") this.event("runner_on_ok", { host, res: { changed: true } });
     else if (result === "unreachable") this.event("runner_on_unreachable", { host, res: {} });
     else this.event("runner_on_failed", { host, res: {}, ignore_errors: null });
+    this.finish(result);
+  }
+
+  /** Ends the run after its last task. */
+  finish(result) {
     const count = (name) => (result === name ? { localhost: 1 } : {});
     const stats = {
       changed: count("changed"),

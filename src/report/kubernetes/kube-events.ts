@@ -41,20 +41,23 @@ export function toKubeEvents(event: WatchdogEvent): KubeEvent[] {
     case "abort":
       return event.dryRun ? [] : about(event, "Warning", "ReconcileAborted");
     case "run_failed":
-      if ((event.consecutiveFailures ?? 0) >= FAILURE_STREAK) return about(event, "Warning", "ReconcileFailing");
-      // The operator reports this run as a success, and makes no second attempt.
-      if (event.cause === "unreachable") return about(event, "Warning", "ReconcileFailing");
-      // After a runner has ended with no status, the operator sets no condition on the resource.
-      return RUNNER_LOST.includes(event.cause) ? about(event, "Warning", "ReconcileInterrupted") : [];
+      return reasonsOfFailure(event).flatMap((reason) => about(event, "Warning", reason));
     case "looping":
       return about({ ...event, task: event.changedTasks[0] }, "Warning", "ReconcileLooping");
-    case "oom_kill":
-      return event.runs.flatMap((run) => about(run, "Warning", "OutOfMemory"));
     case "operator_died":
-      return event.runs.flatMap((run) => about(run, "Warning", event.cause ? "OutOfMemory" : "ReconcileInterrupted"));
+      return event.runs.flatMap((run) => about(run, "Warning", "ReconcileInterrupted"));
     default:
       return [];
   }
+}
+
+function reasonsOfFailure({ cause, consecutiveFailures = 0 }: RunResult & { consecutiveFailures?: number }): string[] {
+  // The operator reports a run that reached no host as a success, and makes no second attempt.
+  const isFailing = consecutiveFailures >= FAILURE_STREAK || cause === "unreachable";
+  if (cause === "oom_kill") return isFailing ? ["OutOfMemory", "ReconcileFailing"] : ["OutOfMemory"];
+  if (isFailing) return ["ReconcileFailing"];
+  // After a runner has ended with no status, the operator sets no condition on the resource.
+  return RUNNER_LOST.includes(cause) ? ["ReconcileInterrupted"] : [];
 }
 
 /** Gives the task's path and never its name, which can hold a secret: more people may read Events than the log. */

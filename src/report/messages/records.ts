@@ -48,8 +48,11 @@ export function describeEvent(event: WatchdogEvent): string | undefined {
       return "a reconcile started";
     case "run_ended":
       return "a reconcile ended";
-    case "run_failed":
-      return `a reconcile ${describeFailure(event, event.consecutiveFailures)}; see Ansible's output in the ${event.resource ? "operator's" : "pod's"} log`;
+    case "run_failed": {
+      const failure = `a reconcile ${describeFailure(event, event.consecutiveFailures)}`;
+      if (event.cause === "oom_kill") return `${failure}; raise the container's memory limit`;
+      return `${failure}; see Ansible's output in the ${event.resource ? "operator's" : "pod's"} log`;
+    }
     case "stall": {
       const state = isOnlySlow(event.reason) ? "slow" : "stalled";
       const heldUp = describeHeldUp(event);

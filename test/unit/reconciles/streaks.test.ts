@@ -1,5 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { findCgroupPath } from "../../../src/linux/cgroup.ts";
+import { toKubeEvents } from "../../../src/report/kubernetes/kube-events.ts";
 import { MAX_STREAKS } from "../../../src/report/snapshot.ts";
 import { MINUTE, SECOND, SimPod } from "../../sim/pod.ts";
 
@@ -300,6 +301,22 @@ describe("when the operator dies", () => {
     runs[1].die();
     await pod.pass(MINUTE);
     expect(pod.told("run_failed").map(({ cause }) => cause)).toEqual(["oom_kill", "runner_killed"]);
+  });
+
+  it.each([1, 60])("a run that ends %i s after its module's OOM kill gets one OutOfMemory Event", async (seconds) => {
+    const pod = new SimPod().watch();
+    const run = pod.operator.reconcile();
+    run.startTask();
+    await pod.pass(20 * SECOND);
+    pod.operator.countOomKill();
+    run.event("runner_on_failed", { host: "localhost", res: { rc: 137 }, ignore_errors: null });
+    // An `always` block or a lack of CPU can hold up the end.
+    await pod.pass(seconds * SECOND);
+    run.finish("failed");
+    await pod.pass(MINUTE);
+    expect(pod.events.flatMap(toKubeEvents)).toMatchObject([
+      { reason: "OutOfMemory", message: expect.stringMatching(/limit 1024 MiB.*raise .*limit.*play\.yml:1/) },
+    ]);
   });
 
   it("a run that outlived an OOM kill is not blamed on it when its runner is killed later", async () => {

@@ -122,8 +122,7 @@ describe("what is posted", () => {
     ["Warning", "ReconcileAborted", { ...stall, event: "abort", dryRun: false }],
     ["Warning", "ReconcileFailing", { ...failure, consecutiveFailures: 3 }],
     ["Warning", "ReconcileLooping", { event: "looping", resource, uid: "uid-1", runs: 10, changedTasks: [task] }],
-    ["Warning", "OutOfMemory", { event: "oom_kill", kills: 1, runs: [hit] }],
-    ["Warning", "OutOfMemory", { event: "operator_died", pid: 2, cause: "oom_kill", runs: [hit] }],
+    ["Warning", "OutOfMemory", { ...failure, cause: "oom_kill" }],
     ["Warning", "ReconcileInterrupted", { ...failure, outcome: "interrupted", cause: "runner_killed" }],
     ["Warning", "ReconcileInterrupted", { event: "operator_died", pid: 2, runs: [hit] }],
   ])("includes a %s %s, which never holds the task's name", async (type, reason, event) => {
@@ -141,11 +140,17 @@ describe("what is posted", () => {
     ["an abort in dry run", { ...stall, event: "abort", dryRun: true }],
     ["a module that ended by itself", { ...cure, outcome: "gone" }],
     ["a run with no resource", { ...cure, resource: undefined }],
-    ["an OOM kill that hit no known run", { event: "oom_kill", kills: 1, runs: [] }],
+    ["an OOM kill, which the failure of its run reports", { event: "oom_kill", kills: 1, runs: [hit] }],
   ])("leaves out %s", async (_, event) => {
     const kube = start();
     await kube.post(event);
     expect([kube.requests, kube.emitted]).toEqual([[], []]);
+  });
+
+  it("tells of an OOM kill in a failure streak under both reasons", async () => {
+    const kube = start();
+    await kube.post({ ...failure, cause: "oom_kill", consecutiveFailures: 3 });
+    expect(kube.requests.map(({ body }) => body.reason)).toEqual(["OutOfMemory", "ReconcileFailing"]);
   });
 
   it("goes to the namespace default for a cluster-scoped resource, under a valid name", async () => {
