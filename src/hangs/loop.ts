@@ -295,12 +295,12 @@ export class HangLoop {
 
   private async readStack(module: Module): Promise<Stack | undefined> {
     const { stacks, clock } = this.sources;
-    if (!stacks.isAvailable()) return undefined;
     const before = {
       signs: module.signs,
       wroteOnlyZip: module.payload.state === "present" && module.payload.wroteOnlyZip,
     };
-    const stack = await stacks.read(module.process);
+    // A py-spy that cannot be run counts as a failed read, so that an earlier stack is no longer proof.
+    const stack = stacks.isAvailable() ? await stacks.read(module.process) : undefined;
     module.stackReading = addStack(module, stack, before, clock.now());
     return stack;
   }

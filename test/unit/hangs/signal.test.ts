@@ -127,6 +127,22 @@ describe("the last reading before the signal", () => {
     expect(pod.told("hang")).toMatchObject([{ action: "dry_run" }, { action: "kill", time: pod.kills[0].at }]);
   });
 
+  it.each([
+    ["works", () => {}, 1],
+    ["crashes", (host) => Object.assign(host.programs, { "py-spy": "crashes" }), 0],
+    ["has gone", (host) => Object.assign(host.programs, { "py-spy": "missing" }), 0],
+    ["is now forbidden by Yama", (host) => Object.assign(host, { ptraceScope: 1 }), 0],
+  ])("takes no proof from an earlier stack, and finds that py-spy %s", async (_, change, kills) => {
+    // The watchdog starts too late to see the result written, so only a stack proves this hang.
+    const pod = new SimPod();
+    const module = pod.operator.reconcile().startModule().unpack().hang("thread");
+    await pod.watch().pass(20 * SECOND);
+    expect(await pod.verdictOn(module)).toMatchObject({ finish: { proof: "stack" } });
+    change(pod.host);
+    await pod.pass(MINUTE);
+    expect(pod.kills).toHaveLength(kills);
+  });
+
   it("follows a new stack, though the grace period ended while ss ran", async () => {
     const pod = new SimPod().watch({ "grace-period": "4s" });
     const module = pod.operator.reconcile().startModule().unpack().hang();
