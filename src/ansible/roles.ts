@@ -63,8 +63,12 @@ export function looksLikeModule(table: ProcessTable, process: Proc): boolean {
 }
 
 /** A pipelined module has no name. */
-export function moduleLabel({ command }: Proc): string {
-  return command?.kind === "module_file" ? command.name : "unknown";
+export function moduleName({ command }: Proc): string | undefined {
+  return command?.kind === "module_file" ? command.name : undefined;
+}
+
+export function moduleLabel(process: Proc): string {
+  return moduleName(process) ?? "unknown";
 }
 
 /** Whether the script of the module's shell ends in `&& sleep 0`, Ansible's mark before ansible-core 2.21. */

@@ -5,6 +5,7 @@ import {
   isWrapperScript,
   type LaunchChain,
   looksLikeModule,
+  moduleName,
   shimPassesPipes,
   wasPipelined,
 } from "../ansible/roles.ts";
@@ -76,7 +77,7 @@ export function createModule(
   underRootPid: boolean,
   foundAt: number,
 ): Module {
-  const name = process.command?.kind === "module_file" ? process.command.name : undefined;
+  const name = moduleName(process);
   const evidence: Evidence = { ...NO_EVIDENCE, name, underRootPid };
   return {
     process,

@@ -2,7 +2,7 @@ import type { Launch } from "../ansible/roles.ts";
 import type { Stack } from "../ansible/stack.ts";
 import type { Work } from "../linux/activity.ts";
 import type { HangPlan } from "../model/events.ts";
-import { durationFor, type Policy, settingName } from "../model/policy.ts";
+import { durationFor, isExcluded, type Policy } from "../model/policy.ts";
 import type { Payload } from "./payload.ts";
 import type { Stdout } from "./watches.ts";
 
@@ -161,9 +161,8 @@ export function gracePeriodsFor({ grace, restlessGrace }: Policy, name: string |
 
 // 5. Exclusion and 6. dry run: has the user allowed the signal?
 
-export function planFor(name: string | undefined, { excludeModules }: Policy, dryRun: boolean): HangPlan {
-  // A module of unknown name may be an excluded module.
-  if (excludeModules.some((excluded) => name === undefined || excluded === settingName(name))) return "excluded";
+export function planFor(name: string | undefined, policy: Policy, dryRun: boolean): HangPlan {
+  if (isExcluded(name, policy)) return "excluded";
   if (dryRun) return "dry_run";
   return "kill";
 }

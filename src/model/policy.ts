@@ -36,6 +36,11 @@ export function settingName(name: string): string {
   return name.slice(name.lastIndexOf(".") + 1).toLowerCase();
 }
 
+/** A module of unknown name may be an excluded module. */
+export function isExcluded(name: string | undefined, { excludeModules }: Policy): boolean {
+  return excludeModules.some((excluded) => name === undefined || excluded === settingName(name));
+}
+
 export function durationFor(setting: DurationByName, name: string | undefined): number {
   return (name !== undefined && setting.names.get(settingName(name))) || setting.defaultMs;
 }

@@ -1,14 +1,21 @@
 import { readLastEventMs } from "../ansible/artifacts/directory.ts";
 import { hasOnlyRetriedSince } from "../ansible/artifacts/event-files.ts";
 import { byStartTime, isAlive, type Proc, ProcessTable } from "../ansible/process-table.ts";
-import { hasKind, isPlaybook, isRunner, isSharedHelper, readArtifactsVariableOrThrow } from "../ansible/roles.ts";
+import {
+  hasKind,
+  isPlaybook,
+  isRunner,
+  isSharedHelper,
+  moduleName,
+  readArtifactsVariableOrThrow,
+} from "../ansible/roles.ts";
 import type { StackReader } from "../ansible/stack.ts";
 import { type Host, unlessGoneOrDenied } from "../linux/host.ts";
 import { type PipeEnds, readPipe, readPipeEnds } from "../linux/proc.ts";
 import { CONFIRM_WITHIN_MS, confirmDelayMs, kill } from "../linux/signal.ts";
 import type { SocketFacts } from "../linux/sockets.ts";
 import { readMoment } from "../linux/time.ts";
-import type { Policy } from "../model/policy.ts";
+import { isExcluded, type Policy } from "../model/policy.ts";
 import { findLeftovers, isPythonModule, type Leftover, type RunModule, removeLeftovers } from "./leftovers.ts";
 import type { Run } from "./run.ts";
 import { gatherMembers, type RunProcesses } from "./run-processes.ts";
@@ -17,9 +24,10 @@ import { explainRunAgain, throttlingOf, type WaitSources } from "./stalls.ts";
 // Ends whole runs, for --abort-after and for the `abort` command.
 
 /** The abort rule. Unlike the kill rule it has no proof; `explainWait` defines the evidence for each reason. */
-export function mayAbort({ waiting, readAt, limits }: Run, policy: Policy, isThrottled: boolean): boolean {
+export function mayAbort({ waiting, readAt, limits, members }: Run, policy: Policy, isThrottled: boolean): boolean {
   if (!waiting || !policy.abortReasons.includes(waiting.reason)) return false;
   if (waiting.reason === "no_worker" && isThrottled) return false;
+  if (members.filter(isPythonModule).some((module) => isExcluded(moduleName(module), policy))) return false;
   // Progress and any other reason both start this time again.
   return readAt - waiting.since >= limits.abortMs;
 }

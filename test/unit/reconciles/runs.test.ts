@@ -406,6 +406,18 @@ describe("--abort-after", () => {
     expect(pod.told("abort")).toHaveLength(aborts);
   });
 
+  it.each([
+    ["names another module", "helm", {}, 1],
+    ["names its module", "k8s", {}, 0],
+    ["may name its pipelined module", "helm", { pipelined: true }, 0],
+  ])("goes by --exclude-module, which %s", async (_, excluded, options, aborts) => {
+    const { pod, run, watch } = started({ ...ABORT, "abort-reason": "module_lock", "exclude-module": excluded });
+    run.startModule(options).unpack();
+    await watch().pass(2 * MINUTE);
+    expect(pod.told("stall")).toMatchObject([{ reason: "module_lock" }]);
+    expect([pod.told("abort").length, pod.kills.length > 0]).toEqual([aborts, aborts > 0]);
+  });
+
   it("ends a run that retries, if that reason is set, though an attempt comes during each last reading", async () => {
     const { pod, run, watch } = started({ ...ABORT, "abort-reason": "retrying" });
     run.startTask();
