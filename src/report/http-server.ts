@@ -28,6 +28,7 @@ export function createServer(routes: Routes): FastifyInstance {
   const noCompiler = () => (): never => {
     throw new Error("schemas are not in use");
   };
+  // No timeout is set on requests, since it would drop clients whenever the watchdog is short of CPU.
   const app = fastify({
     bodyLimit: 1024,
     keepAliveTimeout: KEEP_ALIVE_MS,
@@ -92,10 +93,7 @@ function coalesce(produce: () => Promise<string>): () => Promise<string> {
   };
 }
 
-/**
- * Drops the oldest connection for a new one. Refusing the new one would let idle clients lock out the liveness probe.
- * Fastify's connectionTimeout is left off, as it would also drop a client that waits for a starved watchdog.
- */
+/** Drops the oldest connection for a new one. Refusing the new one would let idle clients lock out the liveness probe. */
 function limitConnections(app: FastifyInstance): void {
   const open = new Set<Socket>();
   app.server.on("connection", (socket: Socket) => {
