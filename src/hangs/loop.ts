@@ -299,9 +299,11 @@ export class HangLoop {
       signs: module.signs,
       wroteOnlyZip: module.payload.state === "present" && module.payload.wroteOnlyZip,
     };
+    const isAvailable = stacks.isAvailable();
+    const stack = isAvailable ? await stacks.read(module.process) : undefined;
     // A py-spy that cannot be run counts as a failed read, so that an earlier stack is no longer proof.
-    const stack = stacks.isAvailable() ? await stacks.read(module.process) : undefined;
     module.stackReading = addStack(module, stack, before, clock.now());
+    if (!isAvailable) module.stackReading.attemptedWith = undefined;
     return stack;
   }
 }

@@ -143,6 +143,18 @@ describe("the last reading before the signal", () => {
     expect(pod.kills).toHaveLength(kills);
   });
 
+  it("that had no py-spy is followed by a stack as soon as py-spy can be run", async () => {
+    const pod = new SimPod().watch({ "dry-run": "on" }, (host) => Object.assign(host, { ptraceScope: 1 }));
+    const module = pod.operator.reconcile().startModule().unpack();
+    await pod.pass(2 * SECOND);
+    module.print().removeDirectory();
+    await pod.pass(MINUTE);
+    expect(await pod.verdictOn(module)).toMatchObject({ state: "hung" });
+    pod.host.ptraceScope = 0;
+    await pod.pass(3 * SECOND);
+    expect(await pod.verdictOn(module)).toMatchObject({ state: "working" });
+  });
+
   it("follows a new stack, though the grace period ended while ss ran", async () => {
     const pod = new SimPod().watch({ "grace-period": "4s" });
     const module = pod.operator.reconcile().startModule().unpack().hang();
