@@ -8,7 +8,7 @@ import { measureSockets } from "../linux/sockets.ts";
 import { seconds } from "../linux/time.ts";
 import type { Actor, Proof, Sink } from "../model/events.ts";
 import { readDryRun } from "../model/policy.ts";
-import { endRun, mayAbort, mayStillAbort, readRunModules } from "../reconciles/abort.ts";
+import { endRun, hasExcludedModule, mayAbort, mayStillAbort, readRunModules } from "../reconciles/abort.ts";
 import { identify, quietMsOf, type Run } from "../reconciles/run.ts";
 import { throttlingOf } from "../reconciles/stalls.ts";
 import type { Inspection, InspectionSources } from "./inspect.ts";
@@ -48,7 +48,9 @@ export class AbortLog {
       };
       const runModules = await readRunModules(run, stacks, isAtWork);
       const sockets = await measureSockets(host, run.waiting?.waiters.flatMap(({ connections }) => connections) ?? []);
-      const mayStart = (): boolean => {
+      const mayStart = (processes: readonly Proc[]): boolean => {
+        // These include what the run has put in the background, which the abort rule does not see.
+        if (hasExcludedModule(processes, settings)) return false;
         const isDue = mayStillAbort(waitSources, run, sockets, settings) && !readDryRun(host, settings).on;
         if (isDue) this.record(run, "sidecar", "sent");
         return isDue;

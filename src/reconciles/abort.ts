@@ -27,9 +27,13 @@ import { explainRunAgain, throttlingOf, type WaitSources } from "./stalls.ts";
 export function mayAbort({ waiting, readAt, limits, members }: Run, policy: Policy, isThrottled: boolean): boolean {
   if (!waiting || !policy.abortReasons.includes(waiting.reason)) return false;
   if (waiting.reason === "no_worker" && isThrottled) return false;
-  if (members.filter(isPythonModule).some((module) => isExcluded(moduleName(module), policy))) return false;
+  if (hasExcludedModule(members, policy)) return false;
   // Progress and any other reason both start this time again.
   return readAt - waiting.since >= limits.abortMs;
+}
+
+export function hasExcludedModule(processes: readonly Proc[], policy: Policy): boolean {
+  return processes.some((process) => isPythonModule(process) && isExcluded(moduleName(process), policy));
 }
 
 /** Reads a run again, and applies the abort rule again. Nothing is awaited, so a signal can follow at once. */
@@ -78,14 +82,14 @@ export async function readRunModules(
 }
 
 /**
- * Kills all of a run's processes, and removes its temporary directories. `mayStart` is asked just before the first
- * signal, and the result is undefined if it says no.
+ * Kills all of a run's processes, and removes its temporary directories. `mayStart` is given those processes just before
+ * the first signal, and the result is undefined if it says no.
  */
 export async function endRun(
   host: Host,
   run: RunProcesses,
   modules: readonly RunModule[],
-  mayStart: () => boolean = () => true,
+  mayStart: (processes: readonly Proc[]) => boolean = () => true,
 ): Promise<(Killed & { removed: string[] }) | undefined> {
   let directories: Leftover[] | undefined;
   try {
@@ -93,7 +97,7 @@ export async function endRun(
       expand: (table, alive) => gatherMembers(table, [...alive, ...findDaemons(host, table, run)]),
       mayStart(table, processes) {
         directories ??= findLeftovers(host, table, processes, modules);
-        return mayStart();
+        return mayStart(processes);
       },
     });
     return (

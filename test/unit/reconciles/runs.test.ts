@@ -418,6 +418,20 @@ describe("--abort-after", () => {
     expect([pod.told("abort").length, pod.kills.length > 0]).toEqual([aborts, aborts > 0]);
   });
 
+  it.each([
+    ["is not set", {}, 1],
+    ["may name it", { "exclude-module": "k8s" }, 0],
+  ])("finds a pipelined module that has outlived its worker, and --exclude-module %s", async (_, flags, aborts) => {
+    const { pod, run, watch } = started({ ...ABORT, ...flags });
+    const module = run.startModule({ pipelined: true }).unpack();
+    await watch().pass(5 * SECOND);
+    pod.machine.exit(run.worker);
+    run.deadlock();
+    await pod.pass(2 * MINUTE);
+    expect(pod.told("stall")).toMatchObject([{ reason: "worker_lock" }]);
+    expect([pod.told("abort").length, module.alive]).toEqual([aborts, aborts === 0]);
+  });
+
   it("ends a run that retries, if that reason is set, though an attempt comes during each last reading", async () => {
     const { pod, run, watch } = started({ ...ABORT, "abort-reason": "retrying" });
     run.startTask();
