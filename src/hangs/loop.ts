@@ -303,6 +303,7 @@ export class HangLoop {
     const stack = isAvailable ? await stacks.read(module.process) : undefined;
     // A py-spy that cannot be run counts as a failed read, so that an earlier stack is no longer proof.
     module.stackReading = addStack(module, stack, before, clock.now());
+    // No attempt is recorded, so that the loop reads the stack as soon as py-spy can be run.
     if (!isAvailable) module.stackReading.attemptedWith = undefined;
     return stack;
   }

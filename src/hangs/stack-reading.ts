@@ -22,7 +22,7 @@ export interface Signs {
 /** The last attempt to read a module's stack, and the lasting facts from earlier attempts. */
 export interface StackReading {
   attemptedAt: number;
-  /** The signs just before that attempt. Undefined if py-spy could not be run, so that it is tried once it can. */
+  /** The signs just before that attempt. Undefined if py-spy could not be run at all. */
   attemptedWith: Signs | undefined;
   /** Undefined if the attempt failed, unless an earlier stack that showed work still stands. */
   stack: Stack | undefined;

@@ -49,7 +49,7 @@ export class AbortLog {
       const runModules = await readRunModules(run, stacks, isAtWork);
       const sockets = await measureSockets(host, run.waiting?.waiters.flatMap(({ connections }) => connections) ?? []);
       const mayStart = (processes: readonly Proc[]): boolean => {
-        // These include what the run has put in the background, which the abort rule does not see.
+        // An abort also kills the run's background processes, some of which `mayAbort` does not check.
         if (hasExcludedModule(processes, settings)) return false;
         const isDue = mayStillAbort(waitSources, run, sockets, settings) && !readDryRun(host, settings).on;
         if (isDue) this.record(run, "sidecar", "sent");

@@ -157,7 +157,7 @@ describe.concurrent("in company", () => {
     const watchdog = await watch();
     const socket = connect(Number(new URL(watchdog.url).port), "127.0.0.1");
     await once(socket, "connect");
-    // Connections are accepted in their order, so this answer shows that the watchdog has the first one.
+    // Connections are accepted in order, so this answer shows that the watchdog has accepted `socket`.
     await watchdog.get("/healthz");
     watchdog.child.kill("SIGSTOP");
     socket.write("GET /metrics HTTP/1.0\r\n\r\n");

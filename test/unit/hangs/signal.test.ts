@@ -132,7 +132,7 @@ describe("the last reading before the signal", () => {
     ["crashes", (host) => Object.assign(host.programs, { "py-spy": "crashes" }), 0],
     ["has gone", (host) => Object.assign(host.programs, { "py-spy": "missing" }), 0],
     ["is now forbidden by Yama", (host) => Object.assign(host, { ptraceScope: 1 }), 0],
-  ])("takes no proof from an earlier stack, and finds that py-spy %s", async (_, change, kills) => {
+  ])("needs a new stack if only a stack proves the hang, and py-spy %s", async (_, change, kills) => {
     // The watchdog starts too late to see the result written, so only a stack proves this hang.
     const pod = new SimPod();
     const module = pod.operator.reconcile().startModule().unpack().hang("thread");
@@ -143,7 +143,7 @@ describe("the last reading before the signal", () => {
     expect(pod.kills).toHaveLength(kills);
   });
 
-  it("that had no py-spy is followed by a stack as soon as py-spy can be run", async () => {
+  it("is followed by a read of the stack once Yama stops forbidding py-spy", async () => {
     const pod = new SimPod().watch({ "dry-run": "on" }, (host) => Object.assign(host, { ptraceScope: 1 }));
     const module = pod.operator.reconcile().startModule().unpack();
     await pod.pass(2 * SECOND);
